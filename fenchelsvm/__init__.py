@@ -1,0 +1,70 @@
+"""Declare an SVM, get its Fenchel dual, and train it fast with a certificate.
+
+The names in `__all__` are the public interface, with `fenchelsvm.problems`,
+`fenchelsvm.solvers`, `fenchelsvm.svm` and `fenchelsvm.plot`. Each is imported when
+it is first used, because sympy, cvxpy, numba and scikit-learn are slow to load.
+"""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+__version__ = "0.1.0"
+
+# In a clone, solvers/ and problems/ lie beside this folder rather than inside it.
+if not (Path(__file__).parent / "solvers").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+_EXPORTS = {
+    "errors": "ConvergenceWarning DeclinedError FormulaError NoSolutionError "
+    "NotConvexError",
+    "model.problem": "Problem",
+    "model.regularizers": "L1 L2 BiasCost BiasPenalty Box GroupLasso NuBudget Subspace",
+    "model.formulas": "Loss Radial Regularizer",
+    "model.operators": "Affine Design Operator Pairwise",
+    "model.kernels": "RBF Laplacian Linear Polynomial Precomputed Sigmoid",
+    "model.losses": "Ball EpsilonInsensitive Expectile Exponential HardEpsilon "
+    "HardMargin Hinge Huber Logistic OneClass Perceptron Pinball Poisson Squared "
+    "SquaredEpsilonInsensitive SquaredHinge",
+    "model.multiclass": "CrammerSinger Simplex Softmax WestonWatkins",
+    "dualize.dual": "dualize",
+    "fit.solve": "solve",
+    "fit.path": "path",
+    "fit.model": "Model",
+    "fit.certificate": "Certificate",
+    "fit.verify": "verify",
+    "fit.tuning.tune": "tune",
+    "fit.tuning.grid": "grid",
+    "io.model_file": "load",
+    "svm.general": "Classifier Regressor",
+    "svm.tuned": "TunedClassifier TunedRegressor",
+}
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
+_SUBPACKAGES = ("plot", "problems", "solvers", "svm")
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the layer `dualize` must not hide the function of that name.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

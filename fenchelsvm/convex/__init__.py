@@ -1,0 +1,1 @@
+"""Scalar convex functions: parse, check, conjugate, subdifferentiate and smooth."""

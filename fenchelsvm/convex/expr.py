@@ -1,0 +1,179 @@
+"""A small expression tree, so that fits with built-in parts need no sympy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+def _sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0.0, -x))
+
+
+def _xlogx(x: Any) -> Any:
+    return np.where(x == 0, 0.0, x * np.log(x))
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": np.abs,
+    "asinh": np.arcsinh,
+    "atan": np.arctan,
+    "atanh": np.arctanh,
+    "cosh": np.cosh,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sigmoid": _sigmoid,
+    "sinh": np.sinh,
+    "softplus": lambda x: np.logaddexp(0.0, x),
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "xlogx": _xlogx,
+}
+"""The functions of one argument that a formula may call."""
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **FUNCTIONS,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "max": np.maximum,
+    "min": np.minimum,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "if": np.where,
+}
+
+Values = Mapping[str, Any]
+"""A number or an array for each symbol."""
+
+
+@dataclass(frozen=True)
+class Expr:
+    """A number (`op` "num"), a symbol ("sym"), or an operation on `args`.
+
+    The operations are those of FUNCTIONS, the binary add, sub, mul, div, pow, max,
+    min, lt, le, eq, and, or, the unary not, and if(condition, then, otherwise).
+    """
+
+    op: str
+    args: tuple[Expr, ...] = ()
+    value: float = 0.0
+    name: str = ""
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        if self.op == "sym":
+            return frozenset({self.name})
+        return frozenset().union(*(arg.symbols for arg in self.args))
+
+    def is_number(self, value: float) -> bool:
+        return self.op == "num" and self.value == value
+
+    def evaluate(self, values: Values) -> Any:
+        """The value, broadcast over arrays; NaN where it is undefined."""
+        with np.errstate(all="ignore"):
+            return self._evaluate(values)
+
+    def _evaluate(self, values: Values) -> Any:
+        if self.op == "num":
+            return self.value
+        if self.op == "sym":
+            return values[self.name]
+        return _OPERATIONS[self.op](*(arg._evaluate(values) for arg in self.args))
+
+    def substitute(self, replacements: Mapping[str, Expr | float]) -> Expr:
+        if self.symbols.isdisjoint(replacements):
+            return self
+        if self.op == "sym":
+            return as_expr(replacements[self.name])
+        return call(self.op, *(arg.substitute(replacements) for arg in self.args))
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return call("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return call("add", other, self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return call("sub", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return call("sub", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return call("mul", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return call("mul", other, self)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return call("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return call("div", other, self)
+
+    def __pow__(self, other: Expr | float) -> Expr:
+        return call("pow", self, other)
+
+    def __neg__(self) -> Expr:
+        return call("mul", -1.0, self)
+
+
+def number(value: float) -> Expr:
+    return Expr("num", value=float(value))
+
+
+def symbol(name: str) -> Expr:
+    return Expr("sym", name=name)
+
+
+def as_expr(value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else number(value)
+
+
+def call(op: str, *operands: Expr | float) -> Expr:
+    """`op` applied to the operands, with zeros, ones and exact constants folded."""
+    args = tuple(as_expr(operand) for operand in operands)
+    node = Expr(op, args)
+    if op in ("add", "sub", "mul", "div") and all(arg.op == "num" for arg in args):
+        value = float(node.evaluate({}))
+        # 1/3 stays a quotient, so that it can be printed and derived exactly.
+        if math.isinf(value) or (value * 1024).is_integer() or args[0].value == -1:
+            return number(value)
+    return _without_neutral(op, args) or node
+
+
+def _without_neutral(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    first, last = args[0], args[-1]
+    if op in ("add", "sub") and last.is_number(0):
+        return first
+    if op in ("mul", "div", "pow") and last.is_number(1):
+        return first
+    if (op == "add" and first.is_number(0)) or (op == "mul" and first.is_number(1)):
+        return last
+    if op in ("mul", "div") and first.is_number(0):
+        return ZERO
+    if op == "mul" and last.is_number(0):
+        return ZERO
+    if op == "pow" and last.is_number(0):
+        return ONE
+    return None
+
+
+ZERO, ONE, INFINITY = number(0), number(1), number(math.inf)
+
+X = symbol("@")
+"""The argument of a unit function. No parameter of a user can have this name."""

@@ -1,0 +1,184 @@
+"""Formulas as text, read with a whitelist of Python's syntax and never evaluated."""
+
+import ast
+import math
+from collections.abc import Collection
+from difflib import get_close_matches
+from functools import lru_cache, reduce
+
+from fenchelsvm.convex.expr import FUNCTIONS, Expr, call, number, symbol
+from fenchelsvm.errors import FormulaError
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 50
+MAX_EXPONENT = 100
+
+_ARITHMETIC: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.Pow: "pow",
+}
+_CONSTANTS = {"inf": math.inf, "pi": math.pi}
+_CONDITIONS = {"lt", "le", "eq", "and", "or", "not"}
+_CALLS = (*FUNCTIONS, "max", "min")
+RESERVED = frozenset({*_CALLS, *_CONSTANTS})
+
+
+def parse(text: str, names: Collection[str]) -> Expr:
+    """The number-valued formula `text`, whose symbols must be among `names`."""
+    return _parse(text, frozenset(names), False)
+
+
+def parse_condition(text: str, names: Collection[str]) -> Expr:
+    """A condition such as "y*t >= 1" or "0 <= t <= 1"."""
+    return _parse(text, frozenset(names), True)
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str, names: frozenset[str], condition: bool) -> Expr:
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(
+            f"the formula has {len(text)} characters; the limit of length is "
+            f"{MAX_LENGTH}"
+        )
+    # "^" is a power to everyone who writes mathematics, and has no other use here.
+    source = " ".join(text.split()).replace("^", "**").replace("−", "-")
+    try:
+        tree = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        raise FormulaError(
+            f"cannot read the formula {text!r}: {getattr(error, 'msg', error)}. "
+            "Write it as in Python, for example 'max(0, 1 - y*t)**2'"
+        ) from None
+    except (RecursionError, MemoryError):
+        raise _too_deep() from None
+    reader = _Reader(names)
+    expr = reader.condition(tree, 0) if condition else reader.value(tree, 0)
+    _total_exponent(expr)
+    return expr
+
+
+def _too_deep() -> FormulaError:
+    return FormulaError(
+        f"the formula is nested too deeply; the limit of depth is {MAX_DEPTH}"
+    )
+
+
+def _total_exponent(expr: Expr) -> float:
+    """The largest product of nested exponents, which must be within the limit."""
+    inner = max((_total_exponent(arg) for arg in expr.args), default=1.0)
+    if expr.op == "pow" and not expr.args[1].symbols:
+        inner = _total_exponent(expr.args[0])
+        inner *= max(abs(float(expr.args[1].evaluate({}))), 1.0)
+    if not inner <= MAX_EXPONENT:
+        raise FormulaError(
+            f"the formula has an exponent of {inner:g} (nested ones multiply); "
+            f"the limit is {MAX_EXPONENT}"
+        )
+    return inner
+
+
+class _Reader:
+    def __init__(self, names: frozenset[str]) -> None:
+        self.names = names
+
+    def value(self, node: ast.expr, depth: int) -> Expr:
+        expr = self._read(node, depth + 1)
+        if expr.op in _CONDITIONS:
+            raise FormulaError(
+                f"'{ast.unparse(node)}' is a condition where a number is needed; "
+                "write 'a if condition else b', or give it as subject_to"
+            )
+        return expr
+
+    def condition(self, node: ast.expr, depth: int) -> Expr:
+        expr = self._read(node, depth + 1)
+        if expr.op not in _CONDITIONS:
+            raise FormulaError(
+                f"'{ast.unparse(node)}' is not a condition; use <, <=, > or >="
+            )
+        return expr
+
+    def _read(self, node: ast.expr, depth: int) -> Expr:
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        match node:
+            case ast.Constant(value=int() | float() as value) if (
+                not isinstance(value, bool) and abs(value) < 1e300
+            ):
+                return number(value)
+            case ast.Name(id=name):
+                return self._name(name)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return -self.value(operand, depth)
+            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                return self.value(operand, depth)
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return call("not", self.condition(operand, depth))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                operands = self.value(left, depth), self.value(right, depth)
+                return call(_ARITHMETIC[type(op)], *operands)
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+                return _call(name, [self.value(a, depth + len(args) - 1) for a in args])
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                branches = self.value(body, depth), self.value(orelse, depth)
+                return call("if", self.condition(test, depth), *branches)
+            case ast.BoolOp(op=op, values=values):
+                tests = [self.condition(v, depth + len(values)) for v in values]
+                return _fold("and" if isinstance(op, ast.And) else "or", tests)
+            case ast.Compare(left=left, ops=ops, comparators=rest):
+                sides = [self.value(s, depth + len(ops)) for s in (left, *rest)]
+                return _fold("and", list(map(_compare, ops, sides, sides[1:])))
+        raise FormulaError(
+            f"'{ast.unparse(node)[:60]}' is not allowed in a formula; use numbers, "
+            f"+ - * / **, 'a if condition else b' and {', '.join(_CALLS)}"
+        )
+
+    def _name(self, name: str) -> Expr:
+        if name in self.names:
+            return symbol(name)
+        if name in _CONSTANTS:
+            return number(_CONSTANTS[name])
+        raise FormulaError(
+            f"unknown name '{name}' in the formula, which knows "
+            f"{', '.join(sorted(self.names))}; if it is a parameter, give its value "
+            f"as {name}=..."
+        )
+
+
+def _fold(op: str, operands: list[Expr]) -> Expr:
+    return reduce(lambda a, b: call(op, a, b), operands)
+
+
+def _call(spelling: str, args: list[Expr]) -> Expr:
+    name = spelling.lower()
+    if name in ("max", "min"):
+        if len(args) < 2:
+            raise FormulaError(f"{name} needs at least two arguments")
+        return _fold(name, args)
+    if name not in FUNCTIONS:
+        near = get_close_matches(name, _CALLS, n=1)
+        hint = f"did you mean '{near[0]}'?" if near else f"use {', '.join(_CALLS)}"
+        raise FormulaError(f"unknown function '{spelling}' in the formula; {hint}")
+    if len(args) != 1:
+        raise FormulaError(f"{name} takes one argument, not {len(args)}")
+    return call(name, args[0])
+
+
+def _compare(op: ast.cmpop, left: Expr, right: Expr) -> Expr:
+    match op:
+        case ast.Lt():
+            return call("lt", left, right)
+        case ast.LtE():
+            return call("le", left, right)
+        case ast.Gt():
+            return call("lt", right, left)
+        case ast.GtE():
+            return call("le", right, left)
+        case ast.Eq():
+            return call("eq", left, right)
+        case ast.NotEq():
+            return call("not", call("eq", left, right))
+    raise FormulaError("only <, <=, >, >=, == and != may compare values in a formula")

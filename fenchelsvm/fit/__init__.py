@@ -1,0 +1,1 @@
+"""From data and a problem to a certified model."""

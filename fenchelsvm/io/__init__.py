@@ -1,0 +1,1 @@
+"""Files: problems, models and data."""

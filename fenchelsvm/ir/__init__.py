@@ -1,0 +1,1 @@
+"""The one numeric dual form, which is all that a fast solver sees."""

@@ -1,0 +1,1 @@
+"""Kernel blocks and products K·v, on vector instructions and threads."""

@@ -1,0 +1,1 @@
+"""The declaration of a training problem: regularizer, operator and loss."""

@@ -1,0 +1,139 @@
+"""What a loss is. The built-in ones are in `losses` and `multiclass`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, SerializeAsAny
+
+from fenchelsvm.convex.expr import Expr, Values, symbol
+from fenchelsvm.convex.function import Composite, ConvexFunction
+from fenchelsvm.convex.parse import parse, parse_condition
+from fenchelsvm.model.part import Part, PositiveEach, revive
+
+if TYPE_CHECKING:
+    from fenchelsvm.convex.views import Conjugate, Subdifferential
+
+Task = Literal["classification", "regression", "multiclass", "unsupervised"]
+SmoothingKind = Literal["quadratic", "cubic", "degree6", "barrier"]
+
+
+class BaseLoss(Part, abstract=True):
+    """The loss of one sample, before it is multiplied by the sample's weight."""
+
+    _task: ClassVar[Task]
+
+    def _purpose(self) -> Task:
+        return self._task
+
+    def _probabilities(self, decisions: NDArray[np.float64]) -> NDArray[Any] | None:
+        """Class probabilities, one column per class, if the loss implies them."""
+        return None
+
+
+class ScalarLoss(BaseLoss, abstract=True):
+    """A convex function of one decision t, given the target y.
+
+    A built-in loss states itself twice. `_formula` and `_subject_to` are the
+    declaration, which the cvxpy reference and the certificate's primal value use.
+    `_unit` is the registered conjugate pair g, with loss = g(`_scale`·t + `_shift`).
+    """
+
+    _formula: ClassVar[str]
+    _subject_to: ClassVar[str | None] = None
+    _unit: ClassVar[ConvexFunction]
+    _scale: ClassVar[str]
+    _shift: ClassVar[str]
+
+    def _parameters(self) -> dict[str, Any]:
+        """A number, or a tuple with one number per sample, for each parameter."""
+        return dict(self)
+
+    def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
+        """The formula in t, y and the parameters, and the constraint on t if any."""
+        names = ("t", "y", *self._parameters())
+        constraint = self._subject_to and parse_condition(self._subject_to, names)
+        return parse(self._formula, names), constraint or None
+
+    def _composite(self, values: Values) -> Composite:
+        """The loss with its conjugate, right for one sample's y and parameters."""
+        return Composite(self._unit, parse(self._scale, "y"), parse(self._shift, "y"))
+
+    def _check_targets(self, y: NDArray[np.float64]) -> None:
+        """Raise ValueError if the loss is not meant for these targets."""
+
+    def conjugate(self) -> Conjugate:
+        """ℓ*(v), which prints, typesets with `.latex()` and evaluates as `(v, y=)`."""
+        from fenchelsvm.convex.views import Conjugate
+
+        return Conjugate(self._composite, self._parameters(), "ℓ", "t")
+
+    def subdifferential(self) -> Subdifferential:
+        """∂ℓ(t), which prints, typesets and evaluates as `(t, y=)` to its two ends."""
+        from fenchelsvm.convex.views import Subdifferential
+
+        return Subdifferential(self._composite, self._parameters(), "ℓ", "t")
+
+    def __call__(self, t: Any, y: Any = 1.0) -> Any:
+        """The loss at the decisions t; +∞ outside its domain."""
+        from fenchelsvm.convex.views import evaluate
+
+        return evaluate(self._composite, t, {**self._parameters(), "y": y})
+
+    def smoothed(self, delta: Any, kind: SmoothingKind = "quadratic") -> Smoothed:
+        """This loss with each kink rounded off over a half-width of `delta`."""
+        return Smoothed(self, delta, kind)
+
+
+def _revive_loss(family: type[Part], value: Any) -> Any:
+    import fenchelsvm.model.problem  # noqa: F401  (defines every built-in part)
+
+    return revive(family, "loss", value)
+
+
+AnyLoss = Annotated[
+    SerializeAsAny[BaseLoss], BeforeValidator(partial(_revive_loss, BaseLoss))
+]
+
+
+class Smoothed(ScalarLoss):
+    """A loss in which each kink (x)₊ is replaced by a smooth δ·m(x/δ)."""
+
+    loss: Annotated[
+        SerializeAsAny[ScalarLoss], BeforeValidator(partial(_revive_loss, ScalarLoss))
+    ]
+    delta: PositiveEach
+    kind: SmoothingKind = "quadratic"
+
+    @property
+    def _width_name(self) -> str:
+        name = "delta"
+        while name in self.loss._parameters():
+            name += "_s"
+        return name
+
+    def _purpose(self) -> Task:
+        return self.loss._purpose()
+
+    def _parameters(self) -> dict[str, Any]:
+        return {**self.loss._parameters(), self._width_name: self.delta}
+
+    def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
+        from fenchelsvm.convex.smoothing import smoothed_formula
+
+        formula, constraint = self.loss._declared(values)
+        width = symbol(self._width_name)
+        inner = self.loss._composite(values)
+        return smoothed_formula(formula, inner, width, self.kind, values), constraint
+
+    def _composite(self, values: Values) -> Composite:
+        from fenchelsvm.convex.smoothing import smooth
+
+        inner = self.loss._composite(values)
+        return smooth(inner, symbol(self._width_name), self.kind, values)
+
+    def _check_targets(self, y: NDArray[np.float64]) -> None:
+        self.loss._check_targets(y)

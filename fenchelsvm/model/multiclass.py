@@ -1,0 +1,43 @@
+"""Losses on the vector t of one sample's decisions, one for each class."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fenchelsvm.model.loss import BaseLoss, Task
+
+
+class MulticlassLoss(BaseLoss, abstract=True):
+    """`_terms` names the class in `fenchelsvm.ir.multiclass` that holds its conjugate."""
+
+    _task: ClassVar[Task] = "multiclass"
+    _terms: ClassVar[str]
+
+
+class Softmax(MulticlassLoss):
+    """log Σ_k exp(t_k) − t_y: multinomial logistic regression."""
+
+    _terms: ClassVar[str] = "EntropyTerms"
+
+    def _probabilities(self, decisions: NDArray[np.float64]) -> NDArray[Any]:
+        odds = np.exp(decisions - decisions.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+
+class Simplex(MulticlassLoss):
+    """−log t_y, with t held to be a probability vector on the training rows."""
+
+    _terms: ClassVar[str] = "SimplexTerms"
+
+
+class CrammerSinger(MulticlassLoss):
+    """max_k ([k ≠ y] + t_k − t_y)."""
+
+    _terms: ClassVar[str] = "LargestMarginTerms"
+
+
+class WestonWatkins(MulticlassLoss):
+    """Σ_{k ≠ y} max(0, 1 + t_k − t_y)."""
+
+    _terms: ClassVar[str] = "SummedMarginTerms"

@@ -1,0 +1,126 @@
+"""What all parts of a problem share: immutability, checked values, and plain data."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
+
+BUILT_IN: dict[str, type[Part]] = {}
+"""The parts that plain data may name. Users' subclasses are code, and stay out."""
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and series become tuples, so that a part stays frozen and comparable."""
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    return value
+
+
+Plain = BeforeValidator(_plain)
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+PositiveEach = Annotated[Positive | tuple[Positive, ...], Plain]
+NonNegativeEach = Annotated[NonNegative | tuple[NonNegative, ...], Plain]
+FiniteEach = Annotated[Finite | tuple[Finite, ...], Plain]
+ShareEach = Annotated[Share | tuple[Share, ...], Plain]
+
+
+def nearest(word: object, choices: Any) -> str:
+    """A hint that names the choice closest to a misspelt word, or else all of them."""
+    spellings = {choice.lower(): choice for choice in choices}
+    near = get_close_matches(str(word).lower(), spellings, n=1, cutoff=0.5)
+    if near:
+        return f"did you mean '{spellings[near[0]]}'?"
+    return f"choose from: {', '.join(choices)}" if spellings else "it takes none"
+
+
+class Part(BaseModel):
+    """A frozen piece of a problem. It takes its fields by position or by keyword."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="strings"
+    )
+
+    def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not abstract and cls.__module__.startswith("fenchelsvm."):
+            BUILT_IN[cls.__name__] = cls
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        title, fields = type(self).__name__, type(self).model_fields
+        if len(args) > len(fields):
+            raise TypeError(f"{title} takes at most {len(fields)} values by position")
+        for name, value in zip(fields, args, strict=False):
+            if name in kwargs:
+                raise TypeError(f"{title} got '{name}' by position and by keyword")
+            kwargs[name] = value
+        if kwargs.get("type") == title:
+            del kwargs["type"]
+        super().__init__(**self._arrange(kwargs))
+
+    @classmethod
+    def _arrange(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in given.keys() - cls.model_fields.keys():
+            raise ValueError(
+                f"{cls.__name__} has no parameter '{name}'; "
+                f"{nearest(name, cls.model_fields)}"
+            )
+        return given
+
+    @model_serializer(mode="wrap")
+    def _with_type(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {"type": type(self).__name__, **handler(self)}
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return type(self)(**{**dict(self), **changes})
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def __repr_args__(self) -> Any:
+        for name, value in super().__repr_args__():
+            if value is not None:
+                yield name, _Elided(value) if _is_long(value) else value
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) > 12
+
+
+class _Elided:
+    def __init__(self, values: tuple[Any, ...]) -> None:
+        self.count = len(values)
+
+    def __repr__(self) -> str:
+        return f"<{self.count} values>"
+
+
+def revive(family: type[Part], noun: str, value: Any) -> Any:
+    """The built-in part of `family` that plain data such as {"type": "RBF"} names."""
+    if isinstance(value, type) and issubclass(value, family):
+        raise ValueError(f"give a {noun} itself, not its class: {value.__name__}(...)")
+    if isinstance(value, family):
+        return value
+    choices = [name for name, part in BUILT_IN.items() if issubclass(part, family)]
+    if not isinstance(value, dict):
+        raise ValueError(f"{value!r} is not a {noun}; choose from: {', '.join(choices)}")
+    fields = dict(value)
+    name = fields.pop("type", None)
+    if name is None:
+        raise ValueError(f"the {noun} needs a 'type', one of: {', '.join(choices)}")
+    if name not in choices:
+        raise ValueError(f"unknown {noun} type {name!r}; {nearest(name, choices)}")
+    return BUILT_IN[name](**fields)

@@ -1,0 +1,111 @@
+"""A training problem: regularizer + decision operator + loss."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from os import PathLike
+
+from pydantic import Field, model_validator
+
+from fenchelsvm.model.kernels import Linear, Precomputed
+from fenchelsvm.model.loss import AnyLoss
+from fenchelsvm.model.losses import Ball, Hinge
+from fenchelsvm.model.multiclass import MulticlassLoss
+from fenchelsvm.model.operators import Affine, AnyOperator
+from fenchelsvm.model.part import Part
+from fenchelsvm.model.penalties import Penalties
+from fenchelsvm.model.regularizers import L2, AnyRegularizer
+
+
+class Problem(Part, abstract=True):
+    """minimise R(w, b) + Σ_i c_i·ℓ(t_i, y_i), where the operator gives t from (w, b).
+
+    A problem holds no training data. The c_i are the sample weights.
+    """
+
+    regularizer: AnyRegularizer = Field(default_factory=L2)
+    operator: AnyOperator = Field(default_factory=Affine)
+    loss: AnyLoss = Field(default_factory=Hinge)
+
+    @cached_property
+    def _penalties(self) -> Penalties:
+        return Penalties.of(self.regularizer)
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Problem:
+        for conflict, message in self._conflicts():
+            if conflict:
+                raise ValueError(message)
+        return self
+
+    def _conflicts(self) -> list[tuple[object, str]]:
+        penalties, kernel = self._penalties, self.operator.kernel
+        on_w = " + ".join(type(part).__name__ for part in penalties.coordinates)
+        affine = isinstance(self.operator, Affine)
+        has_bias = isinstance(self.operator, Affine) and self.operator.bias
+        joint, ball = isinstance(self.loss, MulticlassLoss), isinstance(self.loss, Ball)
+        return [
+            (
+                on_w and not isinstance(kernel, Linear),
+                f"{on_w} acts on the coordinates of w, so it cannot be kernelised; "
+                "use the Linear() kernel, on explicit features if need be",
+            ),
+            (
+                on_w and penalties.subspace,
+                f"{on_w} cannot be combined with Subspace, whose coordinates are "
+                "arbitrary; drop one of the two",
+            ),
+            (
+                not (penalties.ridge or penalties.radial or on_w),
+                "nothing regularizes w; add L2(lam) to the regularizer",
+            ),
+            (
+                (penalties.bias_penalty or penalties.bias_cost) and not has_bias,
+                "BiasPenalty and BiasCost need a bias; use Affine(kernel, bias=True)",
+            ),
+            (
+                joint and not affine,
+                "a multi-class loss needs the Affine operator",
+            ),
+            (
+                joint and (penalties.budget or penalties.bias_cost),
+                "NuBudget and BiasCost need a scalar loss; a binary loss trains one "
+                "against one on more than two classes",
+            ),
+            (
+                ball and not self._is_plain_ball(),
+                "Ball needs Affine(kernel) and the regularizer L2(lam) + BiasCost(nu), "
+                "where a hard ball may leave BiasCost out; see fenchelsvm.problems.svdd",
+            ),
+            (
+                ball and isinstance(kernel, Precomputed),
+                "Ball needs k(x, x) for new points, which a precomputed matrix lacks; "
+                "give the kernel as a function",
+            ),
+        ]
+
+    def _is_plain_ball(self) -> bool:
+        p = self._penalties
+        extras = p.radial or p.coordinates or p.subspace or p.bias_penalty or p.budget
+        has_bias = isinstance(self.operator, Affine) and self.operator.bias
+        priced = p.bias_cost or getattr(self.loss, "hard", False)
+        return bool(has_bias and priced and not extras)
+
+    def to_toml(self) -> str:
+        """The problem as the text of a TOML file."""
+        from fenchelsvm.io.problem_file import to_toml
+
+        return to_toml(self)
+
+    def to_json(self) -> str:
+        """The problem as the text of a JSON file."""
+        from fenchelsvm.io.problem_file import to_json
+
+        return to_json(self)
+
+    @staticmethod
+    def from_file(path: str | PathLike[str]) -> Problem:
+        """Read a TOML or JSON problem file."""
+        from fenchelsvm.io.problem_file import read_problem
+
+        return read_problem(path)

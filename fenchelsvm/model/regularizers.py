@@ -1,0 +1,223 @@
+"""Regularizers, which combine with `+`."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
+
+from fenchelsvm.convex.expr import Expr, Values
+from fenchelsvm.convex.function import Composite, ConvexFunction, written
+from fenchelsvm.convex.parse import parse, parse_condition
+from fenchelsvm.model.part import (
+    Finite,
+    FiniteEach,
+    Part,
+    Plain,
+    Positive,
+    PositiveEach,
+    revive,
+)
+
+if TYPE_CHECKING:
+    from fenchelsvm.convex.views import Conjugate, Subdifferential
+
+
+class BaseRegularizer(Part, abstract=True):
+    """A convex function of the model's variables."""
+
+    def _summands(self) -> tuple[BaseRegularizer, ...]:
+        return (self,)
+
+    def __add__(self, other: object) -> RegularizerSum:
+        if not isinstance(other, BaseRegularizer):
+            return NotImplemented
+        return RegularizerSum(self._summands() + other._summands())
+
+
+def _revive_regularizer(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return RegularizerSum(value)
+    return revive(BaseRegularizer, "regularizer", value)
+
+
+AnyRegularizer = Annotated[
+    SerializeAsAny[BaseRegularizer], BeforeValidator(_revive_regularizer)
+]
+
+
+class RegularizerSum(BaseRegularizer):
+    """What `+` makes of regularizers."""
+
+    parts: tuple[AnyRegularizer, ...] = Field(min_length=1)
+
+    def _summands(self) -> tuple[BaseRegularizer, ...]:
+        return tuple(each for part in self.parts for each in part._summands())
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self._summands()))
+
+
+class Separable(BaseRegularizer, abstract=True):
+    """A sum of one scalar function over coordinates, stated as a scalar loss is."""
+
+    _variable: ClassVar[str] = "w"
+    _formula: ClassVar[str]
+    _unit: ClassVar[ConvexFunction]
+
+    def _parameters(self) -> dict[str, Any]:
+        """A number, or a tuple with one number per feature, for each parameter."""
+        return dict(self)
+
+    def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
+        return parse(self._formula, (self._variable, *self._parameters())), None
+
+    def _composite(self, values: Values) -> Composite:
+        return Composite(self._unit)
+
+    def conjugate(self) -> Conjugate:
+        """r*(v) for one coordinate; it prints, typesets and evaluates."""
+        from fenchelsvm.convex.views import Conjugate
+
+        return Conjugate(self._composite, self._parameters(), "r", self._variable)
+
+    def subdifferential(self) -> Subdifferential:
+        """∂r for one coordinate; it prints, typesets and evaluates to its two ends."""
+        from fenchelsvm.convex.views import Subdifferential
+
+        return Subdifferential(self._composite, self._parameters(), "r", self._variable)
+
+
+class L2(Separable):
+    """lam/2·‖w‖². In scikit-learn's terms, lam = 1/C."""
+
+    lam: Positive = 1.0
+
+    _formula: ClassVar[str] = "lam*w**2/2"
+    _unit: ClassVar[ConvexFunction] = written(
+        "-inf | lam*x**2/2 | inf", "-inf | x**2/(2*lam) | inf", "lam"
+    )
+
+
+class L1(Separable):
+    """lam·‖w‖₁, with one lam or one per feature. It needs explicit features."""
+
+    lam: PositiveEach = 1.0
+
+    _formula: ClassVar[str] = "lam*abs(w)"
+    _unit: ClassVar[ConvexFunction] = written(
+        "-inf | -lam*x | 0 | lam*x | inf", "-lam | 0 | lam", "lam"
+    )
+
+
+class Box(Separable):
+    """The constraint lower ≤ w ≤ upper. Either bound may be left out."""
+
+    lower: FiniteEach | None = None
+    upper: FiniteEach | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_infinite_bounds(cls, given: dict[str, Any]) -> dict[str, Any]:
+        absent = {"lower": -math.inf, "upper": math.inf}
+        return {
+            name: None if isinstance(v, float) and v == absent.get(name) else v
+            for name, v in given.items()
+        }
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Box:
+        if self.lower is None and self.upper is None:
+            raise ValueError("a Box needs a lower bound, an upper bound or both")
+        if len(self._parameters()) == 2 and np.any(np.greater(self.lower, self.upper)):
+            raise ValueError("the Box is empty: lower must not exceed upper")
+        return self
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
+
+    def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
+        bounds = {"lower": "lower <= w", "upper": "w <= upper"}
+        text = " and ".join(bounds[name] for name in self._parameters())
+        return parse("0", ()), parse_condition(text, ("w", *bounds))
+
+    def _composite(self, values: Values) -> Composite:
+        if self.upper is None:
+            pair = "lower | 0 | inf", "-inf | lower*x | 0"
+        elif self.lower is None:
+            pair = "-inf | 0 | upper", "0 | upper*x | inf"
+        else:
+            pair = "lower | 0 | upper", "-inf | lower*x | 0 | upper*x | inf"
+        return Composite(written(*pair, "lower", "upper"))
+
+
+class GroupLasso(BaseRegularizer):
+    """lam·Σ_g ‖w_g‖ over disjoint groups of feature numbers, counted from 0."""
+
+    lam: PositiveEach
+    groups: Annotated[
+        tuple[Annotated[tuple[NonNegativeInt, ...], Field(min_length=1), Plain], ...],
+        Field(min_length=1),
+        Plain,
+    ]
+
+    @model_validator(mode="after")
+    def _disjoint(self) -> GroupLasso:
+        members = [feature for group in self.groups for feature in group]
+        if len(set(members)) < len(members):
+            raise ValueError("the groups overlap; put each feature in at most one")
+        if isinstance(self.lam, tuple) and len(self.lam) != len(self.groups):
+            raise ValueError("give one lam, or one for each group")
+        return self
+
+
+class BiasPenalty(Separable):
+    """mu/2·b²."""
+
+    mu: Positive = 1.0
+
+    _variable: ClassVar[str] = "b"
+    _formula: ClassVar[str] = "mu*b**2/2"
+    _unit: ClassVar[ConvexFunction] = written(
+        "-inf | mu*x**2/2 | inf", "-inf | x**2/(2*mu) | inf", "mu"
+    )
+
+
+class BiasCost(BaseRegularizer):
+    """nu·S·b, where S is the total weight: the term of the one-class SVM and SVDD."""
+
+    nu: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+
+class NuBudget(BaseRegularizer):
+    """nu·S·ρ, where every decision may move by up to ρ before its loss is taken.
+
+    In the dual this is the budget ‖α‖₁ ≤ nu·S. With `equality`, ρ may be negative
+    and the budget is spent exactly, as in scikit-learn's NuSVC.
+    """
+
+    nu: Positive = 0.5
+    equality: bool = False
+
+
+class Subspace(BaseRegularizer):
+    """The constraint that w lies in the span of some landmarks' feature vectors.
+
+    `landmarks` is a count, a list of row numbers, or an array of points.
+    """
+
+    landmarks: Annotated[
+        PositiveInt
+        | Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
+        | Annotated[tuple[tuple[Finite, ...], ...], Field(min_length=1)],
+        Plain,
+    ]
