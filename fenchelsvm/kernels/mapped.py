@@ -1,0 +1,132 @@
+"""The feature vectors A·φ of the terms, where A is a sparse matrix of terms × rows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
+from fenchelsvm.kernels.points import Points
+
+
+def mapped(points: Points, A: Any) -> Points:
+    """A·φ, for A None (the identity), an array of row numbers, or a CSR matrix."""
+    if A is None:
+        return points
+    if isinstance(points, Features):
+        return MappedFeatures(points, as_map(A, len(points)))
+    return MappedPoints(points, A) if sparse.issparse(A) else points.take(A)
+
+
+def as_map(A: Any, rows: int) -> Any:
+    """Any of the three forms of A as a CSR matrix."""
+    if sparse.issparse(A):
+        return A
+    index = np.arange(rows) if A is None else A
+    entries = np.ones(len(index)), index, np.arange(len(index) + 1)
+    return sparse.csr_array(entries, shape=(len(index), rows))
+
+
+def with_origin(A: Any, rows: int, count: int = 1) -> Any:
+    """A with `count` more terms, whose feature vector is zero."""
+    A = as_map(A, rows)
+    starts = np.concatenate([A.indptr, np.full(count, A.nnz)])
+    return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + count, rows))
+
+
+class MappedPoints(Points):
+    """Kernel values are computed once for each row that the terms touch."""
+
+    def __init__(self, base: Points, A: Any) -> None:
+        self.base, self.A = base, A
+        self.entry_ns, self.dtype = base.entry_ns, base.dtype
+
+    def __len__(self) -> int:
+        return self.A.shape[0]
+
+    def take(self, index: Index) -> MappedPoints:
+        return MappedPoints(self.base, self.A[index])
+
+    def single(self) -> MappedPoints:
+        return MappedPoints(self.base.single(), self.A)
+
+    @cached_property
+    def _touched(self) -> tuple[Points, Any]:
+        """The rows that occur, and A on those columns alone."""
+        rows, columns = np.unique(self.A.indices, return_inverse=True)
+        entries = self.A.data.astype(self.dtype), columns, self.A.indptr
+        compact = sparse.csr_array(entries, shape=(len(self), len(rows)))
+        return self.base.take(rows.astype(np.intp)), compact
+
+    @cached_property
+    def _picks(self) -> tuple[Points, Array] | None:
+        """Each term's one row and its factor, unless some term has several rows."""
+        counts = np.diff(self.A.indptr)
+        if counts.max(initial=0) > 1:
+            return None
+        rows, factors = np.zeros(len(self), np.intp), np.zeros(len(self))
+        rows[counts > 0], factors[counts > 0] = self.A.indices, self.A.data
+        return self.base.take(rows), factors
+
+    def diagonal(self) -> Array:
+        if self._picks is not None:
+            return self._picks[0].diagonal() * self._picks[1] ** 2
+        parts = [np.zeros(0)]
+        for start in range(0, len(self), 64):
+            some = self.take(np.arange(start, min(start + 64, len(self))))
+            parts.append(np.diagonal(some.block(some)).astype(np.float64))
+        return np.concatenate(parts)
+
+    def block(self, others: MappedPoints) -> Array:
+        if self._picks is None or others._picks is None:
+            (rows, left), (columns, right) = self._touched, others._touched
+            return left @ (right @ columns.block(rows)).T
+        (rows, down), (columns, across) = self._picks, others._picks
+        K = rows.block(columns)
+        K[down != 1] *= down[down != 1, None]
+        K[:, across != 1] *= across[across != 1]
+        return K
+
+    def product(self, sources: MappedPoints, coefficients: Any) -> Array:
+        (rows, left), (columns, right) = self._touched, sources._touched
+        return left @ columns.combination(dense(right.T @ coefficients), rows)
+
+
+class MappedFeatures(Features):
+    """A·F, which is never formed: ranking can have far more terms than rows."""
+
+    def __init__(self, base: Features, A: Any) -> None:
+        self.base, self.A = base, A
+        self.width, self.entry_ns = base.width, base.entry_ns
+
+    def __len__(self) -> int:
+        return self.A.shape[0]
+
+    def diagonal(self) -> Array:
+        starts = range(0, len(self), 8192)
+        parts = (np.arange(start, min(start + 8192, len(self))) for start in starts)
+        return np.concatenate([squared_norms(self.rows(part)) for part in parts])
+
+    def forward(self, weights: Array) -> Array:
+        return self.A @ self.base.forward(weights)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        return self.base.adjoint(self.A.T @ coefficients)
+
+    def rows(self, index: Index) -> Matrix:
+        A = self.A[index]
+        touched = np.unique(A.indices).astype(np.intp)
+        return A[:, touched] @ self.base.rows(touched)
+
+    def normal(self, H: Any) -> Array:
+        H = self.A.T @ (H if sparse.issparse(H) else sparse.diags_array(H)) @ self.A
+        diagonal = H.diagonal()
+        only_diagonal = H.count_nonzero() == np.count_nonzero(diagonal)
+        return self.base.normal(diagonal if only_diagonal else H)
+
+    def column_squares(self, weights: Array) -> Array:
+        return self.base.column_squares(self.A.power(2).T @ weights)

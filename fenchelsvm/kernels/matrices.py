@@ -1,0 +1,40 @@
+"""The two layouts in which the library holds data: float64 arrays and CSR."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Index: TypeAlias = NDArray[np.intp]
+Matrix: TypeAlias = Any
+"""A two-dimensional float64 array, or a csr_array without duplicate entries."""
+
+
+def as_matrix(X: Any) -> Matrix:
+    """X in one of the two layouts. It is never changed, and copied only if need be."""
+    if not sparse.issparse(X):
+        return np.asarray(X, np.float64)
+    X = sparse.csr_array(X, dtype=np.float64)
+    if X.ndim == 2 and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def squared_norms(X: Matrix, axis: int = 1) -> Array:
+    """Σ x² over each row (axis 1) or column (axis 0)."""
+    if sparse.issparse(X):
+        return summed(X, np.square(X.data, dtype=np.float64), axis)
+    return np.einsum("ij,ij->i" if axis else "ij,ij->j", X, X, dtype=np.float64)
+
+
+def summed(X: Matrix, entries: Array, axis: int = 1) -> Array:
+    """The row or column sums of a CSR matrix whose entries are replaced."""
+    matrix = sparse.csr_array((entries, X.indices, X.indptr), shape=X.shape)
+    return (matrix if axis else matrix.T) @ np.ones(X.shape[axis])

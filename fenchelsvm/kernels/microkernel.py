@@ -1,0 +1,263 @@
+"""The one loop that evaluates every built-in kernel, dense or sparse.
+
+A kernel value is  shape(h + h' + Σ_k measure(z_k, z'_k)).  Target points are packed
+into a *panel*, one point to a vector lane. Source points stream past it in *strips*
+that stay in the first-level cache while they are measured, shaped and used. The
+loop varies in four places, and is compiled for each combination that is met.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from fenchelsvm.kernels.jit import helper, inline, jit
+from fenchelsvm.kernels.simd import (
+    PANEL_BYTES,
+    absolute,
+    accumulate,
+    exp2,
+    fma,
+    full,
+    load_panel,
+    select,
+    store,
+)
+
+STRIP = 24  # source points; a multiple of the six that share a pass over the panel
+TWO_LOG2_E = 2.8853900817779268
+
+
+@inline
+def _product(total: Any, z: Any, value: float) -> Any:
+    return fma(z, value, total)
+
+
+@inline
+def _squared_distance(total: Any, z: Any, value: float) -> Any:
+    difference = z - value
+    return fma(difference, difference * -0.5, total)
+
+
+@inline
+def _distance(total: Any, z: Any, value: float) -> Any:
+    return total - absolute(z - value)
+
+
+@inline
+def _overlap(total: Any, z: Any, value: float) -> Any:
+    """−|z − z'| with h = −‖z‖₁ taken out, so that zeros contribute nothing."""
+    return total + ((absolute(z) + abs(value)) - absolute(z - value))
+
+
+@inline
+def _exponential(u: Any, degree: int) -> Any:
+    return exp2(u)
+
+
+@inline
+def _power(u: Any, degree: int) -> Any:
+    result = u if degree & 1 else full(u, 1.0)
+    while degree > 1:
+        u, degree = u * u, degree >> 1
+        if degree & 1:
+            result = result * u
+    return result
+
+
+@inline
+def _tanh(u: Any, degree: int) -> Any:
+    decay = exp2(absolute(u) * -TWO_LOG2_E)
+    size = (1.0 - decay) / (1.0 + decay)
+    return select(u > 0.0, size, 0.0 - size)
+
+
+MEASURES = {
+    "product": _product,
+    "squared": _squared_distance,
+    "distance": _distance,
+    "overlap": _overlap,
+}
+SHAPES = {"exp2": _exponential, "power": _power, "tanh": _tanh}
+
+
+@helper
+def _pack_dense(points: Any, index: Any, panel: Any, slots: Any) -> None:
+    """Row 0 of the panel holds h, and row 1 + k holds feature k."""
+    values, _, _, h = points
+    width, lanes = values.shape[1], PANEL_BYTES // panel.itemsize
+    for lane in range(len(index)):
+        point = values[index[lane]]
+        panel[lane] = h[index[lane]]
+        for k in range(width):
+            panel[lanes * (k + 1) + lane] = point[k]
+
+
+@helper
+def _pack_sparse(points: Any, index: Any, panel: Any, slots: Any) -> None:
+    """An inverted index of the panel's points: `slots` says where a feature's row is.
+
+    Features that none of them has point to row 1, which is zero. `slots` counts from
+    there, and its tail lists the features in use, so that they can be reset.
+    """
+    values, features, starts, h = points
+    lanes, last = PANEL_BYTES // panel.itemsize, len(slots) - 1
+    zero = full(load_panel(panel, 0), 0.0)
+    for k in range(slots[last]):
+        slots[slots[last - 1 - k]] = 0
+    store(panel, lanes, zero)
+    used = 0
+    for lane in range(len(index)):
+        i = index[lane]
+        panel[lane] = h[i]
+        for p in range(starts[i], starts[i + 1]):
+            if slots[features[p]] == 0:
+                slots[last - 1 - used] = features[p]
+                used += 1
+                slots[features[p]] = used * lanes
+                store(panel, (used + 1) * lanes, zero)
+            panel[lanes + slots[features[p]] + lane] = values[p]
+    slots[last] = used
+
+
+def _dense_strip(measure: Any) -> Any:
+    @inline
+    def fill(points: Any, first: int, count: int, panel: Any, _: Any, out: Any) -> None:
+        values, _, _, h = points
+        lanes, last = PANEL_BYTES // panel.itemsize, first + count - 1
+        base = load_panel(panel, 0)
+        for r in range(first, first + count, 6):
+            r1, r2, r3 = min(r + 1, last), min(r + 2, last), min(r + 3, last)
+            r4, r5 = min(r + 4, last), min(r + 5, last)
+            s0, s1, s2 = values[r], values[r1], values[r2]
+            s3, s4, s5 = values[r3], values[r4], values[r5]
+            t0, t1, t2 = base + h[r], base + h[r1], base + h[r2]
+            t3, t4, t5 = base + h[r3], base + h[r4], base + h[r5]
+            for k in range(values.shape[1]):
+                z = load_panel(panel, (k + 1) * lanes)
+                t0, t1 = measure(t0, z, s0[k]), measure(t1, z, s1[k])
+                t2, t3 = measure(t2, z, s2[k]), measure(t3, z, s3[k])
+                t4, t5 = measure(t4, z, s4[k]), measure(t5, z, s5[k])
+            at = (r - first) * lanes
+            store(out, at, t0)
+            store(out, at + lanes, t1)
+            store(out, at + 2 * lanes, t2)
+            store(out, at + 3 * lanes, t3)
+            store(out, at + 4 * lanes, t4)
+            store(out, at + 5 * lanes, t5)
+
+    return fill
+
+
+def _sparse_strip(measure: Any) -> Any:
+    @inline
+    def fill(
+        points: Any, first: int, count: int, panel: Any, slots: Any, out: Any
+    ) -> None:
+        values, features, starts, h = points
+        lanes, base = PANEL_BYTES // panel.itemsize, load_panel(panel, 0)
+        for r in range(count):
+            total = base + h[first + r]
+            for p in range(starts[first + r], starts[first + r + 1]):
+                z = load_panel(panel, lanes + slots[features[p]])
+                total = measure(total, z, values[p])
+            store(out, r * lanes, total)
+
+    return fill
+
+
+def _keep(shape: Any) -> Any:
+    """out[source, target] = kernel value."""
+
+    @inline
+    def use(
+        strip: Any, first: int, count: int, degree: int, _: Any, out: Any, at: int
+    ) -> None:
+        lanes = PANEL_BYTES // strip.itemsize
+        for r in range(count):
+            value = shape(load_panel(strip, r * lanes), degree)
+            store(out, (first + r) * out.shape[1] + at, value)
+
+    return use
+
+
+def _fold(shape: Any) -> Any:
+    """out[0, target] += Σ coefficient·kernel value, in float64 after each strip."""
+
+    @inline
+    def use(
+        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
+    ) -> None:
+        lanes = PANEL_BYTES // strip.itemsize
+        total = full(load_panel(strip, 0), 0.0)
+        for r in range(count):
+            value = shape(load_panel(strip, r * lanes), degree)
+            total = fma(value, by[first + r], total)
+        accumulate(out, at, total)
+
+    return use
+
+
+def _spread(shape: Any) -> Any:
+    """The same for many outputs, with the coefficients of a source in a CSR row.
+
+    `out` is laid out as [panel, output, lane], which keeps a panel's sums together.
+    """
+
+    @inline
+    def use(
+        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
+    ) -> None:
+        coefficients, outputs, starts = by
+        lanes = PANEL_BYTES // strip.itemsize
+        for r in range(count):
+            value = shape(load_panel(strip, r * lanes), degree)
+            for p in range(starts[first + r], starts[first + r + 1]):
+                place = at * out.shape[0] + outputs[p] * lanes
+                accumulate(out, place, value * coefficients[p])
+
+    return use
+
+
+USES = {"keep": _keep, "fold": _fold, "spread": _spread}
+
+
+@cache
+def microkernel(sparse: bool, measure: str, shape: str, use: str) -> Callable[..., Any]:
+    """The loop over the panels `start` to `stop` of `targets[index]`."""
+    pack = _pack_sparse if sparse else _pack_dense
+    fill = (_sparse_strip if sparse else _dense_strip)(MEASURES[measure])
+    consume = USES[use](SHAPES[shape])
+    name = f"{'sparse' if sparse else 'dense'}_{measure}_{shape}_{use}"
+    # As globals of the loop, not cells of a closure: numba keys its cache on cells.
+    return jit(_bound(_sweep, _pack=pack, _fill=fill, _consume=consume), name)
+
+
+def _bound(function: Any, **names: Any) -> Any:
+    return type(function)(function.__code__, {**function.__globals__, **names})
+
+
+_pack: Any = None
+_fill: Any = None
+_consume: Any = None
+
+
+def _sweep(
+    targets: Any,
+    index: Any,
+    sources: Any,
+    degree: int,
+    coefficients: Any,
+    out: Any,
+    scratch: Any,
+    slots: Any,
+    start: int,
+    stop: int,
+) -> None:
+    lanes, total = PANEL_BYTES // scratch.itemsize, len(sources[3])
+    strip, panel = scratch[: STRIP * lanes], scratch[STRIP * lanes :]
+    for at in range(start * lanes, stop * lanes, lanes):
+        _pack(targets, index[at : at + lanes], panel, slots)
+        for first in range(0, total, STRIP):
+            count = min(STRIP, total - first)
+            _fill(sources, first, count, panel, slots, strip)
+            _consume(strip, first, count, degree, coefficients, out, at)

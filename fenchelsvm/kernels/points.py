@@ -1,0 +1,83 @@
+"""Points as a kernel sees them: the one interface between kernels and solvers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.kernels.threads import raise_if_abandoned
+
+BLOCK_ENTRIES = 2**21  # of a temporary block: 16 MB
+
+
+class Points(ABC):
+    """A list of feature vectors φ_i, known through their inner products.
+
+    `block` and `product` pair two lists that come from one original, by `take` or
+    by `like`. `entry_ns` is the rough cost of one kernel value on one core.
+    """
+
+    entry_ns: float = 10.0
+    dtype: type = np.float64
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, index: Index) -> Points:
+        """Some of the points. This is cheap, and the index may repeat."""
+
+    @abstractmethod
+    def diagonal(self) -> Array:
+        """k(x, x) for each point."""
+
+    @abstractmethod
+    def block(self, others: Any) -> Array:
+        """The matrix of k(self_i, others_j). It belongs to the caller."""
+
+    def like(self, X: Matrix) -> Points:
+        """New data, ready to be paired with these points."""
+        raise TypeError(f"{type(self).__name__} cannot take in new data")
+
+    def single(self) -> Points:
+        """A faster twin in float32, where that is accurate enough to steer by."""
+        return self
+
+    def padded_block(self, others: Any, buffer: Array) -> Array:
+        """`block` inside a flat buffer, its rows padded to a multiple of 16 values."""
+        out = buffer[: len(self) * (-(-len(others) // 16) * 16)].reshape(len(self), -1)
+        out[:, : len(others)], out[:, len(others) :] = self.block(others), 0
+        return out
+
+    def product(self, sources: Any, coefficients: Any) -> Array:
+        """Σ_j k(self_i, sources_j)·coefficients_j in float64, in bounded memory.
+
+        The coefficients are a vector, or a dense or CSR matrix with a column for
+        each output.
+        """
+        out = np.zeros((len(self), *coefficients.shape[1:]))
+        width = max(1, min(len(sources), 4096))
+        height = BLOCK_ENTRIES // width
+        for left in range(0, len(sources), width):
+            columns = sources.take(np.arange(left, min(left + width, len(sources))))
+            part = coefficients[left : left + width]
+            if not sparse.issparse(part):
+                part = part.astype(self.dtype, copy=False)
+            for top in range(0, len(self), height):
+                raise_if_abandoned()
+                rows = self.take(np.arange(top, min(top + height, len(self))))
+                out[top : top + height] += rows.block(columns) @ part
+        return out
+
+    def combination(self, coefficients: Array, targets: Any = None) -> Array:
+        """⟨φ, Σ_j coefficients_j·φ_j⟩ for each target, which default to these points."""
+        flat = coefficients if coefficients.ndim == 1 else coefficients.any(axis=1)
+        used = np.flatnonzero(flat)
+        targets = self if targets is None else targets
+        if not len(used):
+            return np.zeros((len(targets), *coefficients.shape[1:]))
+        return targets.product(self.take(used), coefficients[used])

@@ -1,0 +1,235 @@
+"""Explicit vectors for numba, whose auto-vectoriser is not enough for these loops.
+
+They are plain LLVM vector types and name no instruction set: LLVM splits them into
+whatever registers the processor has. A scalar operand is broadcast in the vector's
+precision, so one source serves float32 and float64. Loads and stores take a flat
+position in a C-contiguous array and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
+
+_FEATURES = config.CPU_FEATURES
+_WIDE_REGISTERS = "+avx512f" in (
+    get_host_cpu_features() if _FEATURES is None else _FEATURES
+)
+
+VECTOR_BYTES = 64
+# Six rows of a panel must stay in registers: 24 of the 32 under AVX-512 and on ARM,
+# and 12 of the 16 under AVX2.
+PANEL_BYTES = 256 if _WIDE_REGISTERS else 64
+
+_I32 = ir.IntType(32)
+
+
+def aligned(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised flat array that starts on a cache line."""
+    nbytes = size * np.dtype(dtype).itemsize
+    raw = np.empty(nbytes + VECTOR_BYTES, np.uint8)
+    start = -raw.__array_interface__["data"][0] % VECTOR_BYTES
+    return raw[start : start + nbytes].view(dtype)
+
+
+class Vector(types.Type):
+    """`lanes` values of float32, float64 or, in a mask, boolean."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}x{lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(like), ir.Undefined)
+    scalar = context.cast(builder, value, kind, like.dtype)
+    first_lane = ir.Constant(ir.VectorType(_I32, like.lanes), None)
+    return builder.shuffle_vector(
+        builder.insert_element(empty, scalar, _I32(0)), empty, first_lane
+    )
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -> Any:
+    """Type and lower emit(builder, *vectors), broadcasting the scalar operands."""
+    like = next(
+        t for t in operands if isinstance(t, Vector) and t.dtype != types.boolean
+    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, *p, like) for p in pairs))
+
+    return (Vector(types.boolean, like.lanes) if mask else like)(*operands), generate
+
+
+def _llvm(builder: Any, name: str, *args: Any, result: Any = None) -> Any:
+    vector = args[0].type
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    kind = ir.FunctionType(result or vector, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer())
+
+
+def _loader(nbytes: int) -> Any:
+    @intrinsic
+    def load(typing: Any, array: Any, position: Any) -> Any:
+        vector = Vector(array.dtype, 8 * nbytes // array.dtype.bitwidth)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = context.get_value_type(vector)
+            address = _address(context, builder, signature, args, kind)
+            return builder.load(address, align=4, typ=kind)
+
+        return (vector(array, types.intp), generate) if array.layout == "C" else None
+
+    return load
+
+
+load, load_panel = _loader(VECTOR_BYTES), _loader(PANEL_BYTES)
+
+
+@intrinsic
+def store(typing: Any, array: Any, position: Any, vector: Any) -> Any:
+    """array.flat[position : position + lanes] = vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, args[2].type)
+        builder.store(args[2], address, align=4)
+
+    fits = array.layout == "C" and array.dtype == vector.dtype
+    return (types.none(array, types.intp, vector), generate) if fits else None
+
+
+@intrinsic
+def accumulate(typing: Any, array: Any, position: Any, vector: Any) -> Any:
+    """array.flat[position : position + lanes] += vector, for a float64 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.DoubleType(), vector.lanes)
+        address = _address(context, builder, signature, args, kind)
+        old = builder.load(address, align=8, typ=kind)
+        total = builder.fadd(old, builder.fpext(args[2], kind), flags=["contract"])
+        builder.store(total, address, align=8)
+
+    fits = array.layout == "C" and array.dtype == types.float64
+    return (types.none(array, types.intp, vector), generate) if fits else None
+
+
+def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
+    @intrinsic
+    def lowered(typing: Any, a: Any, b: Any) -> Any:
+        return _lanewise(emit, a, b, mask=mask)
+
+    @overload(symbol, jit_options={"forceinline": True}, strict=False)
+    def _on_vectors(a: Any, b: Any) -> Any:
+        if isinstance(a, Vector) or isinstance(b, Vector):
+            return lambda a, b: lowered(a, b)
+        return None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), mask=True)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def full(typing: Any, like: Any, value: Any) -> Any:
+    """A vector of the type of `like` with `value` in every lane."""
+    return _lanewise(lambda builder, like, value: value, like, value)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c."""
+    return _lanewise(lambda builder, *args: _llvm(builder, "fmuladd", *args), a, b, c)
+
+
+@intrinsic
+def select(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+    """a where mask, else b."""
+    return _lanewise(ir.IRBuilder.select, mask, a, b)
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """The larger of a and b in each lane; b where either is NaN."""
+    return _lanewise(_larger, a, b)
+
+
+@intrinsic
+def absolute(typing: Any, vector: Any) -> Any:
+    return _lanewise(lambda builder, v: _llvm(builder, "fabs", v), vector)
+
+
+@intrinsic
+def largest_lane(typing: Any, vector: Any) -> Any:
+    """The largest of the lanes, none of which may be NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = args[0].type.element
+        call = _llvm(builder, "vector.reduce.fmax", args[0], result=element)
+        call.fastmath.add("nnan")
+        return call
+
+    return vector.dtype(vector), generate
+
+
+def _exp2_polynomial(degree: int) -> list[float]:
+    """Highest first, for 2^f on [−½, ½]. It is exact at 0, so that K_ii can be 1."""
+    f = np.cos(np.pi * (np.arange(40) + 0.5) / 40) / 2
+    return [*np.polyfit(f, np.expm1(f * np.log(2)) / f, degree - 1).tolist(), 1.0]
+
+
+# Mantissa bits, exponent bias, floor and degree. The floor is far above underflow,
+# so that products with small coefficients do not become denormal, which is slow.
+_EXP2 = {32: (23, 127, -60.0, 5), 64: (52, 1023, -500.0, 11)}
+
+
+@intrinsic
+def exp2(typing: Any, vector: Any) -> Any:
+    """2^x for x that is negative, or positive by rounding only."""
+    mantissa, bias, floor, degree = _EXP2[vector.dtype.bitwidth]
+    integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+
+    def emit(builder: Any, x: Any) -> Any:
+        def constant(value: float, kind: Any = x.type) -> Any:
+            return ir.Constant(kind, [value] * vector.lanes)
+
+        x = _larger(builder, x, constant(floor))
+        magic = constant(1.5 * 2.0**mantissa + bias)
+        rounded = builder.fadd(x, magic)  # its low bits now hold round(x) + bias
+        fraction = builder.fsub(x, builder.fsub(rounded, magic))
+        value, *rest = map(constant, _exp2_polynomial(degree))
+        for coefficient in rest:
+            value = _llvm(builder, "fmuladd", value, fraction, coefficient)
+        bits = builder.bitcast(rounded, integers)
+        power = builder.shl(bits, constant(mantissa, integers))
+        return builder.fmul(value, builder.bitcast(power, x.type))
+
+    return _lanewise(emit, vector)

@@ -1,0 +1,135 @@
+"""Python threads over compiled functions that release the interpreter lock.
+
+numba's own `prange` collapses when another process is busy, and cannot be
+interrupted. Here work is cut into short slices that threads take in turn, so the
+calling thread is back in Python, where Ctrl-C acts, many times a second.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from itertools import count
+from numbers import Integral
+from threading import Event
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORTH_SHARING_NS = 150_000  # waking a thread costs about a third of this
+LONGEST_SLICE_NS = 40_000_000
+SLICES_PER_THREAD = 4  # evens out a late start or a busy core
+
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
+_abandoned: ContextVar[tuple[Event, ...]] = ContextVar("abandoned", default=())
+
+
+class _AbandonedError(Exception):
+    """Ends a thread's work when a thread beside it has failed or been interrupted."""
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="fenchelsvm")
+
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@cache
+def native_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@cache
+def _cores() -> int:
+    from joblib import cpu_count  # knows about affinity and container quotas
+
+    return cpu_count()
+
+
+def thread_count() -> int:
+    """The `n_jobs` in force; by default, as many as BLAS and OpenMP may use.
+
+    Those are the limits that threadpoolctl sets, and that joblib gives its workers.
+    """
+    pools = (pool.num_threads for pool in native_pools().lib_controllers)
+    return _limit.get() or max(1, min([_cores(), *filter(None, pools)]))
+
+
+@contextmanager
+def using_threads(n_jobs: int | None) -> Iterator[None]:
+    """Use `n_jobs` threads: None or -1 for all that are allowed, -2 for one fewer."""
+    if n_jobs is None:
+        yield
+        return
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(
+            f"n_jobs must be a number of threads, or -1 for all; got {n_jobs!r}"
+        )
+    token = _limit.set(n_jobs if n_jobs > 0 else max(1, thread_count() + 1 + n_jobs))
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def raise_if_abandoned() -> None:
+    if any(flag.is_set() for flag in _abandoned.get()):
+        raise _AbandonedError
+
+
+def side_by_side(
+    function: Callable[[T], R], items: Sequence[T], threads: int | None = None
+) -> list[R]:
+    """[function(item) for item in items], each call on one thread of its own."""
+    available = threads or thread_count()
+    threads = min(available, len(items))
+    results: list[Any] = [None] * len(items)
+    turns, failed, errors = count(), Event(), []
+
+    def work() -> None:
+        _limit.set(max(1, available // max(threads, 1)))
+        _abandoned.set((*_abandoned.get(), failed))
+        try:
+            while (turn := next(turns)) < len(items):
+                raise_if_abandoned()
+                results[turn] = function(items[turn])
+        except BaseException as error:
+            errors.append(error)
+            failed.set()
+
+    jobs = [_pool().submit(copy_context().run, work) for _ in range(threads - 1)]
+    try:
+        copy_context().run(work)
+        for job in jobs:
+            if not job.cancel():
+                job.result()
+    finally:
+        failed.set()
+    if errors:
+        raise errors[0]
+    return results
+
+
+def in_slices(
+    function: Callable[[int, int], object], size: int, cost_ns: float
+) -> None:
+    """Call function(start, stop) on slices of range(size); `cost_ns` is for all."""
+    if cost_ns < WORTH_SHARING_NS:
+        function(0, size)
+        return
+    threads = thread_count()
+    even = min(SLICES_PER_THREAD * threads, 2 * cost_ns / WORTH_SHARING_NS)
+    slices = int(min(size, max(even if threads > 1 else 1, cost_ns / LONGEST_SLICE_NS)))
+    side_by_side(
+        lambda k: function(size * k // slices, size * (k + 1) // slices),
+        range(slices),
+        threads,
+    )

@@ -1,0 +1,116 @@
+"""The vector engine against scikit-learn's pairwise kernels."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise
+
+import fenchelsvm as fs
+from fenchelsvm.kernels.mapped import mapped, with_origin
+from fenchelsvm.kernels.matrices import as_matrix
+from fenchelsvm.kernels.threads import using_threads
+
+TWINS = {
+    "rbf": (fs.RBF(0.3), lambda A, B: pairwise.rbf_kernel(A, B, 0.3)),
+    "laplacian": (fs.Laplacian(0.2), lambda A, B: pairwise.laplacian_kernel(A, B, 0.2)),
+    "polynomial": (
+        fs.Polynomial(5, 0.1, 0.7),
+        lambda A, B: pairwise.polynomial_kernel(A, B, 5, 0.1, 0.7),
+    ),
+    "sigmoid": (
+        fs.Sigmoid(0.2, -0.3),
+        lambda A, B: pairwise.sigmoid_kernel(A, B, 0.2, -0.3),
+    ),
+    "linear": (fs.Linear(), lambda A, B: A @ B.T),
+    "combined": (
+        2 * fs.RBF(0.3) + fs.Linear() * fs.RBF(0.1) + 0.5,
+        lambda A, B: (
+            2 * pairwise.rbf_kernel(A, B, 0.3)
+            + A @ B.T * pairwise.rbf_kernel(A, B, 0.1)
+            + 0.5
+        ),
+    ),
+}
+
+
+def data(rows, width, density, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, width)) * (rng.random((rows, width)) < density)
+    X[:, 0] += 1.5  # a column that centring moves
+    return X
+
+
+@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("width, density", [(3, 1.0), (70, 0.1)])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_blocks_and_products_match_the_naive_twin(name, width, density, layout):
+    kernel, twin = TWINS[name]
+    A, B = data(131, width, density), data(77, width, density, 1)
+    sources = kernel._points(as_matrix(layout(A)))
+    targets = sources.like(as_matrix(B))
+    K, v = twin(B, A), np.random.default_rng(2).normal(size=131)
+    scale = np.abs(K).max()
+    assert np.abs(targets.block(sources) - K).max() < 1e-13 * scale
+    assert np.abs(targets.product(sources, v) - K @ v).max() < 1e-12 * scale
+    assert np.allclose(sources.diagonal(), np.diag(twin(A, A)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("width, density", [(3, 1.0), (70, 0.1)])
+@pytest.mark.parametrize("share", [0.1, 1.0])
+def test_products_with_many_outputs(width, density, share):
+    X, V = data(150, width, density), data(150, 13, share, 3)
+    points = fs.RBF(0.3)._points(X)
+    want = pairwise.rbf_kernel(X, gamma=0.3) @ V
+    assert np.allclose(points.product(points, V), want, atol=1e-12)
+    assert np.allclose(points.product(points, sparse.csr_array(V)), want, atol=1e-12)
+
+
+@pytest.mark.parametrize("width, density", [(3, 1.0), (70, 0.1)])
+def test_single_precision_is_close(width, density):
+    X = data(200, width, density)
+    points = fs.RBF(0.3)._points(X).single().take(np.arange(199, 0, -2))
+    want = pairwise.rbf_kernel(X[199:0:-2], gamma=0.3)
+    assert points.dtype == np.float32
+    assert np.abs(points.block(points) - want).max() < 1e-5
+    huge = np.full(100, 1e60)
+    assert np.allclose(points.product(points, huge), want @ huge, rtol=1e-5)
+
+
+def test_far_clusters_and_offsets_lose_no_accuracy():
+    X = data(90, 2, 1.0) + 1.7e9
+    X[::2] += 1e6
+    want = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
+    assert np.abs(fs.RBF(0.5)(X) - want).max() < 1e-9
+
+
+def test_one_gamma_per_feature():
+    X, gamma = data(40, 3, 1.0), np.array([0.1, 0.0, 2.0])
+    want = pairwise.rbf_kernel(X * gamma**0.5, gamma=1)
+    assert np.allclose(fs.RBF(gamma)(X), want, atol=1e-13)
+    with pytest.raises(ValueError, match="2 values but X has 3 features"):
+        fs.RBF([1, 2])(X)
+
+
+def test_the_result_does_not_depend_on_the_threads():
+    X = data(3000, 5, 1.0)
+    points, v = fs.RBF(0.3)._points(X), X[:, 1].copy()
+    results = []
+    for n_jobs in 1, 3:
+        with using_threads(n_jobs):
+            results.append(points.product(points, v))
+    assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize("name", ["rbf", "linear"])
+@pytest.mark.parametrize("density", [0.02, 0.2])
+def test_mapped_points(name, density):
+    kernel, twin = TWINS[name]
+    X = data(30, 3, 1.0)
+    random = sparse.random_array((70, 30), density=density, rng=0, format="csr")
+    for A in random, with_origin(np.arange(30).repeat(2), 30):
+        points, Q = mapped(kernel._points(X), A), A @ (A @ twin(X, X)).T
+        v = np.linspace(-1, 1, A.shape[0])
+        assert np.allclose(points.block(points), Q)
+        assert np.allclose(points.combination(v), Q @ v)
+        assert np.allclose(points.diagonal(), np.diag(Q))
