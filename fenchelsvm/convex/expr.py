@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -79,6 +79,30 @@ class Expr:
             return frozenset({self.name})
         return frozenset().union(*(arg.symbols for arg in self.args))
 
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, counting a shared one each time that it is used."""
+        return 1 + sum(arg.size for arg in self.args)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.args, self.value, self.name))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The hash of a string differs between processes, so it must not travel.
+        return Expr, (self.op, self.args, self.value, self.name)
+
+    def nodes(self) -> Iterator[Expr]:
+        """This expression and all those inside it, outermost first."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack.extend(reversed(node.args))
+
     def is_number(self, value: float) -> bool:
         return self.op == "num" and self.value == value
 
@@ -130,6 +154,11 @@ class Expr:
 
     def __neg__(self) -> Expr:
         return call("mul", -1.0, self)
+
+
+def apply(op: str, *operands: Any) -> Any:
+    """The operation `op` on numbers or arrays."""
+    return _OPERATIONS[op](*operands)
 
 
 def number(value: float) -> Expr:

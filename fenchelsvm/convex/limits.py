@@ -1,0 +1,212 @@
+"""One-sided limits of smooth expressions in X, by their leading terms.
+
+With h → +∞, where X = ±h or X = end ± 1/h, an expression is compared with
+c·exp(r·h)·h^p·log(h)^q. That settles nearly every limit in one pass over the tree
+and leaves the parameters symbolic. The rest are found numerically.
+"""
+
+import math
+from dataclasses import dataclass
+
+from fenchelsvm.convex.calculus import derivative, quadratic_coefficients
+from fenchelsvm.convex.expr import INFINITY, ONE, ZERO, Expr, X, call, number
+from fenchelsvm.convex.numeric import numeric_limit
+from fenchelsvm.convex.regime import Regime, is_infinite
+from fenchelsvm.errors import FormulaError
+
+_Order = tuple[Expr, ...]
+_CONSTANT: _Order = (ZERO, ZERO, ZERO)
+_LINEAR: _Order = (ZERO, ONE, ZERO)
+_LIKE_THEIR_ARGUMENT = {"asinh", "atan", "atanh", "expm1", "log1p", "sinh", "tanh"}
+
+
+@dataclass(frozen=True)
+class _Term:
+    """c and (r, p, q). A coefficient of zero means "smaller than this order"."""
+
+    coefficient: Expr
+    order: _Order = _CONSTANT
+
+
+class _UndecidedError(Exception):
+    """The leading terms cancel, or are not of the form that is tracked."""
+
+
+def limit(expr: Expr, end: Expr, side: int, regime: Regime) -> Expr:
+    """The limit as X nears `end` from above (side 1) or from below (side −1)."""
+    if not is_infinite(end) and quadratic_coefficients(expr) is not None:
+        return regime.tidy(expr.substitute({X.name: end}))
+    try:
+        return regime.tidy(_Approach(end, side, regime).limit(expr))
+    except _UndecidedError:
+        regime.spend(2 * expr.size)
+        found = numeric_limit(expr, regime.values, regime.value(end), side)
+    if math.isnan(found):
+        raise FormulaError(
+            "the formula overflows or cancels at an end of one of its pieces, so its "
+            "limit there cannot be found; write it in a simpler form"
+        )
+    if math.isfinite(found):
+        regime.pin(expr, end)
+    return number(round(found, 9) if abs(found - round(found, 4)) < 1e-9 else found)
+
+
+def slope_at(formula: Expr, end: Expr, side: int, regime: Regime) -> Expr:
+    return limit(derivative(formula), end, side, regime)
+
+
+class _Approach:
+    def __init__(self, end: Expr, side: int, regime: Regime) -> None:
+        self.end, self.side, self.regime = end, side, regime
+        self._terms: dict[Expr, _Term] = {}
+
+    def limit(self, expr: Expr) -> Expr:
+        term = self.term(expr)
+        growth = self._compare(term.order, _CONSTANT)
+        if growth <= 0:
+            return term.coefficient if growth == 0 else ZERO
+        return self.regime.sign(self._exact(term).coefficient) * INFINITY
+
+    def term(self, expr: Expr) -> _Term:
+        if expr not in self._terms:
+            self.regime.spend(5)
+            self._terms[expr] = self._lead(expr)
+        return self._terms[expr]
+
+    def _lead(self, expr: Expr) -> _Term:
+        if quadratic_coefficients(expr) is not None:
+            return self._polynomial(expr)
+        match expr.op, expr.args:
+            case "add", (left, right):
+                return self._sum(self.term(left), self.term(right))
+            case "sub", (left, right):
+                return self._sum(self.term(left), self.term(-right))
+            case "mul", (left, right):
+                return self._product(self.term(left), self.term(right))
+            case "div", (left, right):
+                return self._product(self.term(left), self._power(right, -ONE))
+            case "pow", (base, power) if X.name not in power.symbols:
+                return self._power(base, power)
+            case "sqrt", (base,):
+                return self._power(base, number(0.5))
+            case "log", (inner,):
+                return self._logarithm(self._exact(self.term(inner)))
+            case op, (inner,):
+                return self._function(op, inner)
+        raise _UndecidedError
+
+    def _polynomial(self, expr: Expr) -> _Term:
+        slope = derivative(expr)
+        taylor = list(enumerate((expr, slope, derivative(slope) / 2)))
+        far = is_infinite(self.end)
+        direction = -self.side if far else self.side
+        for degree, each in reversed(taylor) if far else taylor:
+            coefficient = each.substitute({X.name: ZERO if far else self.end})
+            if self.regime.sign(coefficient):
+                order = (ZERO, number(degree if far else -degree), ZERO)
+                return _Term(direction**degree * coefficient, order)
+        return _Term(ZERO, (-INFINITY, ZERO, ZERO))
+
+    def _compare(self, left: _Order, right: _Order) -> int:
+        signs = (self.regime.compare(a, b) for a, b in zip(left, right, strict=True))
+        return next(filter(None, signs), 0)
+
+    def _exact(self, term: _Term) -> _Term:
+        if term.coefficient.is_number(0):
+            raise _UndecidedError
+        return term
+
+    def _constant(self, value: Expr, order: _Order = _CONSTANT) -> _Term:
+        return _Term(value if self.regime.sign(value) else ZERO, order)
+
+    def _sum(self, left: _Term, right: _Term) -> _Term:
+        larger = self._compare(left.order, right.order)
+        if larger:
+            return left if larger > 0 else right
+        if (
+            left.order[0] == INFINITY
+            and self.regime.sign(left.coefficient * right.coefficient) <= 0
+        ):
+            raise _UndecidedError
+        return self._constant(left.coefficient + right.coefficient, left.order)
+
+    def _product(self, left: _Term, right: _Term) -> _Term:
+        beyond = {t.order[0] for t in (left, right) if is_infinite(t.order[0])}
+        if len(beyond) == 2:
+            raise _UndecidedError
+        order = tuple(a + b for a, b in zip(left.order, right.order, strict=True))
+        return _Term(
+            left.coefficient * right.coefficient,
+            (*beyond, ZERO, ZERO) if beyond else order,
+        )
+
+    def _power(self, base: Expr, power: Expr) -> _Term:
+        term, sign = self.term(base), self.regime.sign(power)
+        if sign <= 0:
+            self._exact(term)
+        order = tuple(o * (sign if is_infinite(o) else power) for o in term.order)
+        if term.coefficient in (ZERO, ONE):
+            return _Term(term.coefficient, order)
+        if power.is_number(-1):
+            return _Term(1 / term.coefficient, order)
+        return _Term(term.coefficient**power, order)
+
+    def _logarithm(self, term: _Term) -> _Term:
+        rate, power, slow = term.order
+        if is_infinite(rate) or (
+            self.regime.sign(slow) and term.order[:2] == (ZERO,) * 2
+        ):
+            raise _UndecidedError
+        if self.regime.sign(rate):
+            return _Term(rate, _LINEAR)
+        if self.regime.sign(power):
+            return _Term(power, (ZERO, ZERO, ONE))
+        return self._constant(call("log", term.coefficient))
+
+    def _function(self, op: str, inner: Expr) -> _Term:
+        end = self.limit(inner)
+        if end.is_number(0) and op in _LIKE_THEIR_ARGUMENT:
+            return self.term(inner)
+        if op in ("xlogx", "log1p", "atanh"):
+            return self.term(_by_logarithms(op, inner))
+        if not is_infinite(end):
+            return self._constant(call(op, end))
+        sign = 1 if end.value > 0 else -1
+        if op == "exp":
+            return self._exponential(inner, sign)
+        return self.term(_far_away(op, inner, sign))
+
+    def _exponential(self, inner: Expr, sign: int) -> _Term:
+        if self._compare(self.term(inner).order, _LINEAR) > 0:
+            return _Term(ONE, (sign * INFINITY, ZERO, ZERO))
+        coefficients = quadratic_coefficients(inner)
+        if coefficients is None:
+            raise _UndecidedError
+        offset, rate, _ = coefficients
+        factor = ONE if offset.is_number(0) else call("exp", offset)
+        return _Term(factor, (-self.side * rate, ZERO, ZERO))
+
+
+def _by_logarithms(op: str, u: Expr) -> Expr:
+    if op == "xlogx":
+        return u * call("log", u)
+    above = call("log", 1 + u)
+    return above if op == "log1p" else (above - call("log", 1 - u)) / 2
+
+
+def _far_away(op: str, u: Expr, sign: int) -> Expr:
+    """What op(u) comes close to as u → sign·∞."""
+    size, growth = sign * u, call("exp", sign * u)
+    forms = {
+        "asinh": sign * call("log", 2 * size),
+        "atan": number(sign * math.pi) / 2,
+        "cosh": growth / 2,
+        "expm1": growth if sign > 0 else -ONE,
+        "sigmoid": ONE if sign > 0 else call("exp", u),
+        "sinh": sign * growth / 2,
+        "softplus": u if sign > 0 else call("exp", u),
+        "tanh": number(sign),
+    }
+    if op not in forms:
+        raise _UndecidedError
+    return forms[op]
