@@ -1,0 +1,151 @@
+"""Problems as TOML and JSON files."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic.json_schema import models_json_schema
+
+from fenchelsvm.io.problem_data import (
+    FAMILIES,
+    MAX_DEPTH,
+    TOO_DEEP,
+    VERSION,
+    problem_from_data,
+    problem_to_data,
+)
+from fenchelsvm.io.text import FileError, FilePath, open_bytes, quoted, text_lines
+from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.part import BUILT_IN, Part
+from fenchelsvm.model.problem import Problem
+
+__all__ = [
+    "problem_from_data",
+    "problem_schema",
+    "problem_to_data",
+    "read_problem",
+    "to_json",
+    "to_toml",
+]
+
+MAX_CHARACTERS = 32_000_000
+# tomllib takes quadratic time and memory on a key such as a.a.a.a...
+_LONG_DOTTED_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+)"""
+    f"{{{MAX_DEPTH}}}"
+)
+
+
+def to_json(problem: Problem) -> str:
+    return json.dumps(problem_to_data(problem), indent=2, allow_nan=False) + "\n"
+
+
+def to_toml(problem: Problem) -> str:
+    sections = []
+    for key, value in problem_to_data(problem).items():
+        if isinstance(value, list):
+            tables = (tomli_w.dumps({key: each}) for each in value)
+            sections += [text.replace(f"[{key}]", f"[[{key}]]", 1) for text in tables]
+        else:
+            sections.append(tomli_w.dumps({key: value}))
+    return "\n".join(sections)
+
+
+def read_problem(path: FilePath) -> Problem:
+    """The problem in a TOML or JSON file; anything wrong in it is a FileError."""
+    text = _whole_text(path)
+    is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
+    if not is_json and _LONG_DOTTED_KEY.search(text):
+        raise FileError.at(TOO_DEEP, path)
+    try:
+        if is_json and text.strip():
+            data = json.loads(text, object_pairs_hook=_without_repeats)
+        else:
+            data = tomllib.loads(text)
+    except RecursionError:
+        raise FileError.at(TOO_DEEP, path) from None
+    except ValueError as error:
+        cause = f"not valid {'JSON' if is_json else 'TOML'}: {error}"
+        raise FileError.at(cause + _line_in(error, text), path) from None
+    if data == {}:
+        cause = "the file is empty; state a regularizer, an operator or a loss"
+        raise FileError.at(cause, path)
+    return problem_from_data(data, path)
+
+
+def _whole_text(path: FilePath) -> str:
+    too_long = f"a problem file is limited to {MAX_CHARACTERS:,} characters"
+    lines, length = [], 0
+    with open_bytes(path) as stream:
+        if Path(path).stat().st_size > MAX_CHARACTERS:
+            raise FileError.at(too_long, path)
+        for line in text_lines(stream, path, MAX_CHARACTERS):
+            lines.append(line)
+            length += len(line)
+            if length > MAX_CHARACTERS:
+                raise FileError.at(too_long, path)
+    return "".join(lines)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {quoted(key)} is given twice")
+    return dict(pairs)
+
+
+def _line_in(error: ValueError, text: str) -> str:
+    """The line that a parser complains of, which shows up invisible characters."""
+    found = re.search(r"line (\d+),? column", str(error))
+    line = text.split("\n")[int(found[1]) - 1].strip(" ") if found else ""
+    return f", in {quoted(line)}" if line else ""
+
+
+def problem_schema() -> dict[str, Any]:
+    """The JSON schema of problem files as they are written, for editors and tools."""
+    _, schema = models_json_schema(
+        [(kind, "validation") for kind in (*BUILT_IN.values(), ScalarLoss)]
+        + [(kind, "validation") for kind in FAMILIES.values()]
+    )
+    defined = schema["$defs"]
+    for name, kind in BUILT_IN.items():
+        part = defined[name]
+        part["properties"] = {"type": {"const": name}, **part["properties"]}
+        part["required"] = ["type", *part.get("required", [])]
+        if "params" in kind.model_fields:
+            each = part["properties"]["params"]["additionalProperties"]
+            part["additionalProperties"] = each
+    for family in (*FAMILIES.values(), ScalarLoss):
+        defined[family.__name__] = {"anyOf": _members(family)}
+    one = {"$ref": "#/$defs/BaseRegularizer"}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A fenchelsvm problem",
+        "type": "object",
+        "properties": {
+            "$schema": {"type": "string"},
+            "version": {"const": VERSION},
+            "regularizer": {
+                "anyOf": [one, {"type": "array", "items": one, "minItems": 1}]
+            },
+            "operator": {"$ref": "#/$defs/Operator"},
+            "loss": {"$ref": "#/$defs/BaseLoss"},
+        },
+        "additionalProperties": False,
+        "$defs": defined,
+    }
+
+
+def _members(family: type[Part]) -> list[dict[str, Any]]:
+    names = sorted(name for name, kind in BUILT_IN.items() if issubclass(kind, family))
+    return [{"enum": names}, *({"$ref": f"#/$defs/{name}"} for name in names)]
+
+
+if __name__ == "__main__":
+    print(json.dumps(problem_schema(), indent=1))

@@ -1,0 +1,98 @@
+"""Scaling of features, learnt from the training rows."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import InstanceOf, model_validator
+from scipy import sparse
+
+from fenchelsvm.io.stored import Stored
+
+Scale = Literal["standard", "minmax", "maxabs", "none"]
+DESCRIPTIONS = {
+    "standard": "scaled to mean 0 and variance 1",
+    "minmax": "scaled to [-1, 1]",
+    "maxabs": "divided by their largest magnitude, which keeps zeros",
+    "none": "not scaled",
+}
+
+
+class Scaling(Stored):
+    """x → (x − centre)/spread in the listed columns; the others stay as they are."""
+
+    method: Scale
+    columns: InstanceOf[np.ndarray]
+    centre: InstanceOf[np.ndarray]
+    spread: InstanceOf[np.ndarray]
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        arrays = self.columns, self.centre, self.spread
+        if [each.dtype.kind for each in arrays] != ["i", "f", "f"]:
+            raise ValueError("columns must hold integers, centre and spread floats")
+        if any(each.shape != (self.columns.size,) for each in arrays):
+            raise ValueError("columns, centre and spread must be equally long vectors")
+        if np.any(self.columns[:1] < 0) or np.any(
+            self.columns[1:] <= self.columns[:-1]
+        ):
+            raise ValueError("columns must increase, from 0 or more")
+        if not (np.isfinite([self.centre, self.spread]).all() and all(self.spread > 0)):
+            raise ValueError("centre must be finite, and spread finite and positive")
+        return self
+
+    @property
+    def shifts(self) -> bool:
+        return self.method in ("standard", "minmax")
+
+    @classmethod
+    def learnt(cls, X: Any, method: Scale, columns: Any = None) -> Scaling:
+        """The scaling of some columns of X. Sparse X takes a method without shift."""
+        if method == "none":
+            columns = centre = spread = np.zeros(0)
+        elif sparse.issparse(X):
+            # Only the columns that occur, since there may be a hundred million.
+            columns, places = np.unique(X.indices, return_inverse=True)
+            centre, spread = np.zeros((2, len(columns)))
+            np.maximum.at(spread, places, np.abs(X.data))
+        else:
+            columns = np.arange(X.shape[1]) if columns is None else columns
+            pairs = [_centre_and_spread(X[:, column], method) for column in columns]
+            centre, spread = np.reshape(pairs, (-1, 2)).T
+        return cls(
+            method=method,
+            columns=np.array(columns, np.int64),
+            centre=np.array(centre),
+            spread=np.where(spread > 0, spread, 1.0),
+        )
+
+    def apply(self, X: Any) -> Any:
+        """X scaled, in place where possible. A shift makes sparse rows dense."""
+        if sparse.issparse(X) and self.shifts:
+            X = X.toarray()
+        if not len(self.columns):
+            return X
+        if sparse.issparse(X):
+            places = np.searchsorted(self.columns[:-1], X.indices)
+            listed = self.columns[places] == X.indices
+            X.data /= np.where(listed, self.spread[places], 1.0)
+            return X
+        centre, spread = np.zeros(X.shape[1]), np.ones(X.shape[1])
+        centre[self.columns], spread[self.columns] = self.centre, self.spread
+        X -= centre
+        X /= spread
+        return X
+
+
+def _centre_and_spread(values: NDArray[Any], method: Scale) -> tuple[float, float]:
+    values = np.ascontiguousarray(values)
+    low, high = values.min(), values.max()
+    size = max(-low, high)
+    if method == "maxabs":
+        return 0.0, size
+    if method == "minmax" or low == high:
+        return low / 2 + high / 2, high / 2 - low / 2
+    unit = values / size  # whose squares neither overflow nor vanish
+    return unit.mean() * size, unit.std() * size
