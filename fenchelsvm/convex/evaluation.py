@@ -101,7 +101,7 @@ def unit_slopes(unit: ConvexFunction, x: Floats, values: Values) -> Floats:
     return np.where(np.isneginf(right) | np.isposinf(left), np.nan, [left, right])
 
 
-def by_regime(
+def _by_regime(
     composite_at: CompositeAt, points: Any, values: Values
 ) -> tuple[tuple[int, ...], Iterator[tuple[Any, Composite, Floats, Values]]]:
     """The broadcast shape, and each regime's rows, composite, points and values."""
@@ -144,7 +144,7 @@ def _argument(composite: Composite, t: Floats, values: Values) -> Floats:
 
 def evaluate(composite_at: CompositeAt, t: Any, values: Values) -> Any:
     """The function at t, broadcast against y and the parameters; +∞ off its domain."""
-    shape, regimes = by_regime(composite_at, t, values)
+    shape, regimes = _by_regime(composite_at, t, values)
     result = np.empty(shape).ravel()
     for rows, composite, points, here in regimes:
         x = _argument(composite, points, here)
@@ -154,7 +154,7 @@ def evaluate(composite_at: CompositeAt, t: Any, values: Values) -> Any:
 
 def evaluate_conjugate(composite_at: CompositeAt, v: Any, values: Values) -> Any:
     """The conjugate of t ↦ g(s·t + z), which is g*(v/s) − z·v/s."""
-    shape, regimes = by_regime(composite_at, v, values)
+    shape, regimes = _by_regime(composite_at, v, values)
     result = np.empty(shape).ravel()
     for rows, composite, points, here in regimes:
         scale, dual = at(composite.scale, points, here), composite.unit.conjugate()
@@ -172,7 +172,7 @@ def evaluate_slopes(
     composite_at: CompositeAt, t: Any, values: Values
 ) -> tuple[Any, Any]:
     """The least and the greatest subgradient at t; NaN where there is none."""
-    shape, regimes = by_regime(composite_at, t, values)
+    shape, regimes = _by_regime(composite_at, t, values)
     result = np.empty((2, int(np.prod(shape))))
     for rows, composite, points, here in regimes:
         ends = unit_slopes(composite.unit, _argument(composite, points, here), here)

@@ -1,0 +1,102 @@
+"""Closed forms for the conjugates of curved pieces.
+
+A piece c·g(aX + b) + pX + q has the conjugate c·G(w) − b·c·w − q at
+w = (v − p)/(c·a), where G is the Legendre transform of g. Where no g of the table
+fits, the slope is inverted. Each candidate is tried on numbers, which also chooses
+among the branches of roots.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fenchelsvm.convex.calculus import derivative, quadratic_coefficients
+from fenchelsvm.convex.checks import fenchel_young_holds
+from fenchelsvm.convex.conjugation import formula_of
+from fenchelsvm.convex.expr import ONE, ZERO, Expr, X, call, number
+from fenchelsvm.convex.function import Piece
+from fenchelsvm.convex.inversion import preimages
+from fenchelsvm.convex.regime import Regime
+from fenchelsvm.convex.terms import linear_terms
+
+_LONGEST = 120
+
+_TRANSFORMS: dict[str, Callable[[Expr], Expr]] = {
+    "cosh": lambda w: w * call("asinh", w) - call("sqrt", 1 + w**2),
+    "exp": lambda w: call("xlogx", w) - w,
+    "expm1": lambda w: call("xlogx", w) - w + 1,
+    "log": lambda w: 1 + call("log", w),
+    "log1p": lambda w: 1 - w + call("log", w),
+    "softplus": lambda w: call("xlogx", w) + call("xlogx", 1 - w),
+    "xlogx": lambda w: call("exp", w - 1),
+}
+
+
+def closed_form(regime: Regime, piece: Piece, low: Expr, high: Expr) -> Expr | None:
+    """The conjugate of a curved piece between the slopes `low` and `high`, or None."""
+    formula = formula_of(piece)
+    if piece.coefficients is not None or formula.size > _LONGEST:
+        return None
+    ends = np.array([regime.value(low), regime.value(high)])
+    for candidate in _candidates(formula, regime):
+        form = regime.tidy(candidate)
+        at_ends = form.evaluate({**regime.values, X.name: ends[np.isfinite(ends)]})
+        if (
+            quadratic_coefficients(form) is None
+            and not np.isnan(at_ends).any()
+            and fenchel_young_holds(piece, form, regime.values)
+        ):
+            return form
+    return None
+
+
+def _candidates(formula: Expr, regime: Regime) -> Iterator[Expr]:
+    terms = linear_terms(formula)
+    offset, shifted = terms.pop(ONE, ZERO), X - terms.pop(X, ZERO)
+    if len(terms) == 1:
+        ((atom, factor),) = terms.items()
+        for transform in _transforms(atom, shifted / factor, regime):
+            yield factor * transform - offset
+    for point in preimages(regime.tidy(derivative(formula)), X, regime) or ():
+        yield X * point - formula.substitute({X.name: point})
+
+
+def _transforms(atom: Expr, slope: Expr, regime: Regime) -> Iterator[Expr]:
+    """Candidates for slope·x − atom(x) at the x where the atom has that slope."""
+    inner, power = _as_power(atom)
+    if atom.op in _TRANSFORMS:
+        inner = atom.args[0]
+    coefficients = quadratic_coefficients(inner)
+    if coefficients is None:
+        return
+    c0, c1, c2 = coefficients
+    if regime.sign(c2):
+        if power == number(0.5):
+            least = c0 - c1**2 / (2 * c2)
+            yield -slope * c1 / c2 - call("sqrt", least * (1 - 2 * slope**2 / c2))
+        return
+    w = slope / c1
+    if atom.op in _TRANSFORMS:
+        yield _TRANSFORMS[atom.op](w) - c0 * w
+        return
+    ratio, dual_power = w / power, power / (power - 1)
+    for sign, base in (
+        (1, ratio),
+        (1, -ratio),
+        (1, call("abs", ratio)),
+        (-1, ratio),
+        (-1, -ratio),
+    ):
+        yield sign * (power - 1) * base**dual_power - c0 * w
+
+
+def _as_power(atom: Expr) -> tuple[Expr, Expr]:
+    match atom.op, atom.args:
+        case "sqrt", (base,):
+            return base, number(0.5)
+        case "pow", (base, power) if X.name not in power.symbols:
+            return base, power
+        case "div", (top, bottom) if top == ONE:
+            base, power = _as_power(bottom)
+            return base, -power
+    return atom, ONE

@@ -1,0 +1,271 @@
+"""Expressions as a person writes them, and as text that `parse` reads back."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.convex.expr import Expr, call, number
+from fenchelsvm.convex.notation import (
+    GREEK,
+    Math,
+    brackets,
+    join,
+    math,
+    negated,
+    over,
+    total,
+    verbatim,
+)
+
+Names = Mapping[str, Math]
+"""How symbols are written. Any other is written as `glyph` says."""
+
+_LETTERS = {name.removeprefix("var"): letter for letter, name in GREEK.items()}
+_LETTERS |= {"eps": "ε", "lam": "λ"}
+_RELATIONS = {"lt": "<", "le": "≤", "eq": "="}
+_OPPOSITES = {"lt": "≥", "le": ">", "eq": "≠"}
+_MIRRORED = {"<": ">", "≤": "≥", "≥": "≤", ">": "<"}
+_LATEX_FUNCTIONS = ("cosh", "exp", "log", "max", "min", "sinh", "tanh")
+_PYTHON: dict[str, Any] = {
+    "add": ast.Add,
+    "sub": ast.Sub,
+    "mul": ast.Mult,
+    "div": ast.Div,
+    "pow": ast.Pow,
+    "lt": ast.Lt,
+    "le": ast.LtE,
+    "eq": ast.Eq,
+    "and": ast.And,
+    "or": ast.Or,
+}
+
+
+def glyph(name: str) -> Math:
+    """A parameter's name, with Greek letters for "eps", "tau" and their like."""
+    stem, digits = re.fullmatch(r"(.*?)([0-9]*)", name, re.DOTALL).groups()  # type: ignore[union-attr]
+    letter = _LETTERS.get(stem, stem)
+    if letter in GREEK or re.fullmatch("[A-Za-z]", letter):
+        return math(
+            letter + digits.translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+        )
+    return verbatim(name, "mathit")
+
+
+class Glyphs:
+    """Hands out glyphs, with primes where one is in use for something else."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+
+    def new(self, name: str, index: str = "") -> Math:
+        written = glyph(name)
+        while written.text in self._taken:
+            written += math("′")
+        self._taken.add(written.text)
+        braced = Math(written.text, f"{{{written.latex}}}")
+        return (
+            braced + math(index)
+            if index
+            else braced
+            if "'" in braced.latex
+            else written
+        )
+
+    def of(self, parameters: Mapping[str, Any], index: str = "") -> dict[str, Math]:
+        """Names for parameters; one with a value per sample gets the subscript."""
+        return {
+            n: self.new(n, index if np.ndim(v) else "") for n, v in parameters.items()
+        }
+
+
+def setting(name: Math, value: Any) -> Math:
+    """The value of a parameter, or the range of its values."""
+    if not np.ndim(value):
+        return math("{} = {}", name, numeral(value))
+    return math("{} ∈ [{}, {}]", name, numeral(min(value)), numeral(max(value)))
+
+
+def numeral(value: float) -> Math:
+    if np.isinf(value):
+        return math("∞" if value > 0 else "−∞")
+    if abs(value) == np.pi:
+        return math("π" if value > 0 else "−π")
+    digits, _, exponent = f"{value + 0.0:.10g}".partition("e")
+    if not exponent:
+        return math(digits.replace("-", "−"))
+    text = f"{digits}e{int(exponent)}"
+    power = f"{digits} \\cdot 10^{{{int(exponent)}}}"
+    return Math(re.sub("^-", "−", text), power)
+
+
+def spelt_out(expr: Expr) -> Expr:
+    """The expression in the functions that everybody knows."""
+    if not expr.args:
+        return expr
+    u, *rest = map(spelt_out, expr.args)
+    match expr.op:
+        case "softplus":
+            return call("log", 1 + call("exp", u))
+        case "sigmoid":
+            return 1 / (1 + call("exp", -u))
+        case "xlogx":
+            return u * call("log", u)
+        case "log1p":
+            return call("log", 1 + u)
+        case "expm1":
+            return call("exp", u) - 1
+    return call(expr.op, u, *rest)
+
+
+def show(expr: Expr, names: Names | None = None) -> Math:
+    """The expression or condition in text and in LaTeX, in the order it is written."""
+    return _Printer(names or {}).any(spelt_out(expr))
+
+
+def _factors(expr: Expr) -> tuple[float, list[Expr], list[Expr]]:
+    """The sign of a product, with its factors above and below the line."""
+    if expr.op == "num":
+        size = [] if abs(expr.value) == 1 else [number(abs(expr.value))]
+        return (-1 if expr.value < 0 else 1), size, []
+    if expr.op not in ("mul", "div"):
+        return 1, [expr], []
+    (s, above, below), (z, top, bottom) = map(_factors, expr.args)
+    if expr.op == "div":
+        top, bottom = bottom, top
+    return s * z, above + top, below + bottom
+
+
+def _place_in_product(factor: Expr) -> int:
+    """Numbers come first, then letters, then brackets, and last the functions."""
+    if not factor.symbols:
+        return 0 if factor.op == "num" else 1
+    base = factor.args[0] if factor.op in ("pow", "abs") else factor
+    if base.op == "sym":
+        return 2
+    return 3 if factor.op in ("add", "sub") else 4
+
+
+def _operands(expr: Expr, op: str) -> list[Expr]:
+    if expr.op != op:
+        return [expr]
+    return [each for arg in expr.args for each in _operands(arg, op)]
+
+
+class _Printer:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+
+    def any(self, expr: Expr) -> Math:
+        match expr.op, expr.args:
+            case "num", _:
+                return numeral(expr.value)
+            case "sym", _:
+                return self.names.get(expr.name) or glyph(expr.name)
+            case "add", (left, right):
+                return total([self.any(left), self.any(right)])
+            case "sub", (left, right):
+                return total([self.any(left), negated(self.any(right))])
+            case (("mul" | "div"), _):
+                return self._product(expr)
+            case "pow", (base, power):
+                return self._power(base, power)
+            case "abs", (inner,):
+                return brackets(self.any(inner), "||")
+            case "sqrt", (inner,):
+                text = f"√{self._tight(inner).text}"
+                return Math(text, f"\\sqrt{{{self.any(inner).latex}}}")
+            case "if", (condition, then, otherwise):
+                parts = map(self.any, (then, condition, otherwise))
+                return brackets(math("{}` if `{}`, else `{}", *parts))
+            case (("and" | "or" | "not" | "lt" | "le" | "eq"), _):
+                return self._condition(expr)
+        return self._call(expr)
+
+    def _call(self, expr: Expr) -> Math:
+        op = expr.op
+        args = _operands(expr, op) if op in ("max", "min") else expr.args
+        command = f"\\{op}" if op in _LATEX_FUNCTIONS else f"\\operatorname{{{op}}}"
+        return Math(op, command) + brackets(join(", ", map(self.any, args)))
+
+    def _product(self, expr: Expr) -> Math:
+        sign, above, below = _factors(expr)
+        if len(above) == 1 and below:
+            top = self.any(above[0])
+        else:
+            top = self._in_a_row(above)
+        bottom = self.any(below[0]) if len(below) == 1 else self._in_a_row(below)
+        size = over(top, bottom)
+        return size if sign > 0 else math("−") + size
+
+    def _in_a_row(self, factors: list[Expr]) -> Math:
+        row = math("1")
+        for index, factor in enumerate(sorted(factors, key=_place_in_product)):
+            shown = self.any(factor)
+            shown = brackets(shown) if factor.op in ("add", "sub") else shown
+            dot = Math("·", r" \cdot ") if shown.text[0].isdigit() else math("·")
+            row = row + dot + shown if index else shown
+        return row
+
+    def _tight(self, expr: Expr) -> Math:
+        """The expression as the base or the exponent of a power."""
+        shown = self.any(expr)
+        loose = expr.op in ("add", "sub", "mul", "div", "pow", "sqrt")
+        return brackets(shown) if loose or re.search(r"^−|\de", shown.text) else shown
+
+    def _power(self, base: Expr, power: Expr) -> Math:
+        below, above = self._tight(base), self._tight(power).text
+        small = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+        raised = above.translate(small) if above.isdecimal() else f"^{above}"
+        exponent = self.any(power)
+        flat = (
+            exponent.text if re.fullmatch(r"\d+/\d+", exponent.text) else exponent.latex
+        )
+        return Math(below.text + raised, f"{{{below.latex}}}^{{{flat}}}")
+
+    def _condition(self, expr: Expr) -> Math:
+        if expr.op in ("and", "or"):
+            parts = (
+                brackets(self.any(each)) if each.op in ("and", "or") else self.any(each)
+                for each in _operands(expr, expr.op)
+            )
+            return join(f"` {expr.op} `", parts)
+        relation = expr.args[0] if expr.op == "not" else expr
+        if relation.op not in _RELATIONS:
+            return math("`not `") + brackets(self.any(relation))
+        sign = (_OPPOSITES if expr.op == "not" else _RELATIONS)[relation.op]
+        left, right = relation.args
+        if not left.symbols:
+            left, right, sign = right, left, _MIRRORED.get(sign, sign)
+        return math(f"{{}} {sign} {{}}", self.any(left), self.any(right))
+
+
+def source(expr: Expr) -> str:
+    """The expression in the syntax of formulas."""
+    return ast.unparse(_python(expr))
+
+
+def _python(expr: Expr) -> ast.expr:
+    if expr.op == "mul" and expr.args[0].is_number(-1):
+        return ast.UnaryOp(ast.USub(), _python(expr.args[1]))
+    args = [_python(arg) for arg in expr.args]
+    match expr.op:
+        case "num" if expr.value < 0:
+            return ast.UnaryOp(ast.USub(), _python(number(-expr.value)))
+        case "num":
+            return ast.Name(repr(expr.value).removesuffix(".0"))
+        case "sym":
+            return ast.Name(expr.name)
+        case "if":
+            return ast.IfExp(*args)
+        case "not":
+            return ast.UnaryOp(ast.Not(), args[0])
+        case "and" | "or":
+            return ast.BoolOp(_PYTHON[expr.op](), args)
+        case "lt" | "le" | "eq":
+            return ast.Compare(args[0], [_PYTHON[expr.op]()], args[1:])
+        case "add" | "sub" | "mul" | "div" | "pow":
+            return ast.BinOp(args[0], _PYTHON[expr.op](), args[1])
+    return ast.Call(ast.Name(expr.op), args, [])

@@ -1,0 +1,98 @@
+"""Expressions as sums of constant multiples, and their forms that do not overflow."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from fenchelsvm.convex.expr import ONE, ZERO, Expr, X, call
+
+
+def linear_terms(expr: Expr, name: str = X.name) -> dict[Expr, Expr]:
+    """{atom: coefficient}, with coefficients free of `name` and ONE as an atom."""
+    if name not in expr.symbols:
+        return {} if expr.is_number(0) else {ONE: expr}
+    match expr.op, expr.args:
+        case (("add" | "sub"), (left, right)):
+            terms = linear_terms(left, name)
+            for atom, factor in linear_terms(right, name).items():
+                factor = factor if expr.op == "add" else -factor
+                terms[atom] = terms.get(atom, ZERO) + factor
+            return {a: f for a, f in terms.items() if not f.is_number(0)}
+        case "mul", (left, right) if name not in left.symbols:
+            return {a: left * f for a, f in linear_terms(right, name).items()}
+        case (("mul" | "div"), (left, right)) if name not in right.symbols:
+            terms = linear_terms(left, name)
+            return {a: call(expr.op, f, right) for a, f in terms.items()}
+    factor, atom = _constant_factor(expr, name)
+    return {atom: factor}
+
+
+def _constant_factor(expr: Expr, name: str) -> tuple[Expr, Expr]:
+    if name not in expr.symbols:
+        return expr, ONE
+    if expr.op not in ("mul", "div"):
+        return ONE, expr
+    (a, left), (b, right) = (_constant_factor(arg, name) for arg in expr.args)
+    return call(expr.op, a, b), call(expr.op, left, right)
+
+
+def is_positive_number(expr: Expr) -> bool:
+    return not expr.symbols and bool(expr.evaluate({}) > 0)
+
+
+@lru_cache(maxsize=256)
+def stable(expr: Expr, name: str) -> Expr:
+    """The same function of `name`, in a form that is safe for all parameter values."""
+    return stabilised(expr, name, is_positive_number)
+
+
+def stabilised(expr: Expr, name: str, is_positive: Callable[[Expr], bool]) -> Expr:
+    """The same function, without needless overflow or 0·∞.
+
+    Logarithms of sums of exponentials become softplus, and u·log(u) becomes xlogx.
+    """
+    if name not in expr.symbols or not expr.args:
+        return expr
+    node = call(expr.op, *(stabilised(arg, name, is_positive) for arg in expr.args))
+    match node.op, node.args:
+        case (("log" | "log1p"), (inner,)):
+            inner = inner if node.op == "log" else 1 + inner
+            return _log_of_exponentials(inner, name, is_positive) or node
+        case "mul", (factor, Expr("log", (inner,))) | (Expr("log", (inner,)), factor):
+            return _entropy(factor, inner, name) or node
+        case "pow", (base, power) if name not in base.symbols and is_positive(base):
+            return call("exp", power * call("log", base))
+        case "sqrt", (Expr("pow", (base, power)),) if power.is_number(2):
+            return call("abs", base)
+        case "pow", (Expr("pow", (base, inner)), power) if inner.is_number(2):
+            return call("abs", base) ** (2 * power)
+    return node
+
+
+def _entropy(factor: Expr, inner: Expr, name: str) -> Expr | None:
+    """factor·log(inner) by xlogx, if the two differ only by constant multiples."""
+    (a, left), (b, right) = (_constant_factor(e, name) for e in (factor, inner))
+    if left != right or left == ONE:
+        return None
+    return (ONE if a == b else a / b) * call("xlogx", inner)
+
+
+def _log_of_exponentials(
+    total: Expr, name: str, is_positive: Callable[[Expr], bool]
+) -> Expr | None:
+    exponents: list[Expr] = []
+    for atom, factor in linear_terms(total, name).items():
+        if not ((atom == ONE or atom.op in ("exp", "cosh")) and is_positive(factor)):
+            return None
+        share = factor / 2 if atom.op == "cosh" else factor
+        offset = ZERO if share == ONE else call("log", share)
+        if atom == ONE:
+            exponents.append(offset)
+        else:
+            signs = (1, -1) if atom.op == "cosh" else (1,)
+            exponents[:0] = [sign * atom.args[0] + offset for sign in signs]
+    if not exponents:
+        return None
+    result = exponents[0]
+    for exponent in exponents[1:]:
+        result = exponent + call("softplus", result - exponent)
+    return result
