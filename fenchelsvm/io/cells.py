@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,12 @@ def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def among(cells: pa.Array, words: tuple[str, ...]) -> NDArray[np.bool_]:
-    return _flags(pc.is_in(cells, pa.array(words, cells.type)))
+    return _flags(pc.is_in(cells, _array(words)))
+
+
+@cache
+def _array(words: tuple[str, ...]) -> pa.Array:
+    return pa.array(words, pa.large_string())
 
 
 def _flags(answers: pa.Array) -> NDArray[np.bool_]:
@@ -58,8 +65,6 @@ def decimal_mark(cells: pa.Array, expect_points: bool) -> str | None:
     """The decimal mark that these cells show, or None if they do not tell."""
     with_commas = cells.filter(pc.match_substring(cells, ","))
     with_points = cells.filter(pc.match_substring(cells, "."))
-    if not len(with_commas):
-        with_points = with_points[:10_000]
     marked = pa.concat_arrays([with_commas, with_points])
     point, comma = (matches(marked, f"^{_NUMBER[mark]}$") for mark in ".,")
     points, commas = np.sum(point & ~comma), np.sum(comma & ~point)
@@ -72,12 +77,12 @@ def parse_numbers(
     cells: pa.Array, decimal: str | None
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The values, NaN where there is none, and which cells could not be read."""
-    if decimal == ".":
-        try:
-            values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        # The usual case needs no patterns, which are slow to compile for each column.
+        with suppress(pa.ArrowInvalid):
+            present = pc.if_else(among(cells, NO_NUMBER), None, cells)
+            values = present.cast(pa.float64()).to_numpy(zero_copy_only=False)
             return values, np.zeros(len(cells), bool)
-        except pa.ArrowInvalid:
-            pass
     distinct = cells.dictionary_encode()
     words, rows = distinct.dictionary, distinct.indices.to_numpy()
     valid = matches(words, f"^(?:{_NUMBER[decimal or '.']}|[-+]?(?i:inf|infinity))$")

@@ -34,7 +34,7 @@ class Column(Stored):
     name: str
     fill: float = 0.0
     categories: tuple[str, ...] | None = Field(
-        None, min_length=1, max_length=MAX_CATEGORIES
+        default=None, min_length=1, max_length=MAX_CATEGORIES
     )
 
     @cached_property

@@ -164,7 +164,7 @@ class _Builder:
             raise self.error(f"the limit is {MAX_PARTS:,} parts", "")
         if noun == "regularizer" and isinstance(value, list) and value:
             parts = self.parts(noun, value, place)
-            return parts[0] if len(parts) == 1 else RegularizerSum(parts)
+            return parts[0] if len(parts) == 1 else RegularizerSum(parts=tuple(parts))
         if noun == "kernel" and type(value) in (int, float):
             value = {"type": "Constant", "value": value}
         if isinstance(value, str):

@@ -109,10 +109,9 @@ def _line_in(error: ValueError, text: str) -> str:
 
 def problem_schema() -> dict[str, Any]:
     """The JSON schema of problem files as they are written, for editors and tools."""
-    _, schema = models_json_schema(
-        [(kind, "validation") for kind in (*BUILT_IN.values(), ScalarLoss)]
-        + [(kind, "validation") for kind in FAMILIES.values()]
-    )
+    families: list[type[Part]] = [*FAMILIES.values(), ScalarLoss]
+    kinds = [*BUILT_IN.values(), *families]
+    _, schema = models_json_schema([(kind, "validation") for kind in kinds])
     defined = schema["$defs"]
     for name, kind in BUILT_IN.items():
         part = defined[name]
@@ -121,7 +120,7 @@ def problem_schema() -> dict[str, Any]:
         if "params" in kind.model_fields:
             each = part["properties"]["params"]["additionalProperties"]
             part["additionalProperties"] = each
-    for family in (*FAMILIES.values(), ScalarLoss):
+    for family in families:
         defined[family.__name__] = {"anyOf": _members(family)}
     one = {"$ref": "#/$defs/BaseRegularizer"}
     return {

@@ -63,9 +63,10 @@ class Target(Stored):
 
 def has_target(table: Table, column: int) -> NDArray[np.bool_]:
     values, unreadable = table.parsed(column)
-    if cells.meant_as_numbers(table.text(column), unreadable):
+    text = table.text(column)
+    if not unreadable.any() or cells.meant_as_numbers(text, unreadable):
         return unreadable | ~np.isnan(values)
-    return ~cells.among(table.text(column), cells.MISSING)
+    return ~cells.among(text, cells.MISSING)
 
 
 def learn_target(
@@ -118,4 +119,4 @@ def _of_words(table: Table, column: int, asked: bool, report: Report) -> Target:
         cause = f"is over the limit of {MAX_LABEL_LENGTH:,} characters for a label"
         raise table.error(f"{quoted(longest)} {cause}; name the target column", column)
     report_spellings(table.names[column], found, report)
-    return Target(name=table.names[column], task="classification", labels=labels)
+    return Target(name=table.names[column], task="classification", labels=tuple(labels))

@@ -80,3 +80,5 @@ def text_lines(
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = f"the file is damaged or cut short ({error}); get a fresh copy"
         raise FileError.at(cause, path) from None
+    finally:
+        text.close()

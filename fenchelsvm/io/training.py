@@ -140,7 +140,8 @@ def _is_spare(table: Table, place: int) -> bool:
     name = table.names[place]
     if name.startswith("__index_level_"):
         return True
-    return name == f"column {place + 1}" and cells.among(table.text(place), ("",)).all()
+    unnamed = name == f"column {place + 1}"
+    return unnamed and bool(cells.among(table.text(place), ("",)).all())
 
 
 def _rows_with_target(table: Table, place: int, report: Report) -> Table:

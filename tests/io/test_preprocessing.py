@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from fenchelsvm.io.data import read_training
+from fenchelsvm.io.preprocessing import Preprocessing
+from fenchelsvm.io.text import FileError
+
+
+@pytest.fixture
+def data(write):
+    return read_training(write("a,b,c,label\n1,u,5,+1\n2,v,,-1\n4,u,7,+1\n"))
+
+
+def test_stored_preprocessing_gives_the_same_rows(data, tmp_path):
+    stored = data.preprocessing.to_data()
+    stored = json.loads(json.dumps(stored, default=np.ndarray.tolist, allow_nan=False))
+    for key in ("columns", "centre", "spread"):
+        stored["scaling"][key] = np.array(stored["scaling"][key])
+    loaded = Preprocessing.from_data(stored)
+    assert_array_equal(loaded.transform(pd.read_csv(tmp_path / "data.csv")), data.X)
+    assert loaded.spell([1.0, -1.0]) == ["+1", "-1"]
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("width",), 5),
+        (("width",), 10**12),
+        (("index_base",), 1),
+        (("header",), ["a"]),
+        (("surplus",), 1),
+        (("columns", 0, "fill"), float("nan")),
+        (("columns", 1, "categories"), ["u", "u"]),
+        (("target", "values"), [1.0]),
+        (("target", "task"), "regression"),
+        (("scaling", "spread"), np.array([1.0, 0.0])),
+        (("scaling", "spread"), np.ones((2, 1))),
+        (("scaling", "centre"), np.array([np.inf, 0.0])),
+        (("scaling", "centre"), np.array(["a", "b"])),
+        (("scaling", "centre"), None),
+        (("scaling", "columns"), np.array([0, 3])),
+        (("scaling", "columns"), np.array([-1, 0])),
+    ],
+)
+def test_altered_preprocessing_is_refused(path, value, data):
+    stored = holder = data.preprocessing.to_data()
+    for key in path[:-1]:
+        holder = holder[key]
+    holder[path[-1]] = value
+    with pytest.raises(FileError, match=r"m\.svm, preprocessing.*damaged"):
+        Preprocessing.from_data(stored, "m.svm")
+
+
+def test_imports_are_light():
+    script = """
+import sys, fenchelsvm.io.data
+assert not {"numpy", "pyarrow", "pydantic"} & set(sys.modules)
+import fenchelsvm.io.preprocessing, fenchelsvm.io.problem_file
+assert not {"pandas", "sklearn", "numba", "sympy", "cvxpy"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
