@@ -43,7 +43,10 @@ class _Embedding:
         if sparse.issparse(X):
             counts = np.bincount(sample.indices, minlength=width)
             busy = np.flatnonzero(2 * counts >= max(sample.shape[0], 1))
-            sample, elsewhere = sample[:, busy].toarray(), sample.nnz - counts[busy].sum()
+            sample, elsewhere = (
+                sample[:, busy].toarray(),
+                sample.nnz - counts[busy].sum(),
+            )
         else:
             busy, elsewhere = np.arange(width), 0
         centre = np.zeros(width)
@@ -180,3 +183,15 @@ def sigmoid(X: Matrix, gamma: float, coef0: float) -> TilePoints:
 
 def linear(X: Matrix) -> MatrixFeatures:
     return MatrixFeatures(X)
+
+
+def centred_linear(X: Matrix) -> tuple[MatrixFeatures, Array | None]:
+    """Features without the large offsets, such as timestamps, and what was taken off."""
+    sample = X[:: -(-X.shape[0] // SAMPLE_ROWS)]
+    mean = np.asarray(sample.mean(axis=0))
+    spread = np.sqrt((squared_norms(sample, 0) / sample.shape[0] - mean**2).clip(0))
+    centre = np.where(np.abs(mean) > 10 * spread, mean, 0.0)
+    if not centre.any():
+        return MatrixFeatures(X), None
+    shift = _Embedding(np.asarray(1.0), centre, sparse.issparse(X))
+    return MatrixFeatures(shift(X)), centre

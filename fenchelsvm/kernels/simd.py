@@ -82,7 +82,9 @@ def _llvm(builder: Any, name: str, *args: Any, result: Any = None) -> Any:
     vector = args[0].type
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
     kind = ir.FunctionType(result or vector, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, name), args
+    )
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:

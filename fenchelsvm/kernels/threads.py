@@ -8,7 +8,7 @@ calling thread is back in Python, where Ctrl-C acts, many times a second.
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import count
@@ -16,11 +16,14 @@ from numbers import Integral
 from threading import Event
 from typing import Any, TypeVar
 
+from fenchelsvm.kernels.blas import allowed_threads, parallel_blas, serial_blas
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 WORTH_SHARING_NS = 150_000  # waking a thread costs about a third of this
 LONGEST_SLICE_NS = 40_000_000
+PARALLEL_FLOPS = 1e9
 SLICES_PER_THREAD = 4  # evens out a late start or a busy core
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -41,43 +44,39 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its thr
 
 
 @cache
-def native_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@cache
 def _cores() -> int:
-    from joblib import cpu_count  # knows about affinity and container quotas
+    cores = os.cpu_count() or 1
+    if cores > 2:  # joblib is slow to import, but knows affinities and container quotas
+        from joblib import cpu_count
 
-    return cpu_count()
+        return cpu_count()
+    return cores
 
 
 def thread_count() -> int:
-    """The `n_jobs` in force; by default, as many as BLAS and OpenMP may use.
-
-    Those are the limits that threadpoolctl sets, and that joblib gives its workers.
-    """
-    pools = (pool.num_threads for pool in native_pools().lib_controllers)
-    return _limit.get() or max(1, min([_cores(), *filter(None, pools)]))
+    """The `n_jobs` in force; by default, as many as BLAS and OpenMP may use."""
+    return _limit.get() or min(_cores(), allowed_threads() or _cores())
 
 
 @contextmanager
 def using_threads(n_jobs: int | None) -> Iterator[None]:
     """Use `n_jobs` threads: None or -1 for all that are allowed, -2 for one fewer."""
-    if n_jobs is None:
-        yield
-        return
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(
             f"n_jobs must be a number of threads, or -1 for all; got {n_jobs!r}"
         )
-    token = _limit.set(n_jobs if n_jobs > 0 else max(1, thread_count() + 1 + n_jobs))
+    wanted, outermost = int(n_jobs or -1), _limit.get() is None
+    token = _limit.set(wanted if wanted > 0 else max(1, thread_count() + 1 + wanted))
     try:
-        yield
+        with serial_blas() if outermost else nullcontext():
+            yield
     finally:
         _limit.reset(token)
+
+
+def blas_for(flops: float) -> AbstractContextManager[None]:
+    """Let BLAS use the fit's threads for a call that is large enough to gain."""
+    return parallel_blas(thread_count()) if flops > PARALLEL_FLOPS else nullcontext()
 
 
 def raise_if_abandoned() -> None:

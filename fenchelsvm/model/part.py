@@ -116,7 +116,9 @@ def revive(family: type[Part], noun: str, value: Any) -> Any:
         return value
     choices = [name for name, part in BUILT_IN.items() if issubclass(part, family)]
     if not isinstance(value, dict):
-        raise ValueError(f"{value!r} is not a {noun}; choose from: {', '.join(choices)}")
+        raise ValueError(
+            f"{value!r} is not a {noun}; choose from: {', '.join(choices)}"
+        )
     fields = dict(value)
     name = fields.pop("type", None)
     if name is None:

@@ -1,0 +1,109 @@
+"""Machine code for a curved piece, built straight from its expression tree.
+
+No Python source is generated, so nothing that a user wrote is ever executed, and a
+piece compiles in milliseconds. Solvers call it by address and stay in numba's cache.
+"""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding, ir
+from numba.core.compiler_lock import global_compiler_lock
+
+from fenchelsvm.convex.calculus import derivative
+from fenchelsvm.convex.expr import Expr, X, call
+
+_DOUBLE = ir.DoubleType()
+SIGNATURE = ir.FunctionType(
+    ir.VoidType(), [_DOUBLE, _DOUBLE.as_pointer(), ir.IntType(64), _DOUBLE.as_pointer()]
+)
+"""(x, parameters, order, out): out = (value, 0) at order 0, else (slope, curvature)."""
+
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
+_LOGIC = {"and": "and_", "or": "or_", "not": "not_"}
+_INTRINSICS = {"abs": "llvm.fabs.f64", "sqrt": "llvm.sqrt.f64", "pow": "llvm.pow.f64"}
+
+
+def address_of(formula: Expr, parameters: tuple[str, ...]) -> int:
+    """Where the function of SIGNATURE for this formula in X lies."""
+    with global_compiler_lock:  # LLVM is shared with numba, and is not thread-safe
+        return _compiled(formula, parameters)[1]
+
+
+@cache
+def _compiled(formula: Expr, parameters: tuple[str, ...]) -> tuple[Any, int]:
+    module = ir.Module()
+    function = ir.Function(module, SIGNATURE, "piece")
+    x, values, order, out = function.args
+    builder = ir.IRBuilder(function.append_basic_block())
+    known = {X: x}
+    for k, name in enumerate(parameters):
+        place = builder.gep(values, [order.type(k)])
+        known[Expr("sym", name=name)] = builder.load(place)
+    slope = derivative(formula)
+    results = (formula, 0 * X), (slope, derivative(slope))
+    with builder.if_else(builder.icmp_signed("==", order, order.type(0))) as branches:
+        for branch, pair in zip(branches, results, strict=True):
+            with branch:
+                emitter = _Emitter(builder, dict(known))
+                for k, expr in enumerate(pair):
+                    builder.store(emitter(expr), builder.gep(out, [order.type(k)]))
+    builder.ret_void()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    engine.finalize_object()
+    return engine, engine.get_function_address("piece")  # the engine owns the code
+
+
+class _Emitter:
+    """Emits each distinct subexpression once."""
+
+    def __init__(self, builder: Any, known: dict[Expr, Any]) -> None:
+        self.builder, self.known = builder, known
+
+    def __call__(self, expr: Expr) -> Any:
+        if expr not in self.known:
+            plain = _in_primitives(expr)
+            self.known[expr] = self._emit(expr) if plain is None else self(plain)
+        return self.known[expr]
+
+    def _emit(self, expr: Expr) -> Any:
+        builder, op, args = self.builder, expr.op, [self(arg) for arg in expr.args]
+        if op == "num":
+            return _DOUBLE(expr.value)
+        if op in _ARITHMETIC or op in _LOGIC:
+            return getattr(builder, {**_ARITHMETIC, **_LOGIC}[op])(*args)
+        if op in _COMPARISONS:
+            return builder.fcmp_ordered(_COMPARISONS[op], *args)
+        if op == "if":
+            return builder.select(*args)
+        name = _INTRINSICS.get(op, op)  # the rest have the same names in libm
+        kind = ir.FunctionType(_DOUBLE, [_DOUBLE] * len(args))
+        known = builder.module.globals.get(name)
+        return builder.call(known or ir.Function(builder.module, kind, name), args)
+
+
+def _in_primitives(expr: Expr) -> Expr | None:
+    """An operation that C lacks, or does slowly, in terms of others."""
+    if not expr.args:
+        return None
+    u, v = expr.args[0], expr.args[-1]
+    negated = u.op == "mul" and u.args[0].is_number(-1)
+    decay = call("exp", -call("abs", u.args[1] if negated else u))
+    match expr.op:
+        case "max":
+            return call("if", call("lt", u, v), v, u)
+        case "min":
+            return call("if", call("lt", v, u), v, u)
+        case "sigmoid":
+            return call("if", call("lt", u, 0), decay, 1) / (1 + decay)
+        case "softplus":
+            return call("max", u, 0) + call("log1p", decay)
+        case "xlogx":
+            return call("if", call("eq", u, 0), 0, u * call("log", u))
+        case "pow" if v.op == "num" and v.value in range(2, 9):
+            return u * u ** (v.value - 1)
+    return None

@@ -1,0 +1,140 @@
+"""Checks on what users pass in. Each error names the cause and the remedy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+
+
+def checked_features(X: Any) -> Matrix:
+    """X as a float64 array or CSR matrix of finite numbers, with rows and columns."""
+    if X is None:
+        raise ValueError("X is None; pass a table with one row for each sample")
+    if not sparse.issparse(X):
+        X = _numbers(X, "X", "encode text columns as numbers first")
+    elif X.dtype.kind == "c":
+        raise ValueError("X holds complex numbers, which are not supported")
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows × features, but its shape is {X.shape}; "
+            "reshape it with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) "
+            "for one sample"
+        )
+    if X.shape[0] == 0:
+        raise ValueError("X is empty: it has no rows; pass at least one sample")
+    if X.shape[1] == 0:
+        raise ValueError("X has no columns; pass at least one feature")
+    X = as_matrix(X)
+    if not _all_finite(X.data if sparse.issparse(X) else X):
+        if sparse.issparse(X):
+            entries = X.tocoo()
+            first = np.flatnonzero(~np.isfinite(entries.data))[0]
+            row, column = entries.row[first], entries.col[first]
+        else:
+            row, column = np.argwhere(~np.isfinite(X))[0]
+        raise ValueError(
+            f"X holds {_kind(X[row, column])} in row {row}, column {column}; "
+            "remove or impute the values that are not finite"
+        )
+    return X
+
+
+def _all_finite(values: Array) -> bool:
+    """Two reductions, which need no array of the size of the data."""
+    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
+
+
+def _kind(value: float) -> str:
+    return "NaN (a missing value)" if np.isnan(value) else "infinity"
+
+
+def _numbers(values: Any, name: str, remedy: str) -> Array:
+    try:
+        if hasattr(values, "iloc") and np.any(values.isna().to_numpy()):
+            values = values.to_numpy(na_value=np.nan, dtype=object)
+        values = np.asarray(values)
+        if values.dtype.kind == "c":
+            raise ValueError("complex numbers are not supported")
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers ({error}); {remedy}") from None
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def one_per_row(values: Any, name: str, rows: int) -> Array:
+    values = np.asarray(values)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(
+            f"{name} must have one value for each row of X, but its shape is "
+            f"{values.shape}; pass a single column"
+        )
+    if len(values) != rows:
+        raise ValueError(
+            f"the lengths differ: X has {rows} rows but {name} has {len(values)} "
+            "values; give one for each sample"
+        )
+    return values
+
+
+def checked_numbers(values: Any, name: str, rows: int, remedy: str) -> Array:
+    values = one_per_row(_numbers(values, name, remedy), name, rows)
+    if not _all_finite(values):
+        row = np.flatnonzero(~np.isfinite(values))[0]
+        raise ValueError(
+            f"{name} holds {_kind(values[row])} in row {row}; remove the rows where "
+            "it is not finite"
+        )
+    return values
+
+
+def checked_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.ndim(sample_weight) == 0:
+        sample_weight = np.full(rows, sample_weight)
+    weights = checked_numbers(sample_weight, "sample_weight", rows, "check the column")
+    if weights.min() < 0:
+        raise ValueError(
+            f"sample_weight is negative in row {weights.argmin()}; weights must be "
+            "zero or positive"
+        )
+    if not weights.any():
+        raise ValueError("every sample_weight is zero; give some row a positive weight")
+    return weights
+
+
+def checked_labels(labels: Any, name: str, rows: int) -> Array:
+    """Labels of any sortable type, none of them missing."""
+    labels = one_per_row(labels, name, rows)
+    if labels.dtype.kind == "f":
+        checked_numbers(labels, name, rows, "")
+    elif labels.dtype.kind == "O":
+        for row, label in enumerate(labels):
+            if _is_missing(label):
+                raise ValueError(
+                    f"{name} is missing (NaN or None) in row {row}; remove those rows"
+                )
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError(f"{name} mixes text and numbers; make them all one type")
+    return labels
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN, or pandas.NA, whose comparisons have no truth value."""
+    same = label == label
+    return label is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def check_positive(value: Any, name: str) -> None:
+    if not (isinstance(value, int | float | np.number) and value > 0):
+        raise ValueError(f"{name} must be a positive number; got {value!r}")

@@ -1,0 +1,182 @@
+"""A trained model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.certificate import Certificate
+from fenchelsvm.fit.checks import checked_features, column_names
+from fenchelsvm.fit.predictor import Hyperplane, Predictor
+from fenchelsvm.fit.voting import coupled_probabilities, tally
+from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.losses import Ball, Poisson
+from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The training rows' encoded targets, weights and groups, and their decisions.
+
+    `decisions` is laid out as α is. `lam` is the ridge that α belongs to and
+    `squared_norm` is ‖w‖², with one value for each convex problem that was solved.
+    """
+
+    y: Array
+    weights: Array
+    group: Array | None
+    decisions: Array
+    lam: Array
+    squared_norm: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """What `fenchelsvm.solve` returns.
+
+    `alpha` holds the signed multipliers: one for each training row under `Affine`,
+    and one for each term under other operators. With more than two classes it has a
+    column for each class. `support` holds the row numbers that w is built from.
+    `rho` is the multiplier of a ν budget. `solver` names what ran, and `reason` says
+    why. `status` is "optimal" if the certificate meets `tol`.
+    """
+
+    problem: Problem
+    alpha: Array
+    bias: Any
+    rho: Any
+    support: Index
+    classes: Array | None
+    n_features: int
+    feature_names: tuple[str, ...] | None
+    solver: str
+    reason: str
+    status: str
+    certificate: Certificate
+    history: Array
+    _predictor: Predictor
+    _record: Record
+
+    @property
+    def w(self) -> Array:
+        """The weight vector of a linear kernel, with a column for each output."""
+        if not isinstance(self._predictor, Hyperplane):
+            raise AttributeError("only a model with the Linear() kernel has a vector w")
+        return self._predictor.w
+
+    def decision_function(self, X: Any) -> Array:
+        """⟨w, φ(x)⟩ + b for each row; with more than two classes, a score for each.
+
+        One against one, a class's score is its votes plus a fraction that breaks
+        ties. For a ball it is R² − ‖φ(x) − centre‖². Operators other than `Affine`
+        give ⟨w, φ(x)⟩ alone.
+        """
+        decisions = self._decisions(self._checked(X))
+        return tally(decisions, self._class_count) if self._votes else decisions
+
+    def predict(self, X: Any) -> Array:
+        """Labels as they were given, targets, or ±1 for inliers and outliers."""
+        decisions, operator = self.decision_function(X), self.problem.operator
+        if not isinstance(operator, Affine):
+            found = np.asarray(operator.predict(decisions, np.atleast_1d(self.bias)))
+            is_rank = self.classes is not None and found.dtype.kind in "iub"
+            return self.classes[found.astype(np.intp)] if is_rank else found  # type: ignore[index]
+        if self.classes is not None:
+            ranks = decisions.argmax(axis=1) if decisions.ndim > 1 else decisions > 0
+            return self.classes[ranks.astype(np.intp)]
+        if self.problem.loss._purpose() == "unsupervised":
+            # Points on the boundary are inliers, and are only within tol of it.
+            return np.where(decisions >= -self._boundary_slack, 1, -1)
+        return (
+            np.exp(decisions) if isinstance(self.problem.loss, Poisson) else decisions
+        )
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes`, where the loss implies one."""
+        loss, decisions = self.problem.loss, self._decisions(self._checked(X))
+        found = loss._probabilities(decisions)
+        if found is None or not isinstance(self.problem.operator, Affine):
+            raise ValueError(
+                f"the loss {loss!r} gives no probabilities here; train with Logistic() "
+                "or Softmax(), or use fenchelsvm.svm.SVC(probability=True)"
+            )
+        if self._votes:
+            votes = tally(decisions, self._class_count)
+            return coupled_probabilities(found[..., 1], votes.argmax(axis=1))
+        return found
+
+    def decision_bound(self, X: Any) -> Array:
+        """How far each ⟨w, φ(x)⟩ can be from that of the exact optimum."""
+        kernel = self.problem.operator.kernel
+        if isinstance(kernel, Precomputed):
+            raise ValueError(
+                "a precomputed kernel does not give k(x, x); multiply its root by "
+                "model.certificate.distance"
+            )
+        lengths = np.sqrt(np.abs(kernel._points(self._checked(X)).diagonal()))
+        return self.certificate.distance * lengths
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to one file, which `fenchelsvm.load` reads."""
+        from fenchelsvm.io.model_file import save
+
+        save(self, path)
+
+    def to_libsvm(self, path: str | PathLike[str]) -> None:
+        """Write the model in LIBSVM's format, if that can hold it."""
+        from fenchelsvm.io.libsvm import write_libsvm
+
+        write_libsvm(self, path)
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.status}, solver={self.solver!r}, "
+            f"{len(self.support)} support vectors, {self.certificate})"
+        )
+
+    @property
+    def _class_count(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def _votes(self) -> bool:
+        """Whether the model was trained one against one."""
+        return len(self._record.lam) > 1
+
+    @property
+    def _boundary_slack(self) -> float:
+        size = abs(self.bias) + float(self._record.squared_norm[0])
+        return min(self.certificate.violation, 1e-3) * min(size, 1.0) + 1e-12 * size
+
+    def _decisions(self, X: Matrix) -> Array:
+        """One column for each output, or for each pair of classes."""
+        scores = self._predictor.scores(X)
+        if not isinstance(self.problem.operator, Affine):
+            return scores
+        if isinstance(self.problem.loss, Ball):
+            lengths = self.problem.operator.kernel._points(X).diagonal()
+            return 2 * (scores + self.bias) - lengths
+        return scores + self.bias
+
+    def _checked(self, X: Any) -> Matrix:
+        names, expected = column_names(X), self.feature_names
+        if names and expected and names != expected:
+            if missing := [name for name in expected if name not in names]:
+                raise ValueError(
+                    f"X lacks the columns {missing}, which the model was trained on"
+                )
+            X = X[list(expected)]
+        X = checked_features(X)
+        if X.shape[1] != self.n_features:
+            precomputed = isinstance(self.problem.operator.kernel, Precomputed)
+            each = "training row" if precomputed else "feature used in training"
+            raise ValueError(
+                f"X has {X.shape[1]} features but the model expects {self.n_features}; "
+                f"pass one column for each {each}"
+            )
+        return X

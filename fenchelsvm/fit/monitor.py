@@ -1,0 +1,158 @@
+"""Watching a fit: its history, a user's callback, and the progress bar."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from threading import Lock
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.certificate import Certificate, certify
+from fenchelsvm.ir.form import DualForm
+from fenchelsvm.ir.optimality import assess
+from fenchelsvm.ir.stop import Progress, Stop
+from fenchelsvm.kernels.matrices import Array
+
+HISTORY = np.dtype(
+    [
+        ("step", np.int64),
+        ("seconds", float),
+        ("violation", float),
+        ("primal", float),
+        ("dual", float),
+        ("active", np.int64),
+    ]
+)
+MAX_ROWS = 1000
+BAR_AFTER_SECONDS = 1.0
+
+
+class Step:
+    """What a callback sees. `primal` and `dual` are computed only if it reads them.
+
+    `violation` is the solver's own estimate, on its `active` terms.
+    """
+
+    def __init__(
+        self, seen: Progress, step: int, seconds: float, form: DualForm, tol: float
+    ) -> None:
+        self.step, self.seconds = step, seconds
+        self.violation, self.active = seen.violation, seen.active
+        self._certify = lambda: certify(assess(form, seen.solution()), tol)
+
+    @cached_property
+    def _certificate(self) -> Certificate:
+        return self._certify()
+
+    @property
+    def primal(self) -> float:
+        return self._certificate.primal
+
+    @property
+    def dual(self) -> float:
+        return self._certificate.dual
+
+
+class Monitor:
+    """Makes the `Stop` of each solve within one fit, and keeps what they report."""
+
+    def __init__(
+        self,
+        tol: float,
+        time_limit: float | None = None,
+        max_steps: int | None = None,
+        history: bool = False,
+        callback: Callable[[Step], Any] | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.tol, self.began = tol, monotonic()
+        self.deadline = self.began + (time_limit or math.inf)
+        self.max_steps = math.inf if max_steps is None else max_steps
+        self.keeps_history, self.callback = history, callback
+        self.detailed = history or callback is not None
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self.bar = _Bar(tol) if progress or (progress is None and on_terminal) else None
+        self.bar_from = self.began + (0 if progress else BAR_AFTER_SECONDS)
+        self.rows: list[tuple[Any, ...]] = []
+        self.steps = self.calls = 0
+        self.stride, self.is_stopped, self.lock = 1, False, Lock()
+        self.overhead = 0.0
+
+    def stop(self, form: DualForm, tol: float | None = None) -> Stop:
+        watched = self.detailed or self.bar is not None
+        watch = (lambda seen: self._watch(seen, form)) if watched else None
+        return Stop(
+            tol or self.tol, self.deadline, self.max_steps, self.detailed, watch
+        )
+
+    def count(self, steps: int) -> None:
+        """Note that a solve has ended after this many steps."""
+        with self.lock:
+            self.steps += steps
+
+    def _watch(self, seen: Progress, form: DualForm) -> bool:
+        now = monotonic()
+        if self.bar and now >= self.bar_from:
+            self.bar.show(seen.violation)
+        if not self.detailed or self.is_stopped:
+            return self.is_stopped
+        seconds = now - self.began - self.overhead
+        step = Step(seen, self.steps + seen.step, seconds, form, self.tol)
+        if self.keeps_history:
+            self._record(step)
+        self.is_stopped = self.callback is not None and bool(self.callback(step))
+        self.overhead += monotonic() - now
+        return self.is_stopped
+
+    def _record(self, step: Step) -> None:
+        """Keep every `stride`-th report, and double the stride when the table is full."""
+        self.calls += 1
+        if (self.calls - 1) % self.stride or (
+            self.rows and self.rows[-1][0] >= step.step
+        ):
+            return
+        checked = step._certificate
+        values = checked.violation, checked.primal, checked.dual
+        self.rows.append((step.step, step.seconds, *values, step.active))
+        if len(self.rows) >= MAX_ROWS:
+            self.rows, self.stride = self.rows[::2], 2 * self.stride
+
+    def history(self, final: Certificate, active: int) -> Array:
+        seconds = monotonic() - self.began - self.overhead
+        last = self.steps, seconds, final.violation, final.primal, final.dual, active
+        return np.array([*(r for r in self.rows if r[0] < self.steps), last], HISTORY)
+
+    def close(self) -> None:
+        if self.bar:
+            self.bar.close()
+
+
+class _Bar:
+    """Shows how many of the digits from the first violation to tol have been won."""
+
+    def __init__(self, tol: float) -> None:
+        self.tol, self.first, self.lock = tol, 1.0, Lock()
+        self.parts, self.done = 1, 0
+        self.meter: Any = None
+
+    def show(self, violation: float) -> None:
+        from tqdm import tqdm
+
+        with self.lock:
+            if self.meter is None:
+                layout = "fitting {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+                self.meter = tqdm(total=1.0, bar_format=layout, leave=False, miniters=0)
+            left = math.log(max(min(violation, 1e300), self.tol) / self.tol)
+            self.first = max(self.first, left)
+            share = (self.done + 1 - left / self.first) / self.parts
+            self.meter.set_postfix_str(f"violation {violation:.1e}", refresh=False)
+            self.meter.update(max(min(share, 0.99) - self.meter.n, 0.0))
+
+    def close(self) -> None:
+        if self.meter is not None:
+            self.meter.close()

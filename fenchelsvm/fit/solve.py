@@ -1,0 +1,123 @@
+"""`fenchelsvm.solve`: train a declared problem on data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from fenchelsvm.errors import ConvergenceWarning
+from fenchelsvm.fit.assemble import fit_model, is_one_against_one
+from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.geometry import geometry_of
+from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.monitor import Monitor, Step
+from fenchelsvm.fit.training import Trainer
+from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.solvers.registry import find
+
+_SHORTFALLS = {
+    "time_limit": "the time limit was reached. This is the best model so far; raise "
+    "time_limit, or continue with warm_start=model",
+    "max_steps": "the limit on steps was reached. Raise it, or continue with "
+    "warm_start=model",
+    "stopped": "the callback stopped it",
+    "rounding": "that is as close as the rounding of float64 allows on these data. "
+    "Raise tol; scaling the features or a larger lam lowers the rounding",
+    "stalled": "the solver stalled. Scale the features, raise lam or tol, or try "
+    "solver='auto' or 'newton'",
+}
+
+
+def solve(
+    problem: Problem,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    group: Any = None,
+    *,
+    solver: Any = "auto",
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+    max_steps: int | None = None,
+    warm_start: Model | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    history: bool = False,
+    callback: Callable[[Step], Any] | None = None,
+) -> Model:
+    """Train `problem` on the rows of X, and certify the result.
+
+    Args:
+        X: an array, a data frame or a sparse matrix, with one row for each sample.
+        y: labels or targets; None for one-class problems and balls.
+        sample_weight: multiplies each row's loss. A weight of 0 drops the row.
+        group: for ranking, the query that each row belongs to.
+        solver: "auto", "smo", "newton", "smo+newton", "linear", "gradient", "cvxpy",
+            a plug-in's name, or an object from `fenchelsvm.solvers`.
+        tol: the bound on `certificate.violation`.
+        time_limit: seconds, after which the best model so far is certified.
+        max_steps: the same for the solver's steps, in each convex problem.
+        warm_start: a model of the same rows, perhaps of another problem.
+        n_jobs: threads. By default, all that threadpoolctl and joblib allow.
+        progress: whether to show a bar. By default long fits do, on a terminal.
+        history: whether `model.history` records more than the final step.
+        callback: gets an object with the history's columns as attributes, at each
+            step, and stops the fit by returning True.
+
+    A fit that ends short of `tol` gives a `ConvergenceWarning` that says why.
+    """
+    limits = {"time_limit": time_limit, "max_steps": max_steps}
+    for name, value in {
+        "tol": tol,
+        **{k: v for k, v in limits.items() if v is not None},
+    }.items():
+        check_positive(value, name)
+    chosen = find(solver)
+    monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
+    data = Data.checked(problem, X, y, sample_weight, group)
+    check_warm_start(warm_start, problem, data)
+    try:
+        with using_threads(n_jobs):
+            trainer = Trainer(problem, chosen, monitor)
+            model = fit_model(trainer, data, geometry_of(problem, data), warm_start)
+    finally:
+        monitor.close()
+    warn_if_short(model, tol)
+    return model
+
+
+def warn_if_short(model: Model, tol: float) -> None:
+    if model.status in _SHORTFALLS:
+        warnings.warn(
+            f"the fit ended at a violation of {model.certificate.violation:.1e}, above "
+            f"tol = {tol:g}: {_SHORTFALLS[model.status]}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def check_warm_start(warm: Model | None, problem: Problem, data: Data) -> None:
+    if warm is None:
+        return
+    if not isinstance(warm, Model):
+        raise TypeError(f"warm_start must be a Model, not {type(warm).__name__}")
+    shape: tuple[int, ...] = (data.X.shape[0],)
+    if is_one_against_one(problem, data) or problem.loss._purpose() == "multiclass":
+        shape += (0 if data.classes is None else len(data.classes),)
+    same_kind = type(warm.problem.operator) is type(problem.operator)
+    by_row = isinstance(problem.operator, Affine)
+    if not (
+        same_kind
+        and (len(warm._record.y), warm.n_features) == data.X.shape
+        and (warm.alpha.shape == shape or not by_row)
+        and warm._votes == is_one_against_one(problem, data)
+    ):
+        raise ValueError(
+            "warm_start must be a model of the same rows, features, classes and kind of "
+            f"operator; it has {len(warm._record.y)} rows and {warm.n_features} "
+            f"features, and X has the shape {data.X.shape}"
+        )

@@ -1,0 +1,71 @@
+"""Combining the contests between pairs of classes.
+
+Pairs (a, b) with a < b come in lexical order, and a positive decision is for b.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array
+
+
+@lru_cache(maxsize=8)
+def _incidence(classes: int) -> Array:
+    """For each pair, −1 at its first class and +1 at its second."""
+    from scipy import sparse
+
+    first, second = np.triu_indices(classes, 1)
+    entries = np.tile([-1.0, 1.0], len(first)), np.column_stack([first, second]).ravel()
+    matrix = sparse.csr_array((*entries, np.arange(0, 2 * len(first) + 1, 2)))
+    return matrix.toarray() if classes <= 32 else matrix
+
+
+def votes(decisions: Array, classes: int) -> Array:
+    """The contests that each class wins; a decision of exactly 0 goes to the first."""
+    return (np.where(decisions > 0, 1.0, -1.0) @ _incidence(classes) + classes - 1) / 2
+
+
+def tally(decisions: Array, classes: int) -> Array:
+    """The votes, plus the summed decisions squeezed into (−⅓, ⅓) to break ties."""
+    confidence = decisions @ _incidence(classes)
+    return votes(decisions, classes) + confidence / (3 * (np.abs(confidence) + 1))
+
+
+def coupled_probabilities(second_wins: Array, winners: Array) -> Array:
+    """Class probabilities from those of the contests (Wu, Lin and Weng, 2004).
+
+    They minimise Σ (r_ba·p_a − r_ab·p_b)². Where another class would then be more
+    probable than the winner of the vote, the two are levelled in the winner's favour.
+    """
+    classes = round((1 + (1 + 8 * second_wins.shape[1]) ** 0.5) / 2)
+    step = max(1, 2**21 // classes**2)
+    starts = range(0, len(winners), step)
+    p = np.concatenate([_coupled(second_wins[i : i + step], classes) for i in starts])
+    return levelled(p, winners)
+
+
+def _coupled(second_wins: Array, classes: int) -> Array:
+    first, second = np.triu_indices(classes, 1)
+    wins = np.zeros((len(second_wins), classes, classes))
+    wins[:, second, first] = second_wins.clip(1e-9, 1 - 1e-9)
+    wins[:, first, second] = 1 - wins[:, second, first]
+    system = 1 - wins * wins.transpose(0, 2, 1)  # the 1 stands in for Σp = 1
+    np.einsum("nii->ni", system)[:] += np.square(wins).sum(axis=1)
+    p = np.linalg.solve(system, np.ones((classes, 1)))[..., 0].clip(0)
+    return p / p.sum(axis=1, keepdims=True)
+
+
+def levelled(p: Array, winners: Array) -> Array:
+    """The nearest probabilities under which each row's winner is the most probable."""
+    for row in np.flatnonzero(p.argmax(axis=1) != winners):
+        own, winner = p[row], winners[row]
+        pool = [winner]
+        for rival in np.argsort(-own):
+            if rival != winner and own[rival] >= own[pool].mean() - 1e-12:
+                pool.append(rival)
+        own[pool] = own[pool].mean() - 1e-13
+        own[winner] += 1e-13 * len(pool)
+    return p

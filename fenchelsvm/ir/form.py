@@ -1,0 +1,140 @@
+"""The one dual form, and what a solver returns for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from fenchelsvm.ir.groups import Groups
+from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.terms import Terms
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Points
+
+Status = Literal["optimal", "stalled", "time_limit", "max_steps", "stopped"]
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A solver's answer. The library checks it, and takes none of it on trust.
+
+    `offsets` are the unpenalised variables, which are needed only where the
+    equalities do not fall into groups. `weights` is w, needed only where λ = 0.
+    """
+
+    alpha: Array
+    offsets: Array | None = None
+    weights: Array | None = None
+    status: Status = "optimal"
+    steps: int = 0
+    solver: str = ""
+    """What ran, if that is more than the solver's own name says."""
+    note: str = ""
+    """Why it ran, or why it stopped, for people to read."""
+
+
+@dataclass(frozen=True, eq=False)
+class DualForm:
+    """minimise αᵀQα/(2·lam) + terms(α)  subject to  Eᵀα = h.
+
+    Q holds the inner products of `points`, one point for each term. With several
+    `outputs`, α is a flattened matrix of points × outputs, h one of variables ×
+    outputs, and Q and E act on each column. At lam = 0 the points are explicit
+    features F, and the first summand stands for the constraint Fᵀα = 0.
+
+    The decisions are t = Qα/lam + E·offsets, and α is optimal if −t ∈ ∂terms(α).
+    Violations are measured in units of `scale`. `losses(t, slack)` is the declared
+    primal loss of each entry, with constraints counted as met within `slack`.
+    """
+
+    points: Points
+    terms: Terms
+    lam: float
+    E: Array
+    h: Array
+    outputs: int = 1
+    scale: float = 1.0
+    is_convex: bool = True
+    losses: Callable[[Array, float], Array] | None = None
+    _memo: list[tuple[Array, Array, float]] = field(default_factory=list, init=False)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """Q_jj for each point."""
+        return self.points.diagonal()
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        """The groups that the equalities amount to, for scalar terms; else None."""
+        if self.outputs > 1 or not isinstance(self.terms, ScalarTerms):
+            return None
+        return Groups.of(self.E, self.h)
+
+    def columns(self, flat: Array) -> Array:
+        """A flat array with one column for each output; a vector if there is one."""
+        return flat if self.outputs == 1 else flat.reshape(-1, self.outputs)
+
+    def lift(self, offsets: Array) -> Array:
+        """E·offsets."""
+        if self.E.shape[1] == self.outputs == 1:
+            return self.E[:, 0] * offsets[0]
+        return (self.E @ offsets.reshape(-1, self.outputs)).ravel()
+
+    def totals(self, alpha: Array) -> Array:
+        """Eᵀα."""
+        return np.einsum("jp,jm->pm", self.E, alpha.reshape(-1, self.outputs)).ravel()
+
+    def offset_rows(self, index: Index) -> Array:
+        """The rows of E for some entries of α, with a column for each offset."""
+        rows = np.zeros((len(index), self.E.shape[1], self.outputs))
+        rows[np.arange(len(index)), :, index % self.outputs] = self.E[
+            index // self.outputs
+        ]
+        return rows.reshape(len(index), len(self.h))
+
+    def times(self, alpha: Array) -> Array:
+        """Qα/lam in float64."""
+        return self.points.combination(self.columns(alpha)).ravel() / self.lam
+
+    def scores(self, alpha: Array) -> Array:
+        """`times`, remembered: a solver's last check also serves the certificate.
+
+        If few entries have changed since the last call, only those are added in,
+        for as long as that cannot cost more than two digits.
+        """
+        size = float(np.abs(alpha).sum())
+        for known, scores, traffic in self._memo:
+            change = alpha - known
+            traffic += float(np.abs(change).sum())
+            if not change.any():
+                return scores
+            if np.count_nonzero(change) < np.count_nonzero(alpha) and (
+                traffic < 100 * size
+            ):
+                scores = scores + self.times(change)
+                break
+        else:
+            scores, traffic = self.times(alpha), size
+        scores.flags.writeable = False
+        self._memo[:] = [(alpha.copy(), scores, traffic)]
+        return scores
+
+    def restricted(self, index: Index, alpha: Array) -> DualForm:
+        """The problem in α[index] alone, with the other entries held as they are."""
+        assert isinstance(self.terms, ScalarTerms)
+        points, own = self.points.take(index), alpha[index]
+        inside = points.combination(own) / self.lam
+        terms = self.terms.take(index).tilted(self.scores(alpha)[index] - inside)
+        h = self.h - self.totals(alpha) + own @ self.E[index]
+        part = replace(
+            self, points=points, terms=terms, E=self.E[index], h=h, losses=None
+        )
+        part._memo.append((own, inside, float(np.abs(own).sum())))
+        return part

@@ -1,0 +1,221 @@
+"""Scalar dual terms as data, and the compiled routines that read them.
+
+table[j, p] describes piece p of the function f_j. On [LOWER, UPPER] it is
+
+    CONSTANT + LINEAR·a + QUADRATIC·a²/2 + WEIGHT·φ*(RATE·a)
+
+Pieces rise with a, and may be empty. A piecewise linear-quadratic table ends after
+QUADRATIC. Otherwise PRIMAL is the address of the compiled φ (0 on a piece without
+one), DUAL that of φ* (0 if it has no closed form), X_LOWER and X_UPPER are the slopes
+of φ* at the two ends, and the parameters of both follow from PARAMETERS on.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fenchelsvm.convex.native import SIGNATURE
+from fenchelsvm.kernels.jit import helper, inline, jit
+
+LOWER, UPPER, CONSTANT, LINEAR, QUADRATIC = range(5)
+PRIMAL, DUAL, WEIGHT, RATE, X_LOWER, X_UPPER, PARAMETERS = range(5, 12)
+
+EPS = float(np.finfo(float).eps)
+TINY = 1e-150  # a multiplier below this counts as zero; its square is still normal
+VALUE, SLOPES = 0, 1
+
+
+@intrinsic
+def _call(typing: Any, piece: Any, field: Any, x: Any, order: Any) -> Any:
+    """Call the compiled function whose address is piece[field]."""
+    pair = types.UniTuple(types.float64, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(piece)(context, builder, args[0]).data
+        number = builder.fptoui(
+            builder.load(builder.gep(data, [args[1]])), args[3].type
+        )
+        function = builder.inttoptr(number, SIGNATURE.as_pointer())
+        out = cgutils.alloca_once(builder, args[2].type, size=2)
+        parameters = builder.gep(data, [args[3].type(PARAMETERS)])
+        builder.call(function, [args[2], parameters, args[3], out])
+        results = [builder.load(builder.gep(out, [args[3].type(k)])) for k in (0, 1)]
+        return context.make_tuple(builder, pair, results)
+
+    return pair(piece, types.intp, types.float64, types.int64), generate
+
+
+@inline
+def is_curved(piece: Any) -> bool:
+    return len(piece) > PRIMAL and piece[PRIMAL] != 0
+
+
+@inline
+def _between(low: float, high: float) -> float:
+    """A point inside a bracket, which may be unbounded or span many magnitudes."""
+    if low == -np.inf:
+        return 0.0 if high == np.inf else high - 1 - high * high
+    if high == np.inf:
+        return low + 1 + low * low
+    if high - low > 1e3 * (1 + min(abs(low), abs(high))):
+        return math.sinh(0.5 * (math.asinh(low) + math.asinh(high)))
+    return 0.5 * (low + high)
+
+
+@helper
+def _root(piece: Any, p: float, q: float, r: float) -> tuple[float, float, float]:
+    """x, φ'(x) and φ''(x) where p·φ'(x) + q·x = r, by Newton steps in a bracket."""
+    low = min(piece[X_LOWER], piece[X_UPPER])
+    high = max(piece[X_LOWER], piece[X_UPPER])
+    x = r / q if q > 0 and low < r / q < high else _between(low, high)
+    slope, curvature, before, last = 0.0, 0.0, np.inf, np.inf
+    for _ in range(200):
+        slope, curvature = _call(piece, PRIMAL, x, SLOPES)
+        excess = p * slope + q * x - r
+        if abs(excess) <= 2 * EPS * (abs(r) + abs(q * x)):
+            break
+        if excess > 0 or (excess != excess and x > 0):  # NaN comes of overflow
+            high = x
+        else:
+            low = x
+        new = x - excess / (p * curvature + q)
+        if not (low < new < high and abs(new - x) <= 0.5 * before):
+            if abs(new - x) <= 4 * EPS * abs(x) and curvature < np.inf:
+                break
+            new = _between(low, high)
+        if not low < new < high:
+            break
+        before, last, x = last, abs(new - x), new
+    return x, slope, curvature
+
+
+@helper
+def _curve_slopes(piece: Any, a: float) -> tuple[float, float]:
+    """φ*' and φ*'' at RATE·a."""
+    if a <= piece[LOWER] or a >= piece[UPPER]:
+        return (piece[X_LOWER] if a <= piece[LOWER] else piece[X_UPPER]), np.inf
+    if piece[DUAL] != 0:
+        x, bend = _call(piece, DUAL, piece[RATE] * a, SLOPES)
+        if abs(x) < np.inf:
+            return x, (bend if bend >= 0 else np.inf)
+    x, _, curvature = _root(piece, 1.0, 0.0, piece[RATE] * a)
+    return x, 1 / curvature
+
+
+@inline
+def slopes(piece: Any, a: float) -> tuple[float, float]:
+    """The first two derivatives of one piece."""
+    slope, bend = piece[LINEAR] + piece[QUADRATIC] * a, piece[QUADRATIC]
+    if is_curved(piece):
+        x, curvature = _curve_slopes(piece, a)
+        factor = piece[WEIGHT] * piece[RATE]
+        return slope + factor * x, bend + factor * piece[RATE] * curvature
+    return slope, bend
+
+
+@inline
+def piece_above(term: Any, a: float) -> int:
+    """The piece that a moves in when it rises; −1 at the upper end of the domain."""
+    for p in range(len(term)):
+        if a < term[p, UPPER]:
+            return p
+    return -1
+
+
+@inline
+def piece_below(term: Any, a: float) -> int:
+    for p in range(len(term) - 1, -1, -1):
+        if a > term[p, LOWER]:
+            return p
+    return -1
+
+
+@helper
+def decisions_for(term: Any, a: float) -> tuple[float, float, float]:
+    """The ends of the interval −∂f(a) of decisions that match a, and f''(a).
+
+    On a curved piece the slope can change without bound within one rounding of a,
+    so the interval covers all that a might be a rounding of.
+    """
+    low, high, bend = -np.inf, np.inf, np.inf
+    blur = 4 * EPS * abs(a) + TINY if term.shape[1] > PRIMAL else 0.0
+    p = piece_above(term, a + blur)
+    if p >= 0:
+        slope, bend = slopes(term[p], a + blur)
+        low = -slope
+    p = piece_below(term, a - blur)
+    if p >= 0:
+        slope, other = slopes(term[p], a - blur)
+        high, bend = -slope, min(bend, other)
+    return low, high, bend
+
+
+@inline
+def _end_slope(piece: Any, end: int, t: float, anchor: float, q: float) -> float:
+    """The slope of the proximal objective at the LOWER or UPPER end of a piece."""
+    a = piece[end]
+    if abs(a) == np.inf and q + piece[QUADRATIC] > 0:
+        return a
+    slope = t + piece[LINEAR]
+    if abs(a) < np.inf:
+        slope += piece[QUADRATIC] * a + q * (a - anchor)
+    if is_curved(piece):
+        slope += piece[WEIGHT] * piece[RATE] * piece[X_LOWER + end]
+    return slope
+
+
+@helper
+def response(term: Any, t: float, anchor: float, q: float) -> tuple[float, float]:
+    """The a that minimises a·t + f(a) + q·(a − anchor)²/2, and −da/dt.
+
+    At q = 0 these are −ℓ'(t) and ℓ''(t).
+    """
+    for p in range(len(term)):
+        piece = term[p]
+        if not piece[LOWER] < piece[UPPER]:
+            continue
+        if _end_slope(piece, LOWER, t, anchor, q) >= 0:
+            return piece[LOWER], 0.0
+        if _end_slope(piece, UPPER, t, anchor, q) <= 0:
+            continue
+        bend = q + piece[QUADRATIC]
+        if is_curved(piece):
+            rate, stiffness = piece[RATE], piece[WEIGHT] * piece[RATE] ** 2
+            pull = rate * (q * anchor - t - piece[LINEAR])
+            _, slope, curvature = _root(piece, bend, stiffness, pull)
+            a, bend = slope / rate, bend + stiffness / max(curvature, 0.0)
+        else:
+            a = anchor - (t + piece[LINEAR] + piece[QUADRATIC] * anchor) / bend
+        return min(max(a, piece[LOWER]), piece[UPPER]), (1 / bend if bend > 0 else 0.0)
+    return term[len(term) - 1, UPPER], 0.0
+
+
+@jit
+def fill_decisions(table: Any, alpha: Any, low: Any, high: Any) -> None:
+    for j in range(len(table)):
+        low[j], high[j], _ = decisions_for(table[j], alpha[j])
+
+
+@jit
+def fill_responses(table: Any, t: Any, anchor: Any, q: Any, a: Any, h: Any) -> None:
+    for j in range(len(table)):
+        a[j], h[j] = response(table[j], t[j], anchor[j], q[j])
+
+
+@jit
+def add_curved_values(pieces: Any, alpha: Any, values: Any) -> None:
+    """values += WEIGHT·φ*(RATE·α), where `pieces` holds the piece that each α is on."""
+    for j in range(len(pieces)):
+        piece = pieces[j]
+        if is_curved(piece):
+            v, value = piece[RATE] * alpha[j], np.nan
+            if piece[DUAL] != 0:
+                value = _call(piece, DUAL, v, VALUE)[0]
+            if value != value:  # no closed form, or rounded past its end
+                x = _root(piece, 1.0, 0.0, v)[0]
+                value = v * x - _call(piece, PRIMAL, x, VALUE)[0]
+            values[j] += piece[WEIGHT] * value

@@ -1,0 +1,37 @@
+"""Named variants. Each recipe returns a `Problem`; the kernel defaults to `RBF()`."""
+
+from fenchelsvm.problems.checkerboard import checkerboard
+from fenchelsvm.problems.recipes import (
+    elastic_net,
+    enclosing_ball,
+    hard_margin,
+    kernel_logistic,
+    lasso,
+    ls_svm,
+    nu_svc,
+    nu_svr,
+    one_class,
+    quantile_regression,
+    ranking,
+    svc,
+    svdd,
+    svr,
+)
+
+__all__ = [
+    "checkerboard",
+    "elastic_net",
+    "enclosing_ball",
+    "hard_margin",
+    "kernel_logistic",
+    "lasso",
+    "ls_svm",
+    "nu_svc",
+    "nu_svr",
+    "one_class",
+    "quantile_regression",
+    "ranking",
+    "svc",
+    "svdd",
+    "svr",
+]

@@ -1,0 +1,1 @@
+"""Problems with explicit features, solved without ever forming K."""

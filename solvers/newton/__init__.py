@@ -1,0 +1,1 @@
+"""Semismooth Newton steps inside the method of multipliers."""

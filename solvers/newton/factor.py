@@ -1,0 +1,45 @@
+"""Explicit features F with FFᵀ = Q to within rounding, by pivoted Cholesky."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from fenchelsvm.ir.table import EPS
+from fenchelsvm.kernels.features import MatrixFeatures
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.threads import raise_if_abandoned
+
+WHOLE_MATRIX = 2500  # points up to which Q is formed, and any rank is affordable
+MAX_RANK, MAX_ENTRIES = 600, 5e7  # for more points than that
+NEGLIGIBLE = 16 * EPS  # what is left of a point's own squared length
+
+
+def factored(points: Points) -> MatrixFeatures | None:
+    """None if there are many points and Q is not of low rank."""
+    lengths = np.sqrt(points.diagonal().clip(0))
+    scale = np.where(lengths > 0, lengths, 1.0)
+    if len(points) > WHOLE_MATRIX:
+        F = _column_by_column(points, scale, (lengths > 0).astype(float))
+        return None if F is None else MatrixFeatures(F * scale[:, None])
+    unit = points.block(points) / scale / scale[:, None]
+    L, order, rank, _ = dpstrf(unit, tol=NEGLIGIBLE, lower=1)
+    F = np.empty((len(points), max(rank, 1)))
+    F[order - 1] = np.tril(L[:, : max(rank, 1)]) if rank else 0.0
+    return MatrixFeatures(F * scale[:, None])
+
+
+def _column_by_column(points: Points, scale: Array, left: Array) -> Array | None:
+    columns = np.empty((int(min(MAX_RANK, MAX_ENTRIES // len(points))), len(points)))
+    for rank in range(len(columns)):
+        raise_if_abandoned()
+        pivot = int(left.argmax())
+        if rank and left[pivot] <= NEGLIGIBLE * (1 + rank) ** 0.5:
+            return np.ascontiguousarray(columns[:rank].T)
+        column = points.take(np.array([pivot])).block(points)[0] / scale / scale[pivot]
+        column -= columns[:rank, pivot] @ columns[:rank]
+        columns[rank] = column / np.sqrt(max(left[pivot], NEGLIGIBLE))
+        left -= columns[rank] ** 2
+        left[pivot] = 0.0
+    return None

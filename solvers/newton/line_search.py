@@ -1,0 +1,60 @@
+"""The step along a direction, from the slope of the objective alone.
+
+Near the optimum the objective changes by less than its rounding, but its slope
+along a line is still known to many digits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.newton.space import Direction
+
+Response = tuple[Array, Curvature]
+
+SHORT, LONG = 0.2, 0.02  # the share of the first slope that may be left, or overshot
+TRIALS = 60
+
+
+def search(
+    respond: Callable[[Array], Response],
+    t: Array,
+    move: Array,
+    alpha: Array,
+    direction: Direction,
+) -> tuple[float, Response] | None:
+    """A step near the minimum and the terms' response there; None if there is none."""
+    first = direction.slope
+    low, high, step, best = 0.0, np.inf, 1.0, None
+    for _ in range(TRIALS):
+        reached = respond(t + step * move)
+        with np.errstate(invalid="ignore", over="ignore"):
+            slope = first + step * direction.bend - (reached[0] - alpha) @ move
+            if SHORT * first <= slope <= -LONG * first:
+                return step, reached
+            bend = direction.bend + move @ reached[1].times(move)
+            guess = step - slope / bend if bend > 0 else np.nan
+        if slope < 0:
+            low, best = step, (step, reached)
+        else:
+            high = step
+        if high - low < 1e-12 * high:
+            break
+        step = _next_step(guess, low, high)
+    return best
+
+
+def _next_step(guess: float, low: float, high: float) -> float:
+    """The Newton guess if it cuts the bracket well; otherwise a geometric cut."""
+    if high == np.inf:
+        return min(guess, 100 * low) if guess > 1.1 * low else 4 * low
+    margin = 0.02 * (high - low)
+    if max(low + margin * (low > 0), 0.0) < guess < high - 5 * margin:
+        return guess
+    if low == 0:
+        return high * min(0.2, high**0.5)
+    return np.sqrt(low * high)

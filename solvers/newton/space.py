@@ -1,0 +1,45 @@
+"""Where Newton's method keeps w: as coefficients of the terms, or explicitly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.matrices import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """A Newton direction, as the changes that a full step makes.
+
+    `alpha` is what the multipliers would be after it if the terms were quadratic.
+    `slope` is the derivative of the objective along it, and `bend` is λ‖Δw‖².
+    """
+
+    coordinates: Array
+    scores: Array
+    offsets: Array
+    alpha: Array
+    slope: float
+    bend: float
+
+
+class Space(Protocol):
+    scores: Array
+    """⟨w, φ_j⟩ for each entry."""
+
+    max_sigma: float
+    """The largest curvature of a term that its linear systems can bear."""
+
+    def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
+        """The Newton direction where the losses have slope −α and curvature H.
+
+        `damping` is a tiny curvature for each entry, which keeps the system regular
+        in the variables that nothing penalises.
+        """
+
+    def advance(self, direction: Direction, step: float) -> None: ...
+
+    def weights_after(self, direction: Direction) -> Array | None:
+        """w after a full step, if the form's own features are explicit."""

@@ -1,0 +1,1 @@
+"""The cvxpy reference: slow, and independent of the fast solvers."""

@@ -1,0 +1,139 @@
+"""SMO on a dense block of the kernel matrix, in two vector passes for each step.
+
+A term's interval of biases is [g + up, g + down]. A bound, or membership of another
+group, is an infinite offset, so the passes have no branches. All three are kept
+relative to their values at the start and in units of the violation: float32 is then
+enough at any tolerance.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.ir.table import decisions_for
+from fenchelsvm.kernels.jit import inline, jit
+from fenchelsvm.kernels.simd import (
+    VECTOR_BYTES,
+    fma,
+    full,
+    largest_lane,
+    load,
+    maximum,
+    select,
+    store,
+)
+from fenchelsvm.solvers.smo.pair import exact_step
+
+G, HALF_CURVATURE, POSITION, OFFSETS = range(4)  # rows of the work array
+TURN = 16  # steps within one group before the next has its turn
+CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
+HUGE = 1e15  # its square is finite in float32
+
+
+@inline
+def _argmax(best: Any, where: Any) -> tuple[float, int]:
+    """Reduce the maxima of the lanes and their positions, which are held as floats."""
+    top = largest_lane(best)
+    return top, int(largest_lane(select(top > best, -1.0, where)))
+
+
+@inline
+def _update_and_find_riser(
+    K: Any, work: Any, up: int, i: int, j: int, tau: float
+) -> tuple[float, int]:
+    """Apply the last step to g, and find the largest b⁻."""
+    size = K.shape[1]
+    where = full(load(work, 0), 0.0)
+    best = full(where, -np.inf)
+    for p in range(0, size, VECTOR_BYTES // K.itemsize):
+        g = fma(load(K, j * size + p) - load(K, i * size + p), tau, load(work, p))
+        store(work, p, g)
+        below = g + load(work, up * size + p)
+        where = select(below > best, load(work, POSITION * size + p), where)
+        best = maximum(below, best)
+    return _argmax(best, where)
+
+
+@inline
+def _find_faller(
+    K: Any, work: Any, down: int, i: int, top: float, floor: float
+) -> tuple[float, int]:
+    """The violation, and the partner of i with the largest v²/Q."""
+    size = K.shape[1]
+    zero = full(load(work, 0), 0.0)
+    best, where, violation, own = zero, zero, zero, work[HALF_CURVATURE, i]
+    for p in range(0, size, VECTOR_BYTES // K.itemsize):
+        v = maximum(top - (load(work, p) + load(work, down * size + p)), zero)
+        half = load(work, HALF_CURVATURE * size + p) + own - load(K, i * size + p)
+        gain = v * v / maximum(half, floor)
+        where = select(gain > best, load(work, POSITION * size + p), where)
+        best, violation = maximum(gain, best), maximum(v, violation)
+    return largest_lane(violation), _argmax(best, where)[1]
+
+
+@inline
+def _refresh(
+    K: Any, work: Any, p: int, group: int, state: Any, lam: float, unit: float
+) -> None:
+    """Recompute the offsets and the curvature of member p."""
+    table, alpha, low, high, reference = state
+    low[p], high[p], bend = decisions_for(table[p], alpha[p])
+    up, down = (low[p] - reference[p]) / unit, (high[p] - reference[p]) / unit
+    work[OFFSETS + 2 * group, p] = min(up, HUGE)
+    work[OFFSETS + 2 * group + 1, p] = max(down, -HUGE)
+    work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + min(lam * bend, HUGE))
+
+
+@jit
+def descend(
+    K: Any,
+    work: Any,
+    state: Any,
+    scores: Any,
+    labels: Any,
+    biases: Any,
+    lam: float,
+    unit: float,
+    target: float,
+    floor: float,
+    max_steps: int,
+) -> int:
+    """Step until no group's violation exceeds `target`·`unit`; returns the steps.
+
+    `state` holds the members' table, α, the ends of their intervals of decisions,
+    and room for one number each. `floor` is the least curvature that is believed.
+    """
+    table, alpha, low, high, reference = state
+    groups = len(biases)
+    for p in range(K.shape[1]):
+        work[G, p], work[HALF_CURVATURE, p], work[POSITION, p] = 0.0, 1.0, p
+        for group in range(groups):
+            work[OFFSETS + 2 * group, p] = -np.inf
+            work[OFFSETS + 2 * group + 1, p] = np.inf
+    for p in range(len(alpha)):
+        level = scores[p] + biases[labels[p]]
+        reference[p] = min(max(level, low[p]), high[p])
+        if not abs(reference[p] - level) < 10 * unit:
+            reference[p] = level
+        work[G, p] = (reference[p] - level) / unit
+        _refresh(K, work, p, labels[p], state, lam, unit)
+    i, j, moved, steps, group, settled = 0, 0, 0.0, 0, 0, 0
+    while steps < max_steps and settled < groups:
+        up = OFFSETS + 2 * group
+        top, i = _update_and_find_riser(K, work, up, i, j, moved)
+        violation, j = _find_faller(K, work, up + 1, i, top, floor)
+        moved = 0.0
+        if violation > target and i != j and j < len(alpha):
+            v = unit * (top - (work[G, j] + work[up + 1, j]))
+            Q = max(np.float64(K[i, i]) + K[j, j] - 2 * K[i, j], 2 * floor) / lam
+            a, b = exact_step(
+                table[i], alpha[i], table[j], alpha[j], v, Q, CURVED_SLACK
+            )
+            moved = max(a - alpha[i], alpha[j] - b) / (lam * unit)
+            alpha[i], alpha[j] = a, b
+            _refresh(K, work, i, group, state, lam, unit)
+            _refresh(K, work, j, group, state, lam, unit)
+        steps, settled = (steps + 1, 0) if moved > 0 else (steps, settled + 1)
+        if settled or steps % TURN == 0:
+            group = group + 1 if group + 1 < groups else 0
+    return steps

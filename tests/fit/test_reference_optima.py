@@ -1,0 +1,20 @@
+import pytest
+
+import fenchelsvm as fs
+from reference_cases import assert_meets, declared, every_case
+
+pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton", "smo", "smo+newton"])
+@pytest.mark.parametrize("case", every_case())
+def test_every_solver_that_accepts_a_case_meets_its_optimum(case, solver):
+    given, query = declared(case)
+    try:
+        model = fs.solve(*given, solver=solver, tol=1e-10)
+    except fs.DeclinedError:
+        coupled = case["dataset"] == "multiclass" or "lam" not in case["params"]
+        assert solver.startswith("smo") and coupled
+        return
+    assert model.status == "optimal" and model.solver != "cvxpy"
+    assert_meets(case, model, query)
