@@ -192,10 +192,7 @@ class _Printer:
 
     def _product(self, expr: Expr) -> Math:
         sign, above, below = _factors(expr)
-        if len(above) == 1 and below:
-            top = self.any(above[0])
-        else:
-            top = self._in_a_row(above)
+        top = self.any(above[0]) if len(above) == 1 and below else self._in_a_row(above)
         bottom = self.any(below[0]) if len(below) == 1 else self._in_a_row(below)
         size = over(top, bottom)
         return size if sign > 0 else math("−") + size

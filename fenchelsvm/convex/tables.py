@@ -42,6 +42,7 @@ class Table:
 
     rows: tuple[tuple[Math, Math | None], ...]
     domain: Math | None
+    single_valued: bool = True
 
     @property
     def formula(self) -> Math | None:
@@ -249,16 +250,16 @@ def slope_table(
     pieces = [p for p in everything if regime.compare(p.lower, p.upper) < 0]
     label = _Y if _is_margin(composite) else ONE
     factor = tidy(factor * composite.scale / label)
-    rows = []
+    rows, single_valued = [], True
     for part, lower, upper, strict in _stretches(pieces or everything[:1], regime):
         if isinstance(part, Expr):
             value = _slope(part, axis, factor, label)
         else:
-            value = _interval(*part, factor, names)
+            value, single_valued = _interval(*part, factor, names), False
             value = value if label == ONE else show(label, names) + math("·") + value
         rows.append((value, axis.between(lower, upper, strict)))
     domain = axis.between(everything[0].lower, everything[-1].upper)
-    return Table(tuple(rows[:: axis.sign]), domain)
+    return Table(tuple(rows[:: axis.sign]), domain, single_valued)
 
 
 def _slope(formula: Expr, axis: _Axis, factor: Expr, label: Expr) -> Math:

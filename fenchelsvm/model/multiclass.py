@@ -1,11 +1,14 @@
 """Losses on the vector t of one sample's decisions, one for each class."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fenchelsvm.model.loss import BaseLoss, Task
+
+if TYPE_CHECKING:
+    from fenchelsvm.model.multiclass_views import JointConjugate, JointSubdifferential
 
 
 class MulticlassLoss(BaseLoss, abstract=True):
@@ -13,6 +16,18 @@ class MulticlassLoss(BaseLoss, abstract=True):
 
     _task: ClassVar[Task] = "multiclass"
     _terms: ClassVar[str]
+
+    def conjugate(self) -> "JointConjugate":
+        """ℓ*(v), which prints, typesets with `.latex()` and evaluates as `(v, y=)`."""
+        from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointConjugate
+
+        return JointConjugate(JOINT_LOSSES[self._terms])
+
+    def subdifferential(self) -> "JointSubdifferential":
+        """∂ℓ(t), which prints, typesets and evaluates to each coordinate's range."""
+        from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointSubdifferential
+
+        return JointSubdifferential(JOINT_LOSSES[self._terms])
 
 
 class Softmax(MulticlassLoss):

@@ -38,6 +38,18 @@ class BaseRegularizer(Part, abstract=True):
     def _summands(self) -> tuple[BaseRegularizer, ...]:
         return (self,)
 
+    def conjugate(self) -> Any:
+        """R*(v), which prints, typesets with `.latex()` and evaluates."""
+        from fenchelsvm.model.vector_views import VectorConjugate
+
+        return VectorConjugate(self)
+
+    def subdifferential(self) -> Any:
+        """∂R, which prints, typesets and evaluates to each coordinate's range."""
+        from fenchelsvm.model.vector_views import VectorSubdifferential
+
+        return VectorSubdifferential(self)
+
     def __add__(self, other: object) -> RegularizerSum:
         if not isinstance(other, BaseRegularizer):
             return NotImplemented

@@ -1,0 +1,154 @@
+"""A piecewise-linear loss as slack variables and linear constraints."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+
+from fenchelsvm.convex.algebra import tidy
+from fenchelsvm.convex.conjugation import formula_of, is_affine
+from fenchelsvm.convex.expr import ZERO, Expr, X, symbol
+from fenchelsvm.convex.listing import Listed
+from fenchelsvm.convex.notation import Math, math, summed, times, total
+from fenchelsvm.convex.printing import Names, show
+from fenchelsvm.convex.regime import Regime, is_infinite
+from fenchelsvm.convex.tables import ARGUMENT, arranged
+from fenchelsvm.model.multiclass_views import JointLoss
+
+_MULTIPLIER = symbol("|a")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The constraint `left` ≤ 0, for all indices that `multiplier` has."""
+
+    left: Math
+    multiplier: Math
+
+    @property
+    def product(self) -> Math:
+        return times(self.multiplier, self.left)
+
+
+@dataclass(frozen=True)
+class Programme:
+    """One term of the loss as `cost`, subject to `constraints`.
+
+    `alpha` is minus the coefficient of the decision in the Lagrangian, `balance`
+    is stationarity in the slack, and `gain` is what stays when both are gone.
+    """
+
+    cost: Math
+    constraints: list[Constraint]
+    penalty: Math
+    alpha: list[Math]
+    balance: list[Math]
+    bounds: list[Math]
+    gain: Math
+    always_feasible: bool = True
+    lone_alpha: Math | None = None
+
+
+def scalar_programme(
+    regime: Listed, names: Names, i: str, weight: Math
+) -> Programme | None:
+    """The largest of a loss's lines is the least slack that lies above them all."""
+    composite, numbers = regime.composite, Regime(regime.values)
+    pieces = composite.unit.pieces
+    if not all(is_affine(piece, numbers) for piece in pieces):
+        return None
+    x = composite.scale * ARGUMENT + composite.shift
+    lines = list(
+        dict.fromkeys(tidy(formula_of(p).substitute({X.name: x})) for p in pieces)
+    )
+    lines = [] if lines == [ZERO] else sorted(lines, key=lambda line: line == ZERO)
+    lower, upper = pieces[0].lower, pieces[-1].upper
+    walls = [
+        wall
+        for end, wall in ((lower, lower - x), (upper, x - upper))
+        if not is_infinite(end)
+    ]
+    letters = [
+        "μ" if line == ZERO else "a" + "′" * k for k, line in enumerate(walls + lines)
+    ]
+    multipliers = [math(letter + i) for letter in letters]
+    if not multipliers:
+        return None
+    names = {**names, ARGUMENT.name: math(f"t{i}")}
+    slack = math(f"−ξ{i}")
+    constraints = [
+        Constraint(
+            total([show(arranged(left), names), *([slack] if k >= len(walls) else [])]),
+            a,
+        )
+        for k, (left, a) in enumerate(zip(walls + lines, multipliers, strict=True))
+    ]
+    at_zero = [left.substitute({ARGUMENT.name: 0}) for left in walls + lines]
+    at_one = [left.substitute({ARGUMENT.name: 1}) for left in walls + lines]
+    alpha = _combination(list(map(operator.sub, at_zero, at_one)), multipliers, names)
+    balance = (
+        [math("{} = {}", total(multipliers[len(walls) :]), weight)] if lines else []
+    )
+    return Programme(
+        cost=math(f"ξ{i}" if lines else "0"),
+        constraints=constraints,
+        penalty=total(constraint.product for constraint in constraints),
+        alpha=[math(f"α{i} = ") + alpha],
+        balance=balance,
+        bounds=_bounds(multipliers, len(walls), letters[-1] == "μ", weight, balance),
+        gain=_combination(at_zero, multipliers, names),
+        always_feasible=not walls,
+        lone_alpha=alpha if len(set(letters) - {"μ"}) == 1 else None,
+    )
+
+
+def _combination(factors: list[Expr], multipliers: list[Math], names: Names) -> Math:
+    return total(
+        show(tidy(factor) * _MULTIPLIER, {**names, _MULTIPLIER.name: multiplier})
+        for factor, multiplier in zip(factors, multipliers, strict=True)
+    )
+
+
+def _bounds(
+    multipliers: list[Math],
+    walls: int,
+    has_floor: bool,
+    weight: Math,
+    balance: list[Math],
+) -> list[Math]:
+    """The multipliers' constraints, without the μ of ξ ≥ 0, which only takes up slack."""
+    if not has_floor:
+        return [*(a + math(" ≥ 0") for a in multipliers), *balance]
+    if len(multipliers) == 2 and not walls:
+        return [math("0 ≤ {} ≤ {}", multipliers[0], weight)]
+    spent = math("{} ≤ {}", total(multipliers[walls:-1]), weight)
+    return [*(a + math(" ≥ 0") for a in multipliers[:-1]), spent]
+
+
+def joint_programme(loss: JointLoss, weight: Math) -> Programme | None:
+    """A maximum over the classes takes one slack, and a sum takes one for each."""
+    if loss.margin is None:
+        return None
+    a, others = math("aᵢₖ"), "_(k ≠ yᵢ)"
+    if loss.one_slack_per_class:
+        constraints = [
+            Constraint(math(f"{loss.margin} − ξᵢₖ"), a),
+            Constraint(math("−ξᵢₖ"), math("μᵢₖ")),
+        ]
+        cost, over = math(f"Σ{others} ξᵢₖ"), others
+        balance = [math("aᵢₖ + μᵢₖ = ") + weight]
+        bounds = [math("0 ≤ aᵢₖ ≤ {}  `for `k ≠ yᵢ", weight)]
+    else:
+        constraints = [Constraint(math(f"{loss.margin} − ξᵢ"), a)]
+        cost, over = math("ξᵢ"), "ₖ"
+        balance = [math("Σₖ aᵢₖ = ") + weight]
+        bounds = [math("aᵢₖ ≥ 0"), *balance]
+    return Programme(
+        cost=cost,
+        constraints=constraints,
+        penalty=summed(over, total(constraint.product for constraint in constraints)),
+        alpha=[math("αᵢₖ = −aᵢₖ  `for `k ≠ yᵢ"), math(f"α_(i,yᵢ) = Σ{others} aᵢₖ")],
+        balance=balance,
+        bounds=bounds,
+        gain=math(f"Σ{others} aᵢₖ"),
+    )

@@ -1,0 +1,95 @@
+"""A scalar loss or regularizer in words and formulas, read off its composite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fenchelsvm.convex.expr import Expr
+from fenchelsvm.convex.listing import Listed
+from fenchelsvm.convex.notation import Math, math
+from fenchelsvm.convex.printing import Names, show
+from fenchelsvm.convex.tables import (
+    ARGUMENT,
+    Table,
+    conjugate_table,
+    function_table,
+    slope_table,
+)
+from fenchelsvm.convex.views import by_regime
+
+_LONGEST_INLINE = 72
+
+
+@dataclass(frozen=True)
+class Term:
+    """A summand of an objective, with what defines it and what bounds its argument."""
+
+    formula: Math
+    definitions: list[Math]
+    constraints: list[Math]
+
+
+@dataclass(frozen=True)
+class ScalarText:
+    """`regimes` come from the very composites that are lowered for the solvers."""
+
+    regimes: list[Listed]
+    names: Names
+
+    def _with(self, argument: Math) -> Names:
+        return {**self.names, ARGUMENT.name: argument}
+
+    def function(self, head: Math, argument: Math) -> Term:
+        names = self._with(argument)
+        return self._term(head, lambda r: function_table(r.composite, r.values, names))
+
+    def declared(
+        self,
+        head: Math,
+        argument: Math,
+        variable: str,
+        declared: tuple[Expr, Expr | None],
+    ) -> Term:
+        """The function as it was declared, unless a table of cases reads better."""
+        formula, constraint = declared
+        if any(node.op == "if" for node in formula.nodes()):
+            return self.function(head, argument)
+        names = {**self.names, variable: argument}
+        constraints = [] if constraint is None else [show(constraint, names)]
+        return Term(show(formula, names), [], constraints)
+
+    def conjugate(self, head: Math, argument: Math, weight: Expr, sign: int) -> Term:
+        """The conjugate of weight·function at sign·argument, which `head` may name."""
+        names = self._with(argument)
+        return self._term(
+            head, lambda r: conjugate_table(r.composite, r.values, names, weight, sign)
+        )
+
+    def slopes(self, multiplier: Math, argument: Math, factor: Expr) -> list[Math]:
+        """The statement multiplier ∈ factor·∂function(argument), case by case."""
+
+        def write(regime: Listed) -> Math:
+            names = self._with(argument)
+            table = slope_table(regime.composite, regime.values, names, factor)
+            relation = " = " if table.single_valued else " ∈ "
+            return multiplier + math(relation) + table.written(None)
+
+        return by_regime(self.regimes, self.names, write)
+
+    def _term(self, head: Math, tabulate: Callable[[Listed], Table]) -> Term:
+        tables = {id(regime): tabulate(regime) for regime in self.regimes}
+        bounded = [regime for regime in self.regimes if tables[id(regime)].domain]
+        constraints = by_regime(
+            bounded, self.names, lambda r: tables[id(r)].domain or head
+        )
+        formulas = {table.formula for table in tables.values()}
+        only = formulas.pop() if len(formulas) == 1 else None
+        if only and len(only.text) <= _LONGEST_INLINE and "sup{" not in only.text:
+            return Term(only, [], constraints)
+
+        def define(regime: Listed) -> Math:
+            table = tables[id(regime)]
+            return head + math(" = ") + (table.formula or table.written(None))
+
+        return Term(head, by_regime(self.regimes, self.names, define), constraints)
