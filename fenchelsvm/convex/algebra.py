@@ -77,11 +77,11 @@ def _bulk(form: Any) -> tuple[float, float]:
         (terms, degree), (top, bottom) = _bulk(form.base), form.exp.as_numer_denom()
         power = min(abs(int(top)), 20)
         return min(terms, 1e3) ** math.ceil(power / bottom), degree * power
-    terms, degrees = zip(*map(_bulk, form.args), strict=True)
+    counts, degrees = zip(*map(_bulk, form.args), strict=True)
     if form.is_Mul:
-        return math.prod(min(t, 1e3) for t in terms[:50]), sum(degrees)
+        return math.prod(min(count, 1e3) for count in counts[:50]), sum(degrees)
     below = {p for p in form.atoms(sympy.Pow) if p.exp < 0 and p.base.is_Add}
-    return sum(terms) * 2 ** min(len(below), 20), max(degrees) + len(below)
+    return sum(counts) * 2 ** min(len(below), 20), max(degrees) + len(below)
 
 
 class _Skeleton:

@@ -88,8 +88,10 @@ def check_curvature(pieces: Sequence[Piece], values: Values, place: Place) -> No
             # The tamest of the clearly concave points makes the plainest witness.
             worst = worst[bend[worst] <= np.median(bend[worst])]
             row = worst[np.abs(np.log(np.abs(points[worst]) + 1e-300)).argmin()]
+            deepest = (bend * np.minimum(points**2, 1.0)).argmin()
             raise place.refusal(
                 chord_witness(pieces, points[row], values, place)
+                or chord_witness(pieces, points[deepest], values, place)
                 or f"its curvature at {place(points[row])} is {bend[row]:.3g}"
             )
 
@@ -164,13 +166,20 @@ def check_pair(unit: ConvexFunction, values: Values, place: Place) -> None:
 def check_agreement(
     pieces: Sequence[Piece], declared: Expr, values: Values, place: Place
 ) -> None:
-    """The pieces must be the declared formula, at their knots too."""
+    """The pieces must be the declared formula."""
     for piece in pieces:
         x = points_of(piece, values)
         if len(
             _differ(*(measure(e, values, x) for e in (formula_of(piece), declared)))
         ):
             raise _underived(place)
+
+
+def check_knots(
+    pieces: Sequence[Piece], declared: Expr, values: Values, place: Place
+) -> None:
+    """At a knot the declared formula may not take a value all of its own."""
+    for piece in pieces:
         knots = np.array([e.evaluate(values) for e in (piece.lower, piece.upper)])
         near, there = (measure(e, values, knots) for e in (formula_of(piece), declared))
         for row in _differ(near, there):

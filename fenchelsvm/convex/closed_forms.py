@@ -13,7 +13,7 @@ import numpy as np
 from fenchelsvm.convex.calculus import derivative, quadratic_coefficients
 from fenchelsvm.convex.checks import fenchel_young_holds
 from fenchelsvm.convex.conjugation import formula_of
-from fenchelsvm.convex.expr import ONE, ZERO, Expr, X, call, number
+from fenchelsvm.convex.expr import INFINITY, ONE, ZERO, Expr, X, call, number
 from fenchelsvm.convex.function import Piece
 from fenchelsvm.convex.inversion import preimages
 from fenchelsvm.convex.regime import Regime
@@ -46,8 +46,20 @@ def closed_form(regime: Regime, piece: Piece, low: Expr, high: Expr) -> Expr | N
             and not np.isnan(at_ends).any()
             and fenchel_young_holds(piece, form, regime.values)
         ):
-            return form
+            return _with_poles(form, (low, high), regime)
     return None
+
+
+def _with_poles(form: Expr, ends: tuple[Expr, Expr], regime: Regime) -> Expr:
+    """The form with +∞ spelt out at any end where a signed zero could give −∞."""
+    for end in ends:
+        v = regime.value(end)
+        points = np.array([v, v or -v])
+        if np.isfinite(v) and -np.inf in form.evaluate(
+            {**regime.values, X.name: points}
+        ):
+            form = call("if", call("eq", X, end), INFINITY, form)
+    return form
 
 
 def _candidates(formula: Expr, regime: Regime) -> Iterator[Expr]:

@@ -26,7 +26,7 @@ from fenchelsvm.convex.limits import limit
 from fenchelsvm.convex.regime import Regime, Regimes, is_infinite, too_intricate
 from fenchelsvm.convex.splitting import AXIS, Span, split
 from fenchelsvm.convex.stated import check_stated, with_stated
-from fenchelsvm.convex.terms import stabilised
+from fenchelsvm.convex.terms import denominators, stabilised
 from fenchelsvm.errors import FormulaError, NotConvexError
 
 _Y = symbol("y")
@@ -161,18 +161,22 @@ def _convex_pieces(unit: Expr, regime: Regime, place: Place) -> list[Piece]:
         return [
             _lone_point(unit, [span.lower for span, _ in branches[1:]], regime, place)
         ]
-    runs, refusals = [], []
-    for run in _between_poles(pieces, regime, place):
-        try:
-            runs.append(_checked(run, regime, place))
-        except NotConvexError as refusal:
-            refusals.append(refusal)
-    if len(runs) > 1:
+    checks.check_knots(pieces, unit, regime.values, place)
+    runs = _between_poles(pieces, regime, place)
+    meant = [run for run in runs if len(runs) == 1 or _is_meant(run, unit, regime)]
+    if len(meant) != 1:
         pole = regime.value(runs[0][-1].upper)
         raise place.refusal(f"it is infinite at {place(pole)} and finite on both sides")
-    if not runs:
-        raise refusals[0]
-    return runs[0]
+    return _checked(meant[0], regime, place)
+
+
+def _is_meant(run: list[Piece], unit: Expr, regime: Regime) -> bool:
+    """Whether every denominator is positive on the run: 1/x is meant for x > 0."""
+    middle = {X.name: Span(run[0].lower, run[0].upper).inside}
+    return all(
+        regime.sign(denominator.substitute(middle)) > 0
+        for denominator in denominators(unit, X.name, regime.values)
+    )
 
 
 def _plain(piece: Piece, regime: Regime) -> Piece:
@@ -233,7 +237,7 @@ def _meeting(left: Piece, right: Piece, regime: Regime) -> tuple[Expr, Expr]:
 def _between_poles(
     pieces: list[Piece], regime: Regime, place: Place
 ) -> list[list[Piece]]:
-    """The runs of pieces that poles part. 1/x means its one convex branch."""
+    """The runs of pieces that poles part."""
     runs = [[pieces[0]]]
     for left, right in pairwise(pieces):
         if left.upper != right.lower:

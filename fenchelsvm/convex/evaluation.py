@@ -37,8 +37,13 @@ def unit_values(unit: ConvexFunction, x: Floats, values: Values) -> Floats:
             rest = rows[missing]
             ends = (x[rest] == upper[rest]) * 1 - (x[rest] == lower[rest])
             found[missing] = _legendre(partner, x[rest], ends, select(values, rest))
-        result[rows] = np.where(np.isnan(found), np.inf, found)
+        result[rows] = np.where(_is_undefined(found, x[rows]), np.inf, found)
     return result
+
+
+def _is_undefined(found: Floats, x: Floats) -> Any:
+    """NaN, or the −∞ that a zero of the wrong sign makes of a pole."""
+    return np.isnan(found) | (np.isneginf(found) & np.isfinite(x))
 
 
 def _legendre(partner: Piece, v: Floats, ends: NDArray[Any], values: Values) -> Floats:

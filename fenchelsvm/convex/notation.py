@@ -120,7 +120,7 @@ def join(separator: str, parts: Iterable[Math]) -> Math:
 
 
 def brackets(inner: Math, pair: str = "()") -> Math:
-    left, right = pair
+    left, right = pair[0], pair[1]
     return Math(
         (Math(left, "") + inner).text + right,
         f"\\left{left}{inner.latex}\\right{right}",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fenchelsvm.convex.expr import Expr, Values, X, apply, call, number
+from fenchelsvm.convex.expr import ONE, Expr, Values, X, apply, call, number
 
 Floats = NDArray[np.float64]
 
@@ -29,12 +29,21 @@ def magnitude(expr: Expr) -> Expr:
         case "mul", (left, right):
             return magnitude(left) * magnitude(right)
         case "div", (left, right):
-            return magnitude(left) / call("abs", right)
+            return magnitude(left) / call("abs", right) * _spread(right)
         case "pow", (base, power) if power.op == "num" and power.value > 0:
             return magnitude(base) ** power
-        case (("log" | "xlogx"), (inner,)):
-            return call("abs", expr) + (1 if expr.op == "log" else magnitude(inner))
+        case "log", (inner,):
+            return call("abs", expr) + _spread(inner)
+        case "xlogx", (inner,):
+            return call("abs", expr) + magnitude(inner)
     return call("abs", expr)
+
+
+def _spread(expr: Expr) -> Expr:
+    """The factor by which cancellation has magnified the expression's rounding."""
+    if expr.op == "pow" and expr.args[1].op == "num":
+        return _spread(expr.args[0])
+    return magnitude(expr) / call("abs", expr) if expr.args else ONE
 
 
 def measure(expr: Expr, values: Values, points: Any) -> tuple[Floats, Floats]:

@@ -82,9 +82,11 @@ class Regime:
 
     def _sign(self, expr: Expr) -> int:
         value, noise = self.value(expr), ROUNDING * magnitude(expr)
-        if math.isfinite(value) and abs(value) <= self.value(noise):
-            exact = call("eq", expr, 0)
-            self.truth(call("le", call("abs", expr), noise) if expr.args else exact)
+        if expr.args and math.isfinite(value) and abs(value) <= self.value(noise):
+            self.truth(call("le", call("abs", expr), noise))
+            return 0
+        if value == 0:
+            self.truth(call("eq", expr, 0))
             return 0
         self.truth(call("lt", 0, expr) if value > 0 else call("lt", expr, 0))
         return 1 if value > 0 else -1

@@ -97,7 +97,7 @@ def _smooth(
 def _wide_pieces(composite: Composite, regime: Regime) -> dict[Piece, Expr | None]:
     """The pieces that are more than a point, each with its conjugate if curved."""
     return {
-        piece: partner and partner.formula
+        piece: partner.formula if partner else None
         for piece, partner in composite.unit.with_partners()
         if regime.compare(piece.lower, piece.upper) < 0
     }

@@ -44,7 +44,7 @@ def check_stated(
                 f"the stated conjugate is wrong{place.given}: the loss has the slope "
                 f"v = {place.scale * u[row]:.6g} at {place(x)}, so by Fenchel–Young "
                 f"its conjugate there is v*t - loss = {expected[row] - offset:.6g}, "
-                f"not {found[row] - offset:.6g}. Leave conjugate= out to have it derived"
+                f"not {found[row] - offset:.6g}. Omit conjugate= to have it derived"
             )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from fenchelsvm.convex.expr import ONE, ZERO, Expr, X, call
+from fenchelsvm.convex.expr import ONE, ZERO, Expr, Values, X, call
 
 
 def linear_terms(expr: Expr, name: str = X.name) -> dict[Expr, Expr]:
@@ -35,6 +35,15 @@ def _constant_factor(expr: Expr, name: str) -> tuple[Expr, Expr]:
     return call(expr.op, a, b), call(expr.op, left, right)
 
 
+def denominators(expr: Expr, name: str, values: Values) -> list[Expr]:
+    """What the expression divides by, of all that depends on `name`."""
+    found = [node.args[1] for node in expr.nodes() if node.op == "div"]
+    for base, power in (node.args for node in expr.nodes() if node.op == "pow"):
+        if name not in power.symbols and power.evaluate(values) < 0:
+            found.append(base)
+    return [each for each in found if name in each.symbols]
+
+
 def is_positive_number(expr: Expr) -> bool:
     return not expr.symbols and bool(expr.evaluate({}) > 0)
 
@@ -50,15 +59,23 @@ def stabilised(expr: Expr, name: str, is_positive: Callable[[Expr], bool]) -> Ex
 
     Logarithms of sums of exponentials become softplus, and u·log(u) becomes xlogx.
     """
-    if name not in expr.symbols or not expr.args:
+    if not expr.args:
         return expr
     node = call(expr.op, *(stabilised(arg, name, is_positive) for arg in expr.args))
     match node.op, node.args:
+        case "mul", (factor, Expr("log", (inner,))) | (Expr("log", (inner,)), factor):
+            return _entropy(factor, inner, name) or node
+        case _ if name not in node.symbols:
+            return node
+        case "log", (Expr("sigmoid", (inner,)),):
+            return -call("softplus", -inner)
         case (("log" | "log1p"), (inner,)):
             inner = inner if node.op == "log" else 1 + inner
             return _log_of_exponentials(inner, name, is_positive) or node
-        case "mul", (factor, Expr("log", (inner,))) | (Expr("log", (inner,)), factor):
-            return _entropy(factor, inner, name) or node
+        case "sub", (one, Expr("sigmoid", (inner,))) if one == ONE:
+            return call("sigmoid", -inner)
+        case "div", (top, Expr("add", summands)) if ONE in summands:
+            return _logistic(top, summands[summands[0] == ONE]) or node
         case "pow", (base, power) if name not in base.symbols and is_positive(base):
             return call("exp", power * call("log", base))
         case "sqrt", (Expr("pow", (base, power)),) if power.is_number(2):
@@ -68,12 +85,26 @@ def stabilised(expr: Expr, name: str, is_positive: Callable[[Expr], bool]) -> Ex
     return node
 
 
-def _entropy(factor: Expr, inner: Expr, name: str) -> Expr | None:
-    """factor·log(inner) by xlogx, if the two differ only by constant multiples."""
-    (a, left), (b, right) = (_constant_factor(e, name) for e in (factor, inner))
-    if left != right or left == ONE:
+def _logistic(top: Expr, term: Expr) -> Expr | None:
+    """top/(1 + term) by the sigmoid, if the term is an exponential."""
+    if term.op != "exp":
         return None
-    return (ONE if a == b else a / b) * call("xlogx", inner)
+    (inner,) = term.args
+    return call("sigmoid", inner) if top == term else top * call("sigmoid", -inner)
+
+
+def _entropy(factor: Expr, inner: Expr, name: str) -> Expr | None:
+    """factor·log(inner) by xlogx, which is 0 where the factor is."""
+    (a, left), (b, right) = (_constant_factor(e, name) for e in (factor, inner))
+    if left == right != ONE:
+        return (ONE if a == b else a / b) * call("xlogx", inner)
+    # The y·log(y) and y·log(y/t) of a deviance must be 0 at y = 0.
+    top, bottom = inner.args if inner.op == "div" else (inner, ONE)
+    multiple = factor.args[0] if factor.op == "mul" and factor.args[1] == top else ONE
+    if multiple * top != factor or not top.symbols or name in top.symbols:
+        return None
+    rest = ZERO if bottom == ONE else top * call("log", bottom)
+    return multiple * (call("xlogx", top) - rest)
 
 
 def _log_of_exponentials(

@@ -73,7 +73,7 @@ def _primal(statement: Statement) -> Step:
 
 def _duality(statement: Statement) -> Step:
     reason = (
-        "The conjugate $g*(v) = sup_x ⟨v, x⟩ − g(x)$ satisfies $g(x) + g*(v) ≥ ⟨v, x⟩$, "
+        "The conjugate $g*(v) = sup_x ⟨v, x⟩ − g(x)$ obeys $g(x) + g*(v) ≥ ⟨v, x⟩$, "
         "with equality exactly if $v ∈ ∂g(x)$. Add this for $R$ at $T*α$ and for $L$ "
         "at $−α$, and the inner products cancel. "
     )

@@ -81,7 +81,7 @@ _PAIRWISE = OperatorText(
     bias=None,
     offset="",
     notes=(
-        "p = (i, j)` runs over the pairs in one group with `i` ranked above `j`; `yₚ = 1",
+        "p = (i, j)` is a pair in one group with `i` ranked above `j`; `yₚ = 1",
         "`row `p` of `A` is `1` at `i` and `−1` at `j",
     ),
 )

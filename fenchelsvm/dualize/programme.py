@@ -116,7 +116,7 @@ def _bounds(
     weight: Math,
     balance: list[Math],
 ) -> list[Math]:
-    """The multipliers' constraints, without the μ of ξ ≥ 0, which only takes up slack."""
+    """The multipliers' constraints, with the μ of ξ ≥ 0 eliminated."""
     if not has_floor:
         return [*(a + math(" ≥ 0") for a in multipliers), *balance]
     if len(multipliers) == 2 and not walls:

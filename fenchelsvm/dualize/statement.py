@@ -37,7 +37,7 @@ _SCALES = {"lambda": ONE, "C": symbol("#C"), "C/n": symbol("#C") / symbol("#n")}
 
 
 class Statement:
-    """The formulas of a problem in one convention, which fixes the objective's scale."""
+    """The formulas of a problem in a convention, which scales the objective."""
 
     def __init__(self, problem: Problem, convention: str = "lambda") -> None:
         if convention not in _SCALES:

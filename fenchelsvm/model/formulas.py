@@ -24,7 +24,7 @@ from fenchelsvm.convex.expr import INFINITY, ZERO, Expr, Values, call, symbol
 from fenchelsvm.convex.function import Composite, cover, select
 from fenchelsvm.convex.invariance import is_of_margin, is_of_residual
 from fenchelsvm.convex.parse import RESERVED, parse, parse_condition
-from fenchelsvm.convex.terms import stable
+from fenchelsvm.convex.terms import denominators, stable
 from fenchelsvm.errors import FormulaError
 from fenchelsvm.model.loss import ScalarLoss, Task
 from fenchelsvm.model.losses import logistic_probabilities
@@ -163,11 +163,15 @@ class _Formula(Part, abstract=True):
 
     def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
         formula, constraint = self._parsed
-        if _may_have_a_pole(formula, self._variable):
-            # The formula is finite beyond its pole, on the branch that is not meant.
+        formula = stable(formula, self._variable)
+        # The formula is finite beyond a pole, on the branch that is not meant. And
+        # y·log(t) at y = 0 must be 0 at t = 0, yet keep its domain.
+        has_log = any(node.op == "log" for node in formula.nodes())
+        zeros = _zeros(self._composite(values)) if has_log else {}
+        if zeros or denominators(formula, self._variable, values):
             for bound in _bounds(self._composite(values), self._variable):
                 constraint = call("and", constraint, bound) if constraint else bound
-        return stable(formula, self._variable), constraint
+        return formula.substitute(zeros), constraint
 
     def __hash__(self) -> int:
         return hash((type(self), self.expr, self.subject_to, *sorted(self.params)))
@@ -181,15 +185,10 @@ class _Formula(Part, abstract=True):
             yield name, _Elided(value) if _is_long(value) else value
 
 
-def _may_have_a_pole(formula: Expr, variable: str) -> bool:
-    for node in formula.nodes():
-        if node.op == "div" and variable in node.args[1].symbols:
-            return True
-        if node.op == "pow" and variable in node.args[0].symbols:
-            power = node.args[1]
-            if power.symbols or power.evaluate({}) < 0:
-                return True
-    return False
+def _zeros(composite: Composite) -> dict[str, float]:
+    """The symbols that are zero wherever the composite holds."""
+    equal = (each.args for each in composite.conditions if each.op == "eq")
+    return {left.name: 0.0 for left, right in equal if left.name and right == ZERO}
 
 
 def _bounds(composite: Composite, variable: str) -> Iterator[Expr]:
@@ -264,9 +263,10 @@ class Loss(_Formula, ScalarLoss):
         return Declaration(*self._parsed, "t", labels, self._stated_conjugate())
 
     def _check(self) -> None:
-        if self._purpose() == "classification":
-            for label in (1.0, -1.0):
-                self._check_at({"y": label})
+        labels = self._purpose() == "classification"
+        if labels or self._suits_all_targets():
+            for target in (1.0, -1.0) if labels else _TRIAL_TARGETS:
+                self._check_at({"y": target})
             return
         # The targets are not known yet, and many a loss is meant only for some.
         try:
@@ -277,10 +277,11 @@ class Loss(_Formula, ScalarLoss):
             except FormulaError:
                 raise refusal from None
 
+    def _suits_all_targets(self) -> bool:
+        return not self._has_target() or is_of_residual(*filter(None, self._parsed))
+
     def _check_targets(self, y: NDArray[np.float64]) -> None:
-        if self._purpose() != "regression" or is_of_residual(
-            *filter(None, self._parsed)
-        ):
+        if self._purpose() != "regression" or self._suits_all_targets():
             return
         if all(np.shape(value) in ((), y.shape) for value in self.params.values()):
             self._check_at({"y": y})

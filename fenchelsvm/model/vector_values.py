@@ -113,7 +113,9 @@ class OnWeights:
         with np.errstate(all="ignore"):
             # Shrinking v by a rounding error keeps the edge of the domain inside it.
             w = self._best(v * (1 - _SLACK))
-            return np.inf if np.abs(w).max() > _UNBOUNDED else v @ w - self.value(w)
+            if np.abs(w).max() > _UNBOUNDED:
+                return np.inf
+            return float(v @ w) - self.value(w)
 
     def _best(self, v: Floats) -> Floats:
         ridge = self.penalties.ridge
