@@ -44,7 +44,7 @@ def lower_scalar(
         for index, formula, _ in declared:
             own = values if len(declared) == 1 else select(values, index)
             out[index] = formula.evaluate({**own, variable: t[index]})
-        return weights * np.where(np.isnan(out), np.inf, out)
+        return weights * np.where(out > -np.inf, out, np.inf)
 
     def losses(t: Array, slack: float) -> Array:
         if not terms.has_constraints:
