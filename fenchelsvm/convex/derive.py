@@ -188,7 +188,7 @@ def _plain(piece: Piece, regime: Regime) -> Piece:
         return piece
     regime.spend(derivative(formula).size)
     bend = derivative(derivative(formula))
-    regime.spend(300 + bend.size // 4)
+    regime.spend(300 + bend.size * len(checks.centres(formula, regime.values)) // 3)
     middle = {X.name: Span(piece.lower, piece.upper).inside}
     if checks.curvature(piece, regime.values)[1].any():
         # Not a proof for other values, but it parts them where a factor changes sign.

@@ -15,7 +15,7 @@ from fenchelsvm.convex.numeric import ROUNDING, magnitude
 from fenchelsvm.errors import FormulaError
 
 MAX_WORK = 150_000
-"""The expression nodes that one derivation may handle. Usual losses need under 2%."""
+"""The expression nodes that one derivation may handle."""
 
 _REMEMBERED = 256
 

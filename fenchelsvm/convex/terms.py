@@ -5,6 +5,9 @@ from functools import lru_cache
 
 from fenchelsvm.convex.expr import ONE, ZERO, Expr, Values, X, call
 
+_LARGEST_REWRITE = 300
+"""Rewriting repeats exponents, so nested logarithms could grow without bound."""
+
 
 def linear_terms(expr: Expr, name: str = X.name) -> dict[Expr, Expr]:
     """{atom: coefficient}, with coefficients free of `name` and ONE as an atom."""
@@ -69,7 +72,7 @@ def stabilised(expr: Expr, name: str, is_positive: Callable[[Expr], bool]) -> Ex
             return node
         case "log", (Expr("sigmoid", (inner,)),):
             return -call("softplus", -inner)
-        case (("log" | "log1p"), (inner,)):
+        case (("log" | "log1p"), (inner,)) if inner.size <= _LARGEST_REWRITE:
             inner = inner if node.op == "log" else 1 + inner
             return _log_of_exponentials(inner, name, is_positive) or node
         case "sub", (one, Expr("sigmoid", (inner,))) if one == ONE:

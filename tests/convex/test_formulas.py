@@ -90,6 +90,7 @@ HOSTILE = [
     "t + exp(exp(exp(exp(10))))",
     nested("abs({} - {})", 22),
     nested("exp({})*t", 22),
+    nested("log(cosh({} - 1))", 15),
     nested("1/(t + {})", 22),
     "*".join(f"(t + y + {k})**99" for k in range(40)),
     " + ".join(f"max(tanh({k}*t), atan(t - {k}))" for k in range(40)),
