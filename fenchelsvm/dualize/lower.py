@@ -14,7 +14,7 @@ from fenchelsvm.ir.form import DualForm
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.terms import TermStack
 from fenchelsvm.kernels.features import Features, WithCoordinates
-from fenchelsvm.kernels.mapped import mapped, with_origin
+from fenchelsvm.kernels.mapped import mapped
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.model.loss import ScalarLoss
@@ -100,8 +100,8 @@ def lower(problem: Problem, sample: Sample, lam: float, tight: bool) -> Lowering
     if penalties.bias_penalty:
         bias = penalties.bias_penalty
         parts.append(lower_scalar(bias, "b", bias._parameters(), np.ones(outputs)))
-        A, E = with_origin(A, len(sample.points)), np.vstack([E, np.eye(1, E.shape[1])])
-    points = mapped(sample.points, A)
+        E = np.vstack([E, np.eye(1, E.shape[1])])
+    points = mapped(sample.points, A, then_origin=bool(penalties.bias_penalty))
     if penalties.coordinates:
         assert isinstance(points, Features)
         on_w = [_lower_on_w(p, points.width, outputs) for p in penalties.coordinates]

@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
+from fenchelsvm.kernels.threads import (
+    LONGEST_SLICE_NS,
+    WORTH_SHARING_NS,
+    in_slices,
+    raise_if_abandoned,
+    side_by_side,
+    thread_count,
+)
+
+STORED_ENTRIES = 2**24  # rows that are not stored may be formed up to this size
+SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
 
 
 class Features(Points):
-    """The rows of a matrix F of points × `width`, which need not be stored."""
+    """The rows of a matrix F of points × `width`, which need not be stored.
+
+    The abstract methods are all that Newton's method needs. It asks `rows` for few
+    rows, and calls `take` only where `can_take` agrees.
+    """
 
     width: int
 
@@ -32,11 +49,43 @@ class Features(Points):
 
     @abstractmethod
     def normal(self, H: Any) -> Array:
-        """FᵀHF as a dense array, for H a sparse matrix or the vector on a diagonal."""
+        """FᵀHF as a dense array, for H a sparse matrix or the vector on a diagonal.
+
+        The vector may hold negative numbers, and its zeros should cost little.
+        """
 
     @abstractmethod
     def column_squares(self, weights: Array) -> Array:
         """Σ_i weights_i·F_ik² for each k: the diagonal of `normal`, or close to it."""
+
+    @property
+    def row_entries(self) -> float:
+        """How many values a row holds, on average, once it is formed."""
+        return self.width
+
+    @property
+    def row_ns(self) -> float:
+        """The rough cost of one row in `forward` or `adjoint`."""
+        return 2 + self.row_entries * self._unit_ns
+
+    @property
+    def outer_ns(self) -> float:
+        """The rough cost of one row in `normal`."""
+        by_entry = SPARSE_NS * self.row_entries**2 / 2
+        return self.row_ns + min(by_entry, 2 * self.width + BLAS_NS * self.width**2 / 2)
+
+    @property
+    def _unit_ns(self) -> float:
+        return SPARSE_NS if self.row_entries < self.width else DENSE_NS
+
+    def can_take(self, count: int) -> bool:
+        """Whether `take` is affordable for this many rows."""
+        return count * self.row_entries <= STORED_ENTRIES
+
+    def stored(self) -> Matrix | None:
+        """F as a matrix, if that is at hand or small. Zero rows may be cut off its end."""
+        small = len(self) * self.row_entries <= STORED_ENTRIES
+        return self.rows(np.arange(len(self))) if small else None
 
     @cached_property
     def column_norms(self) -> Array:
@@ -56,62 +105,220 @@ class Features(Points):
         return (self if targets is None else targets).product(self, coefficients)
 
 
+def summed_over(
+    add: Callable[[Array, int, int], object], shape: Any, size: int, cost_ns: float
+) -> Array:
+    """The total that add(total, start, stop) builds up over slices of range(size).
+
+    Each thread has a total and slices of its own, so the result is repeatable.
+    """
+    shared = cost_ns > 2 * WORTH_SHARING_NS + 5 * np.prod(shape)
+    threads = thread_count() if shared else 1
+    slices = threads * int(1 + cost_ns / threads / LONGEST_SLICE_NS)
+
+    def share(first: int) -> Array:
+        total = np.zeros(shape)
+        for k in range(first, slices, threads):
+            raise_if_abandoned()
+            add(total, size * k // slices, size * (k + 1) // slices)
+        return total
+
+    return sum(side_by_side(share, range(threads))) if threads > 1 else share(0)  # type: ignore[return-value]
+
+
+def weighted_gram(rows: Array, weights: Array) -> Array:
+    """Σ weights_i·x_i·x_iᵀ by BLAS's symmetric product. `rows` is overwritten."""
+    rows *= np.sqrt(np.abs(weights))[:, None]
+    if weights.min(initial=0.0) >= 0:
+        return rows.T @ rows
+    rising, falling = rows[weights > 0], rows[weights < 0]
+    return rising.T @ rising - falling.T @ falling
+
+
 class MatrixFeatures(Features):
     """Features that are stored, as an array or in CSR."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.width = matrix, matrix.shape[1]
-        stored = matrix.nnz if sparse.issparse(matrix) else matrix.size / 20
-        self.entry_ns = 1.0 + stored / max(matrix.shape[0], 1)
+        self._is_sparse = sparse.issparse(matrix)
+        self._entries = matrix.size  # of CSR, the stored ones
+        self.entry_ns = 1.0 + self.row_entries / (1 if self._is_sparse else 20)
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
+    @property
+    def row_entries(self) -> float:
+        return self._entries / max(len(self), 1)
+
+    @cached_property
+    def _rows(self) -> loops.Rows:
+        return loops.rows_of(self.matrix)
+
     def like(self, X: Matrix) -> MatrixFeatures:
         return MatrixFeatures(X)
+
+    def can_take(self, count: int) -> bool:
+        return True
+
+    def stored(self) -> Matrix:
+        return self.matrix
 
     def diagonal(self) -> Array:
         return squared_norms(self.matrix)
 
+    def rows(self, index: Index) -> Matrix:
+        return self.matrix[index]
+
     def forward(self, weights: Array) -> Array:
-        return self.matrix @ weights
+        if not self._is_sparse or weights.ndim > 1:
+            return self.matrix @ weights
+        out = np.empty(len(self))
+        fill = partial(loops.fill_products, self._rows, _plain(weights), out)
+        in_slices(fill, len(self), self._entries * SPARSE_NS)
+        return out
 
     def adjoint(self, coefficients: Array) -> Array:
-        return self._transposed @ coefficients
+        if not self._is_sparse or coefficients.ndim > 1:
+            return self._transposed @ coefficients
+        return self._sum(loops.add_rows, coefficients, self.width, self.row_ns)
 
     @cached_property
     def _transposed(self) -> Matrix:
         return self.matrix.T
 
-    def rows(self, index: Index) -> Matrix:
-        return self.matrix[index]
+    def _sum(self, loop: Any, factors: Array, shape: Any, row_ns: float) -> Array:
+        add = partial(loop, self._rows, _plain(factors))
+        used = len(self) if len(self) < 5000 else np.count_nonzero(factors != 0)
+        return summed_over(add, shape, len(self), used * row_ns)
 
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return dense(self._transposed @ (H @ self.matrix))
-        used = np.flatnonzero(H)
-        part = self.matrix[used]
-        return dense(part.T @ (part * H[used, None]))
+        shape = self.width, self.width
+        # BLAS does a dense multiply-add about fifteen times as fast as a sparse one.
+        if self._is_sparse and self.row_entries < 16 + self.width / 4:
+            half = self._sum(loops.add_outer, H, shape, self.outer_ns)
+            return half + half.T
+        used, height = np.flatnonzero(H), max(256, BLOCK_ENTRIES // 16 // self.width)
+
+        def add(total: Array, start: int, stop: int) -> None:
+            for top in range(start, stop, height):
+                index = used[top : min(top + height, stop)]
+                total += weighted_gram(dense(self.matrix[index]), H[index])
+
+        return summed_over(add, shape, len(used), len(used) * self.outer_ns)
 
     def column_squares(self, weights: Array) -> Array:
-        if sparse.issparse(self.matrix):
-            return self.matrix.power(2).T @ weights
+        if self._is_sparse:
+            return self._sum(loops.add_squares, weights, self.width, self.row_ns)
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
 
-class WithCoordinates(Features):
+def _plain(vector: Array) -> Array:
+    """The one kind of vector that the loops are compiled for."""
+    flags = vector.flags
+    usable = vector.dtype == np.float64 and flags.c_contiguous and flags.writeable
+    return vector if usable else np.array(vector, np.float64)
+
+
+class _Extended(Features):
+    """Some features, followed by a few rows of a special kind."""
+
+    def __init__(self, base: Features) -> None:
+        self.base, self.width, self.entry_ns = base, base.width, base.entry_ns
+
+    @property
+    def row_entries(self) -> float:
+        return self.base.row_entries
+
+    @property
+    def row_ns(self) -> float:
+        return self.base.row_ns
+
+    @property
+    def outer_ns(self) -> float:
+        return self.base.outer_ns
+
+    def can_take(self, count: int) -> bool:
+        return self.base.can_take(count)
+
+
+class WithOrigin(_Extended):
+    """Some features, followed by `count` rows of zeros. A bias's penalty is on one."""
+
+    def __init__(self, base: Features, count: int = 1) -> None:
+        super().__init__(base)
+        self.count = count
+
+    def __len__(self) -> int:
+        return len(self.base) + self.count
+
+    def _padded(self, values: Array) -> Array:
+        return np.concatenate([values, np.zeros((self.count, *values.shape[1:]))])
+
+    def stored(self) -> Matrix | None:
+        return self.base.stored()
+
+    def diagonal(self) -> Array:
+        return self._padded(self.base.diagonal())
+
+    @property
+    def column_norms(self) -> Array:  # type: ignore[override]
+        return self.base.column_norms
+
+    def forward(self, weights: Array) -> Array:
+        return self._padded(self.base.forward(weights))
+
+    def adjoint(self, coefficients: Array) -> Array:
+        return self.base.adjoint(coefficients[: len(self.base)])
+
+    def take(self, index: Index) -> Features:
+        own = np.count_nonzero(index < len(self.base))
+        if (index[:own] >= len(self.base)).any():
+            return super().take(index)
+        return WithOrigin(self.base.take(index[:own]), len(index) - own)
+
+    def rows(self, index: Index) -> Matrix:
+        is_zero = index >= len(self.base)
+        found = self.base.rows(index[~is_zero])
+        if sparse.issparse(found):
+            starts = found.indptr[np.append(0, np.cumsum(~is_zero))]
+            shape = len(index), self.width
+            return sparse.csr_array((found.data, found.indices, starts), shape)
+        out = np.zeros((len(index), self.width))
+        out[~is_zero] = found
+        return out
+
+    def normal(self, H: Any) -> Array:
+        n = len(self.base)
+        return self.base.normal(H.tocsr()[:n, :n] if sparse.issparse(H) else H[:n])
+
+    def column_squares(self, weights: Array) -> Array:
+        return self.base.column_squares(weights[: len(self.base)])
+
+
+class WithCoordinates(_Extended):
     """Some features, followed by rows that each pick one coordinate of w.
 
     Terms on these rows are how a regularizer acts on the coordinates themselves.
     """
 
     def __init__(self, base: Features, coordinates: Index) -> None:
-        self.base, self.coordinates = base, coordinates
-        self.width, self.entry_ns = base.width, base.entry_ns
-        count = len(coordinates)
-        self._picks = sparse.csr_array(
-            (np.ones(count), coordinates, np.arange(count + 1)), (count, self.width)
-        )
+        super().__init__(base)
+        self.coordinates = coordinates
+
+    @cached_property
+    def _picks(self) -> Matrix:
+        count = len(self.coordinates)
+        entries = np.ones(count), self.coordinates, np.arange(count + 1)
+        return sparse.csr_array(entries, (count, self.width))
+
+    def on_columns(self, values: Array) -> Array:
+        """The sum, for each column, of values on the rows that pick it."""
+        if values.ndim > 1:
+            return self._picks.T @ values
+        return np.bincount(self.coordinates, values, self.width)
 
     def __len__(self) -> int:
         return len(self.base) + len(self.coordinates)
@@ -124,7 +331,7 @@ class WithCoordinates(Features):
 
     def adjoint(self, coefficients: Array) -> Array:
         n = len(self.base)
-        return self.base.adjoint(coefficients[:n]) + self._picks.T @ coefficients[n:]
+        return self.base.adjoint(coefficients[:n]) + self.on_columns(coefficients[n:])
 
     def rows(self, index: Index) -> Matrix:
         picked = index >= len(self.base)
@@ -138,13 +345,12 @@ class WithCoordinates(Features):
     def normal(self, H: Any) -> Array:
         """No term couples a coordinate with a data row, so H is block diagonal."""
         n = len(self.base)
-        if sparse.issparse(H):
-            H = H.tocsr()
-            upper, lower = H[:n, :n], H[n:, n:]
-        else:
-            upper, lower = H[:n], sparse.diags_array(H[n:])
-        return self.base.normal(upper) + dense(self._picks.T @ lower @ self._picks)
+        if not sparse.issparse(H):
+            return self.base.normal(H[:n]) + np.diag(self.on_columns(H[n:]))
+        H = H.tocsr()
+        lower = dense(self._picks.T @ H[n:, n:] @ self._picks)
+        return self.base.normal(H[:n, :n]) + lower
 
     def column_squares(self, weights: Array) -> Array:
         n = len(self.base)
-        return self.base.column_squares(weights[:n]) + self._picks.T @ weights[n:]
+        return self.base.column_squares(weights[:n]) + self.on_columns(weights[n:])

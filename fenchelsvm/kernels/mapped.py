@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.features import Features, WithOrigin
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Points
 
 
-def mapped(points: Points, A: Any) -> Points:
+def mapped(points: Points, A: Any, then_origin: bool = False) -> Points:
     """A·φ, for A None (the identity), an array of row numbers, or a CSR matrix."""
+    if then_origin and isinstance(points, Features):
+        return WithOrigin(mapped(points, A))  # type: ignore[arg-type]
+    if then_origin:
+        A = with_origin(A, len(points))
     if A is None:
         return points
     if isinstance(points, Features):
@@ -105,6 +109,15 @@ class MappedFeatures(Features):
 
     def __len__(self) -> int:
         return self.A.shape[0]
+
+    @property
+    def row_entries(self) -> float:
+        mixed = self.A.nnz / max(len(self), 1)
+        return min(self.width, mixed * self.base.row_entries)
+
+    @property
+    def row_ns(self) -> float:
+        return 4 + self.base.row_ns * len(self.base) / max(len(self), 1)
 
     def diagonal(self) -> Array:
         starts = range(0, len(self), 8192)

@@ -1,0 +1,145 @@
+"""Compiled loops over the rows of a stored matrix, written once for both layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from scipy import sparse
+
+from fenchelsvm.kernels.jit import jit
+from fenchelsvm.kernels.matrices import Array, Matrix
+
+Rows = Any
+"""A C-contiguous array, or the values, columns and row starts of a CSR matrix."""
+
+_INLINED = {"forceinline": True, "_nrt": False, "fastmath": {"reassoc", "contract"}}
+
+
+def rows_of(matrix: Matrix) -> Rows:
+    """All read-only and unsigned, so that each loop is compiled once for a layout."""
+    if not sparse.issparse(matrix):
+        return _frozen(matrix)
+    columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+    starts = matrix.indptr.astype(np.uint64)
+    return _frozen(matrix.data), _frozen(columns), _frozen(starts)
+
+
+def _frozen(array: Array) -> Array:
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _by_layout(on_dense: Callable[..., Any], on_sparse: Callable[..., Any]) -> Any:
+    """`on_dense`, which compiled code replaces by `on_sparse` for CSR rows."""
+
+    def choose(rows: Any, *_: Any) -> Any:
+        return on_dense if isinstance(rows, types.Array) else on_sparse
+
+    return overload(on_dense, jit_options=_INLINED, strict=False)(choose) and on_dense
+
+
+def _dense_dot(rows, i, w):  # type: ignore[no-untyped-def]
+    total = 0.0
+    for k in range(rows.shape[1]):
+        total += rows[i, k] * w[k]
+    return total
+
+
+def _sparse_dot(rows, i, w):  # type: ignore[no-untyped-def]
+    """Two sums side by side hide the latency of the additions."""
+    values, columns, starts = rows
+    p, end, one = starts[i], starts[i + 1], np.uint64(1)
+    even = odd = 0.0
+    while p + one < end:
+        even += values[p] * w[columns[p]]
+        odd += values[p + one] * w[columns[p + one]]
+        p += one + one
+    return even + odd + (values[p] * w[columns[p]] if p < end else 0.0)
+
+
+def _dense_add(rows, i, factor, w):  # type: ignore[no-untyped-def]
+    for k in range(rows.shape[1]):
+        w[k] += factor * rows[i, k]
+
+
+def _sparse_add(rows, i, factor, w):  # type: ignore[no-untyped-def]
+    values, columns, starts = rows
+    for p in range(starts[i], starts[i + 1]):
+        w[columns[p]] += factor * values[p]
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start to load array.flat[position] into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        read, keep, is_data = (cgutils.int32_t(k) for k in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[read.type] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, read, keep, is_data])
+
+    return types.none(array, types.intp), generate
+
+
+def _dense_expect(rows, i):  # type: ignore[no-untyped-def]
+    for ahead in 0, 8, 16:
+        prefetch(rows, i * rows.shape[1] + ahead)
+
+
+def _sparse_expect(rows, i):  # type: ignore[no-untyped-def]
+    values, columns, starts = rows
+    first = np.intp(starts[i])
+    for ahead in 0, 8, 16:
+        prefetch(values, first + ahead)
+    prefetch(columns, first)
+    prefetch(columns, first + 16)
+
+
+dot_row = _by_layout(_dense_dot, _sparse_dot)
+add_row = _by_layout(_dense_add, _sparse_add)
+expect_row = _by_layout(_dense_expect, _sparse_expect)
+
+
+@jit
+def fill_products(rows: Rows, w: Any, out: Any, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        out[i] = dot_row(rows, i, w)
+
+
+@jit
+def add_rows(rows: Rows, factors: Any, out: Any, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        if factors[i] != 0:
+            add_row(rows, i, factors[i], out)
+
+
+@jit
+def add_squares(rows: Rows, weights: Any, out: Any, start: int, stop: int) -> None:
+    """out += Σ weights_i·(row i)², for CSR rows."""
+    values, columns, starts = rows
+    for i in range(start, stop):
+        if weights[i] != 0:
+            for p in range(starts[i], starts[i + 1]):
+                out[columns[p]] += weights[i] * values[p] * values[p]
+
+
+@jit
+def add_outer(rows: Rows, weights: Any, out: Any, start: int, stop: int) -> None:
+    """Add Σ weights_i·x_i·x_iᵀ to out + outᵀ, for CSR rows x_i."""
+    values, columns, starts = rows
+    for i in range(start, stop):
+        if weights[i] != 0:
+            for p in range(starts[i], starts[i + 1]):
+                line, factor = out[columns[p]], weights[i] * values[p]
+                line[columns[p]] += 0.5 * factor * values[p]
+                for r in range(starts[i], p):
+                    line[columns[r]] += factor * values[r]
