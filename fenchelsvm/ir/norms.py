@@ -41,6 +41,16 @@ class NormTerms(Terms):
     def magnitudes(self, reach: float) -> Array:
         return self._radii.copy()
 
+    def whole_groups(self, marked: Array) -> Array:
+        """For each coordinate, whether any in its group is marked."""
+        groups = self._blocks[:: self.outputs] // self.outputs
+        return np.bincount(groups, marked)[groups] > 0
+
+    def on_groups(self, marked: Array) -> NormTerms:
+        """The terms of the groups whose coordinates are marked."""
+        kept, sizes = marked[self._ends - 1], np.diff(self._ends, prepend=0)
+        return NormTerms(sizes[kept], self._lams[kept], self.outputs)
+
     def _sums(self, x: Array) -> Array:
         """For each entry, the sum over its group."""
         return np.bincount(self._blocks, x)[self._blocks]
