@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Stop
-from fenchelsvm.kernels.features import Features
-from fenchelsvm.solvers.newton.multipliers import minimise
-from fenchelsvm.solvers.newton.weight_space import WeightSpace
+from fenchelsvm.kernels.features import Features, WithCoordinates
+from fenchelsvm.solvers.linear.descent import descend
+from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
 
 
 @dataclass(frozen=True)
@@ -23,5 +23,14 @@ class LinearSolver:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        assert isinstance(dual.points, Features)
-        return minimise(dual, WeightSpace(dual, dual.points, start), stop, start)
+        if isinstance(dual.points, WithCoordinates):
+            from fenchelsvm.solvers.linear.columns import newton_on_columns
+
+            return newton_on_columns(dual, stop, start)
+        first = descend(dual, stop, start)
+        if first is None:
+            return newton_with_shrinking(dual, stop, start)
+        if first.status != "stalled":
+            return first
+        second = newton_with_shrinking(dual, stop.after(first.steps), first)
+        return replace(second, steps=first.steps + second.steps)

@@ -1,0 +1,274 @@
+"""The matrix of a Newton step in w: as a product, and factored in two ways."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import qr
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from fenchelsvm.ir.form import DualForm
+from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.features import (
+    BLAS_NS,
+    STORED_ENTRIES,
+    Features,
+    WithCoordinates,
+)
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+from fenchelsvm.kernels.threads import blas_for
+
+Inverse = Callable[[Array], Array]
+
+LEAST_PIVOT = 1e-11  # below it Cholesky has too few digits left, and QR takes over
+QR_FLOPS = 1e10
+MAX_ORDER = 4000  # a Cholesky factor of this order takes 128 MB and half a second
+LEAST_RIDGE = 1e-10  # over the diagonal; Woodbury's identity loses that many digits
+CALL_NS = 20_000  # of the interpreter's part in one operation on the features
+
+
+class Hessian:
+    """diag(ridge) + DᵀHD, with D = [F E] and the variables (w, b) as rows × outputs.
+
+    The terms of the data may couple the outputs of one point, and those on
+    coordinates may couple coordinates.
+    """
+
+    def __init__(
+        self, form: DualForm, features: Features, H: Curvature, ridge: Array
+    ) -> None:
+        self.form, self.features, self.H, self.ridge = form, features, H, ridge
+        self.data = features.base if isinstance(features, WithCoordinates) else features
+        self.size, self.outputs = len(ridge), form.outputs
+        self.cut = len(self.data) * self.outputs
+        self.is_scalar = type(H) is Curvature and H.mixing is None
+        self.curved = H.index[: np.searchsorted(H.index, self.cut)]
+
+    @cached_property
+    def points(self) -> Index:
+        """The points of the data that have a curved entry."""
+        points = self.curved // self.outputs
+        return points if self.outputs == 1 else points[np.diff(points, prepend=-1) > 0]
+
+    @cached_property
+    def _can_narrow(self) -> bool:
+        few = len(self.points) < 0.6 * len(self.data)
+        plain = self.is_scalar and self.outputs == 1
+        return few and plain and self.data.can_take(len(self.points))
+
+    @property
+    def product_ns(self) -> float:
+        count = len(self.points) if self._can_narrow else len(self.data)
+        per_point = 2 * self.data.row_ns * self.outputs**0.7
+        per_point += self.outputs * (2 if self.is_scalar else 15)
+        return 2 * CALL_NS + count * per_point + 6 * self.size
+
+    @property
+    def factor_ns(self) -> float:
+        """The cost of `factored`, apart from the rows of the data."""
+        if self.size > MAX_ORDER:
+            return np.inf
+        per_pair = 2 * CALL_NS + 5 * len(self.data)
+        return _cholesky_ns(self.size) + per_pair * self.outputs**2 / 2
+
+    @property
+    def normal_ns(self) -> float:
+        """The cost of the rows of the data in `factored`."""
+        pairs = (len(self.curved) / max(len(self.points), 1) + 1) / 2
+        return len(self.curved) * pairs * self.data.outer_ns
+
+    @property
+    def woodbury_ns(self) -> float:
+        count, entries = len(self.curved), self.data.row_entries
+        if count > min(MAX_ORDER, self.size) or count * entries > 4 * STORED_ENTRIES:
+            return np.inf
+        # Two rows of text share about a tenth of their words.
+        inner = (
+            entries * BLAS_NS / 2 if entries == self.data.width else 10 + entries / 5
+        )
+        gram = count**2 * (inner / self.outputs + (0 if self.is_scalar else 20))
+        return 10 * CALL_NS + 5 * count * entries + gram + _cholesky_ns(count)
+
+    @cached_property
+    def _narrowed(self) -> tuple[Features, Array, Array]:
+        points = self.points
+        return self.data.take(points), self.form.E[points], self.H.diagonal[points]
+
+    def times(self, x: Array) -> Array:
+        form, split = self.form, self.features.width * self.outputs
+        w, offsets = x[:split], x[split:]
+        if self._can_narrow:
+            part, E, bend = self._narrowed
+            pull = bend * (part.forward(w) + E @ offsets)
+            return self._own * x + np.concatenate([part.adjoint(pull), pull @ E])
+        t = self.features.forward(form.columns(w)).ravel() + form.lift(offsets)
+        pull = self.H.times(t)
+        on_w = self.features.adjoint(form.columns(pull)).ravel()
+        return self.ridge * x + np.concatenate([on_w, form.totals(pull)])
+
+    @cached_property
+    def _own(self) -> Array:
+        """The ridge, and the diagonal that the terms on coordinates add to it."""
+        if not isinstance(self.features, WithCoordinates):
+            return self.ridge
+        own, bend = self.ridge.copy(), self.form.columns(self.H.diagonal[self.cut :])
+        own[: self.features.width * self.outputs] += self.features.on_columns(
+            bend
+        ).ravel()
+        return own
+
+    @cached_property
+    def _from_data(self) -> Array:
+        """About the diagonal that the data add."""
+        bend = self.H.diagonal[: self.cut].reshape(-1, self.outputs)
+        on_w = np.column_stack([self.data.column_squares(each) for each in bend.T])
+        return np.vstack([on_w, self.form.E[: len(bend)].T ** 2 @ bend]).ravel()
+
+    def scaling(self) -> Inverse:
+        """A diagonal preconditioner.
+
+        With fewer curved entries than variables, most eigenvalues equal the ridge.
+        That cluster is worth keeping, so only the heavy columns are scaled.
+        """
+        own, added = self._own, self._from_data
+        diagonal, firm = own + added, own >= self.form.lam
+        firm[self.features.width * self.outputs :] = False
+        if self.form.lam and 0 < len(self.curved) < np.count_nonzero(added):
+            typical = (added[firm] / own[firm]).sum() / len(self.curved)
+            diagonal = np.maximum(own, added / (1 + typical))
+        return lambda right: right / diagonal
+
+    def factored(self, share: float = 1.0) -> Inverse:
+        """The inverse; or an estimate of it, from a `share` of the curved points."""
+        matrix = self._matrix(None if share >= 1 else self._sample(share))
+        scale = 1 / np.sqrt(np.diagonal(matrix))
+        matrix *= scale
+        matrix *= scale[:, None]
+        with blas_for(self.size**3 / 3):
+            R, failed = dpotrf(matrix.T, clean=0)
+        if failed or np.diagonal(R).min() ** 2 < LEAST_PIVOT:
+            if (len(self.H.index) + self.size) * self.size**2 <= QR_FLOPS:
+                stacked = np.vstack([self._half(), np.diag(np.sqrt(self.ridge))])
+                R = qr(stacked * scale, mode="r", check_finite=False)[0][: self.size]
+            else:
+                R = _boosted_cholesky(matrix, LEAST_PIVOT)
+        return lambda right: scale * dpotrs(R, scale * right)[0]
+
+    def _sample(self, share: float) -> Array:
+        """Factors for the points' curvatures that are mostly 0, and 1 on average."""
+        bend = self.H.diagonal[: self.cut].reshape(-1, self.outputs).sum(axis=1)
+        expected = share * len(self.points)
+        chance = np.minimum(bend * (expected / bend.sum()), 1.0)
+        chance[-1] = chance[-1] > 0  # a penalty on the bias is here
+        drawn = np.diff(np.floor(np.cumsum(chance)), prepend=0.0) > 0
+        return np.where(drawn, 1 / np.where(drawn, chance, 1.0), 0.0)
+
+    def _matrix(self, factors: Array | None) -> Array:
+        order, outputs = self.size // self.outputs, self.outputs
+        blocks = np.empty((order, outputs, order, outputs))
+        for k in range(outputs):
+            bends = self._couplings(k)
+            for m in range(k + 1):
+                bend = bends[:, m] if factors is None else bends[:, m] * factors
+                blocks[:, k, :, m] = blocks[:, m, :, k] = self._normal(bend)
+        matrix = blocks.reshape(self.size, self.size)
+        if self.is_scalar or self.data is self.features:
+            np.einsum("ii->i", matrix)[:] += self._own
+            return matrix
+        half = self._coordinate_half()
+        return matrix + dense(half.T @ half) + np.diag(self.ridge)
+
+    def _couplings(self, output: int) -> Array:
+        """For each point of the data, one column of its block of H."""
+        if self.outputs == 1:
+            return self.H.diagonal[: self.cut, None]
+        probe = np.zeros(len(self.form))
+        probe[output : self.cut : self.outputs] = 1.0
+        return self.H.times(probe)[: self.cut].reshape(-1, self.outputs)
+
+    def _normal(self, bend: Array) -> Array:
+        """Dᵀ·diag(bend)·D on the data."""
+        width, E = self.data.width, self.form.E[: len(bend)]
+        out = np.zeros((width + E.shape[1],) * 2)
+        out[:width, :width] = self.data.normal(bend)
+        for k, column in enumerate(E.T, width):
+            weighted = column * bend
+            out[k, :width] = out[:width, k] = self.data.adjoint(weighted)
+            out[k, width:] = weighted @ E
+        return out
+
+    def _coordinate_half(self) -> Matrix:
+        """The rows of BᵀD for the curved terms on coordinates."""
+        assert isinstance(self.features, WithCoordinates)
+        first, H = len(self.curved), self.H
+        rows, output = np.divmod(H.index[first:] - self.cut, self.outputs)
+        columns = self.features.coordinates[rows] * self.outputs + output
+        entries = np.ones(len(rows)), columns, np.arange(len(rows) + 1)
+        picks = sparse.csr_array(entries, (len(rows), self.size))
+        return (H.mixing[first:, first:].T @ picks).multiply(H.root[first:, None])
+
+    def _half(self) -> Array:
+        """BᵀD, one row for each curved entry."""
+        rows, output = np.divmod(self.H.index, self.outputs)
+        D = np.zeros((len(rows), self.size // self.outputs, self.outputs))
+        own = np.hstack([dense(self.features.rows(rows)), self.form.E[rows]])
+        D[np.arange(len(rows)), :, output] = own
+        return self.H.gather(D.reshape(len(rows), self.size))
+
+    def woodbury(self) -> Inverse:
+        """Nearly the inverse, from a system with one unknown for each curved entry."""
+        own = np.maximum(self._own, LEAST_RIDGE * self._from_data)
+        if not len(self.curved):
+            return lambda right: right / own
+        soft = 1 / np.sqrt(own).reshape(-1, self.outputs)
+        points, output = np.divmod(self.curved, self.outputs)
+        members = [np.flatnonzero(output == k) for k in range(self.outputs)]
+        parts = [self._scaled(points[m], soft[:, k]) for k, m in enumerate(members)]
+        gram = np.zeros((len(points),) * 2)
+        for index, part in zip(members, parts, strict=True):
+            with blas_for(len(index) * part.size):
+                gram[np.ix_(index, index)] = dense(part @ part.T)
+        B = sparse.diags_array(self.H.root[: len(points)], format="csr")
+        if not self.is_scalar:
+            B = self.H.mixing[: len(points), : len(points)] @ B
+        gram = B.T @ (B.T @ gram).T + np.eye(len(points))
+        R, transposed = _boosted_cholesky(gram, 1e-15), [part.T for part in parts]
+
+        def inverse(right: Array) -> Array:
+            x, t = soft * right.reshape(soft.shape), np.empty(len(points))
+            for k, index in enumerate(members):
+                t[index] = parts[k] @ x[:, k]
+            pull = B @ dpotrs(R, t @ B)[0]
+            for k, index in enumerate(members):
+                x[:, k] -= transposed[k] @ pull[index]
+            return (soft * x).ravel()
+
+        return inverse
+
+    def _scaled(self, points: Index, factors: Array) -> Matrix:
+        """Some rows of D, with their columns multiplied by `factors`."""
+        F, E = self.data.rows(points), self.form.E[points]
+        if not sparse.issparse(F):
+            return np.hstack([F, E]) * factors
+        D = sparse.hstack([F, sparse.csr_array(E)], format="csr")
+        D.data *= factors[D.indices]
+        return D
+
+
+def _cholesky_ns(order: int) -> float:
+    return CALL_NS + order**2 * (6 + order * BLAS_NS / 6)
+
+
+def _boosted_cholesky(matrix: Array, boost: float) -> Array:
+    """The factor after the least relative rise of the diagonal that it takes."""
+    diagonal = np.einsum("ii->i", matrix)
+    while True:
+        diagonal *= 1 + boost
+        with blas_for(len(matrix) ** 3 / 3):
+            R, failed = dpotrf(matrix.T, clean=0)
+        if not failed or boost > 1:
+            return R
+        boost *= 1000

@@ -1,0 +1,75 @@
+"""Solving the Newton systems in w, each by the method that its shape makes cheapest."""
+
+from __future__ import annotations
+
+import math
+from time import monotonic
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.threads import raise_if_abandoned
+from fenchelsvm.solvers.newton.hessian import Hessian, Inverse
+
+USUAL_ITERATIONS = 12  # a factorisation that costs no more than these is always taken
+REFINEMENTS = 20  # after a factorisation that is not quite the inverse
+MAX_ITERATIONS = 2000
+POINTS_PER_VARIABLE = 20  # a sample this large gives the Hessian within a factor of 2
+FORCING = 1e-3
+
+
+class WeightSystems:
+    """Conjugate gradients, for as long as they cost less than a factorisation.
+
+    Each time that they fail, they are left out for twice as many steps. Costs are
+    estimated, never timed, so that a fit takes the same course every time.
+    """
+
+    def __init__(self, deadline: float = math.inf) -> None:
+        self.deadline, self.rest, self.next_rest = deadline, 0, 2
+
+    def solve(self, hessian: Hessian, right: Array) -> Array:
+        whole = hessian.factor_ns + hessian.normal_ns
+        budget = min(whole, hessian.woodbury_ns) / hessian.product_ns
+        self.rest -= 1
+        if budget == math.inf or (budget > USUAL_ITERATIONS and self.rest < 0):
+            limit = int(min(budget, MAX_ITERATIONS))
+            x, converged = self._iterate(hessian, _cheap(hessian), right, limit)
+            if converged or budget > MAX_ITERATIONS or monotonic() >= self.deadline:
+                return x
+            self.rest, self.next_rest = self.next_rest, 2 * self.next_rest
+        if whole <= hessian.woodbury_ns + 3 * hessian.product_ns:
+            return hessian.factored()(right)
+        return self._iterate(hessian, hessian.woodbury(), right, REFINEMENTS)[0]
+
+    def _iterate(
+        self, hessian: Hessian, inverse: Inverse, right: Array, limit: int
+    ) -> tuple[Array, bool]:
+        """Preconditioned conjugate gradients. Every iterate is a descent direction."""
+        x, residual = np.zeros(len(right)), right.copy()
+        direction = inverse(residual)
+        first = size = residual @ direction
+        for _ in range(limit):
+            raise_if_abandoned()
+            image = hessian.times(direction)
+            bend = direction @ image
+            if not (bend > 0 and size > 0):
+                break
+            x += size / bend * direction
+            residual -= size / bend * image
+            smoothed = inverse(residual)
+            size, before = residual @ smoothed, size
+            if size <= FORCING**2 * first:
+                return x, True
+            if monotonic() >= self.deadline:
+                break
+            direction = smoothed + size / before * direction
+        return x, not right.any()
+
+
+def _cheap(hessian: Hessian) -> Inverse:
+    """With far more curved points than variables, a sample of them is nearly exact."""
+    share = POINTS_PER_VARIABLE * hessian.size / max(len(hessian.curved), 1)
+    if share < 1 / 3 and hessian.factor_ns < hessian.normal_ns:
+        return hessian.factored(share)
+    return hessian.scaling()
