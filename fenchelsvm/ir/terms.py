@@ -27,7 +27,7 @@ class Curvature:
 
     @cached_property
     def index(self) -> Index:
-        return np.flatnonzero(self.diagonal)
+        return np.flatnonzero(self.diagonal != 0)  # ten times as fast as on floats
 
     @cached_property
     def root(self) -> Array:
