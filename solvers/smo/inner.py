@@ -27,6 +27,7 @@ from fenchelsvm.solvers.smo.pair import exact_step
 G, HALF_CURVATURE, POSITION, OFFSETS = range(4)  # rows of the work array
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
+STIFFEST = 1e7  # a term's own curvature counts up to this multiple of the kernel's
 HUGE = 1e15  # its square is finite in float32
 
 
@@ -81,7 +82,10 @@ def _refresh(
     up, down = (low[p] - reference[p]) / unit, (high[p] - reference[p]) / unit
     work[OFFSETS + 2 * group, p] = min(up, HUGE)
     work[OFFSETS + 2 * group + 1, p] = max(down, -HUGE)
-    work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + min(lam * bend, HUGE))
+    # At the steep end of a domain the curvature is far above its mean over a step, and
+    # a term there would never be chosen as a partner.
+    bend = min(lam * bend, STIFFEST * abs(K[p, p]) or HUGE, HUGE)
+    work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + bend)
 
 
 @jit
