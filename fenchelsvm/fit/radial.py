@@ -52,7 +52,9 @@ class _Search:
     def mismatch(self, log_theta: float) -> float:
         """How much θ exceeds h' at its own solution; it rises with θ."""
         if log_theta not in self.fits:
-            self.fits[log_theta] = self._attempt(math.exp(log_theta))
+            # Beyond the largest slope of h, its conjugate gives no lower bound.
+            theta = min(math.exp(log_theta), -float(self.terms.lower[0]))
+            self.fits[log_theta] = self._attempt(theta)
         mismatch, fit = self.fits[log_theta]
         interrupted = fit.solution.status not in ("optimal", "stalled")
         if interrupted or fit.certificate.violation <= self.trainer.monitor.tol / 10:
