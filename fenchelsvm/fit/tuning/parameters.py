@@ -1,0 +1,103 @@
+"""The numbers inside a problem, by name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fenchelsvm.model.loss import Smoothed
+from fenchelsvm.model.part import Part
+from fenchelsvm.model.problem import Problem
+
+Path = tuple[str | int, ...]
+KERNEL: Path = "operator", "kernel"
+CLASS_WEIGHT = "class_weight"
+_LAYOUT = "groups", "landmarks"  # numbers, but not quantities
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One number or vector of a problem.
+
+    `symbol` is what its owner calls it. `name` is the same if that is unambiguous,
+    and otherwise `full_name`, such as l1__lam or rbf_2__gamma.
+    """
+
+    name: str
+    full_name: str
+    symbol: str
+    path: Path
+    owner: Any
+    value: Any
+
+    @property
+    def role(self) -> str:
+        """Where it lies: "loss", "regularizer" or "operator"; or "class_weight"."""
+        return str(self.path[0])
+
+
+def slots_of(problem: Problem) -> list[Slot]:
+    found = list(_walk(problem, ()))
+    uses = Counter(slot.symbol for slot in found)
+    named = []
+    for i, slot in enumerate(found):
+        twins = [k for k, s in enumerate(found) if s.full_name == slot.full_name]
+        full = slot.full_name
+        if len(twins) > 1:
+            full = full.replace("__", f"_{twins.index(i) + 1}__", 1)
+        name = slot.symbol if uses[slot.symbol] == 1 else full
+        named.append(replace(slot, name=name, full_name=full))
+    return named
+
+
+def _walk(part: Part, path: Path) -> Iterator[Slot]:
+    fields: list[tuple[Path, Any]] = []
+    for field, value in part:
+        if isinstance(value, dict):
+            fields += [((field, key), each) for key, each in value.items()]
+        elif isinstance(value, tuple) and value and isinstance(value[0], Part):
+            fields += [((field, k), each) for k, each in enumerate(value)]
+        elif field not in _LAYOUT:
+            fields.append(((field,), value))
+    for steps, value in fields:
+        if isinstance(value, Part):
+            yield from _walk(value, path + steps)
+        elif _is_quantity(value):
+            symbol = part._width_name if isinstance(part, Smoothed) else str(steps[-1])
+            full = f"{type(part).__name__.lower()}__{symbol}"
+            yield Slot(symbol, full, symbol, path + steps, part, value)
+
+
+def _is_quantity(value: Any) -> bool:
+    first = value[0] if isinstance(value, tuple) and value else value
+    return isinstance(first, int | float) and not isinstance(first, bool)
+
+
+def class_weight_slot(factors: Any) -> Slot:
+    """Class weights belong to no part, but are tuned like one's vector."""
+    return Slot(
+        CLASS_WEIGHT, CLASS_WEIGHT, CLASS_WEIGHT, (CLASS_WEIGHT,), None, factors
+    )
+
+
+def called(slots: list[Slot], name: str) -> list[Slot]:
+    """The slots that a name stands for."""
+    return [slot for slot in slots if name in (slot.symbol, slot.full_name)]
+
+
+def with_changes(node: Any, changes: Mapping[Path, Any]) -> Any:
+    """A checked copy with new values at some paths, the outer ones set first."""
+    node = changes.get((), node)
+    inner: dict[Any, dict[Path, Any]] = {}
+    for path, value in changes.items():
+        if path:
+            inner.setdefault(path[0], {})[path[1:]] = value
+    if not inner:
+        return node
+    children = dict(enumerate(node) if isinstance(node, tuple) else node)
+    new = {key: with_changes(children[key], own) for key, own in inner.items()}
+    if isinstance(node, Part):
+        return node.replace(**new)
+    return tuple((children | new).values()) if isinstance(node, tuple) else node | new

@@ -1,0 +1,108 @@
+"""The rows that each fold trains on and holds out."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.checks import checked_labels
+from fenchelsvm.fit.data import Data
+from fenchelsvm.kernels.matrices import Array, Index
+
+Split = tuple[Index, Index]
+
+
+def splits_of(data: Data, cv: Any, groups: Any) -> list[Split]:
+    """Positions in `data.rows`. Ranking queries stay whole unless `groups` is given."""
+    if groups is None:
+        groups = data.group
+    else:
+        groups = checked_labels(groups, "groups", data.X.shape[0])[data.rows]
+    if isinstance(cv, Integral) and not isinstance(cv, bool):
+        splits = _counted(data, int(cv), groups)
+    elif hasattr(cv, "split") and not isinstance(cv, str):
+        _check_class_sizes(data, _folds_if_stratified(cv))
+        splits = list(cv.split(data.features, data.y, groups))
+    else:
+        splits = _listed(data, cv)
+    if not splits:
+        raise ValueError("cv gives no folds; if it is a generator, it is used up")
+    for number, (train, held) in enumerate(splits):
+        _check_fold(data, number, train, held)
+    return splits
+
+
+def _counted(data: Data, count: int, groups: Array | None) -> list[Split]:
+    units = len(data.y) if groups is None else len(np.unique(groups))
+    if count < 2:
+        raise ValueError(f"cv must be at least 2 folds; got {count}")
+    if units < count:
+        raise ValueError(
+            f"cv={count} folds need as many {'rows' if groups is None else 'groups'}, "
+            f"and there are {units}; lower cv"
+        )
+    _check_class_sizes(data, count)
+    if groups is not None:
+        from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
+        kind = GroupKFold if data.classes is None else StratifiedGroupKFold
+        return list(kind(count).split(data.y, data.y, groups))
+    # Dealing the shuffled rows out class by class stratifies them.
+    order = np.random.default_rng(0).permutation(units)
+    if data.classes is not None:
+        order = order[np.argsort(data.y[order], kind="stable")]
+    fold = np.argsort(order) % count
+    return [
+        (np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)
+    ]
+
+
+def _folds_if_stratified(splitter: Any) -> int:
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    stratified = isinstance(splitter, StratifiedKFold | StratifiedGroupKFold)
+    return splitter.n_splits if stratified else 1
+
+
+def _check_class_sizes(data: Data, folds: int) -> None:
+    if data.classes is None or (sizes := np.bincount(data.y)).min() >= folds:
+        return
+    size, label = sizes.min(), data.classes.tolist()[sizes.argmin()]
+    fewer = f"pass cv={size}, or " if size > 1 else ""
+    raise ValueError(
+        f"class {label!r} has only {size} {'rows' if size > 1 else 'row (1 sample)'}, "
+        f"fewer than the {folds} folds, each of which needs one; {fewer}drop that "
+        "class or merge it with another"
+    )
+
+
+def _listed(data: Data, cv: Any) -> list[Split]:
+    """Folds given as row numbers of X, or masks, without the rows of zero weight."""
+    place = np.full(data.X.shape[0], -1)
+    place[data.rows] = np.arange(len(data.rows))
+    try:
+        pairs = [(place[train], place[held]) for train, held in cv]
+    except (TypeError, ValueError, IndexError):
+        raise ValueError(
+            "cv must be a number of folds, a scikit-learn splitter, or a list of pairs "
+            f"(training rows, held-out rows) with row numbers below {len(place)}"
+        ) from None
+    return [(train[train >= 0], held[held >= 0]) for train, held in pairs]
+
+
+def _check_fold(data: Data, number: int, train: Index, held: Index) -> None:
+    if not (len(train) and len(held)):
+        side = "hold out" if len(train) else "train on"
+        raise ValueError(
+            f"fold {number} has no row of positive weight to {side}; use fewer folds"
+        )
+    if data.classes is not None:
+        sizes = np.bincount(data.y[train], minlength=len(data.classes))
+        if not sizes.all():
+            raise ValueError(
+                f"fold {number} has no training row of class "
+                f"{data.classes.tolist()[sizes.argmin()]!r}; use stratified folds, "
+                "such as cv=5, with groups that do not hold a whole class"
+            )
