@@ -42,6 +42,7 @@ class Outcome:
     note: str
     lam: float
     squared_norm: float
+    steps: int
 
 
 def is_one_against_one(problem: Problem, data: Data) -> bool:
@@ -157,6 +158,7 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: Geometry, rows: int) -> Outco
         fit.solution.note,
         form.lam,
         2 * checked.ridge / form.lam if form.lam else np.nan,
+        fit.solution.steps,
     )
 
 
@@ -223,6 +225,7 @@ def _record(data: Data, decisions: Array, found: list[Outcome]) -> Record:
         decisions=decisions,
         lam=np.array([each.lam for each in found]),
         squared_norm=np.array([each.squared_norm for each in found]),
+        steps=tuple(int(each.steps) for each in found),
     )
 
 

@@ -25,6 +25,7 @@ class Record:
 
     `decisions` is laid out as α is. `lam` is the ridge that α belongs to and
     `squared_norm` is ‖w‖², with one value for each convex problem that was solved.
+    So has `steps`, which only a model that is fresh from training knows.
     """
 
     y: Array
@@ -33,6 +34,7 @@ class Record:
     decisions: Array
     lam: Array
     squared_norm: Array
+    steps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -80,24 +80,36 @@ def solve(
     monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
     data = Data.checked(problem, X, y, sample_weight, group)
     check_warm_start(warm_start, problem, data)
-    try:
-        with using_threads(n_jobs):
-            trainer = Trainer(problem, chosen, monitor)
-            model = fit_model(trainer, data, geometry_of(problem, data), warm_start)
-    finally:
-        monitor.close()
+    model = solve_checked(Trainer(problem, chosen, monitor), data, warm_start, n_jobs)
     warn_if_short(model, tol)
     return model
 
 
+def solve_checked(
+    trainer: Trainer, data: Data, warm_start: Model | None, n_jobs: int | None
+) -> Model:
+    """`solve` after its checks and before its warning, for callers with their own."""
+    try:
+        with using_threads(n_jobs):
+            geometry = geometry_of(trainer.problem, data)
+            return fit_model(trainer, data, geometry, warm_start)
+    finally:
+        trainer.monitor.close()
+
+
+def shortfall(status: str, violation: float, tol: float) -> str | None:
+    """Why a fit did not reach `tol`, and what to do; None if it did."""
+    if status not in _SHORTFALLS:
+        return None
+    return (
+        f"the fit ended at a violation of {violation:.1e}, above tol = {tol:g}: "
+        f"{_SHORTFALLS[status]}"
+    )
+
+
 def warn_if_short(model: Model, tol: float) -> None:
-    if model.status in _SHORTFALLS:
-        warnings.warn(
-            f"the fit ended at a violation of {model.certificate.violation:.1e}, above "
-            f"tol = {tol:g}: {_SHORTFALLS[model.status]}",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    if message := shortfall(model.status, model.certificate.violation, tol):
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def check_warm_start(warm: Model | None, problem: Problem, data: Data) -> None:
