@@ -1,0 +1,91 @@
+"""How estimators call the library's fit, and how they report one that fell short."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn import exceptions
+
+from fenchelsvm import errors
+from fenchelsvm.kernels.matrices import Array, Matrix
+
+if TYPE_CHECKING:
+    from fenchelsvm.fit.model import Model
+    from fenchelsvm.model.problem import Problem
+
+# On a handful of rows the last digits cost about as much as the call itself, so
+# such a fit is finished exactly, and no longer depends on the solver's path.
+FEW_ROWS, EXACT = 64, 1e-10
+
+
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Caught by filters for scikit-learn's warning and for the library's own."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `fenchelsvm.solve` that estimators have."""
+
+    tol: float
+    n_jobs: int | None = None
+    solver: Any = "auto"
+    time_limit: float | None = None
+    max_iter: int | None = None
+    verbose: bool = False
+
+    def aim(self, weights: Array) -> float:
+        """The violation to solve for."""
+        few = np.count_nonzero(weights) <= FEW_ROWS and self.solver == "auto"
+        return min(self.tol, EXACT) if few else self.tol
+
+    def solve(
+        self,
+        problem: Problem,
+        X: Matrix,
+        y: Array | None,
+        weights: Array,
+        warm_start: Model | None = None,
+    ) -> Model:
+        """`fenchelsvm.solve` without its warning, which `report` gives."""
+        from fenchelsvm.fit.data import Data
+        from fenchelsvm.fit.monitor import Monitor
+        from fenchelsvm.fit.solve import solve_checked
+        from fenchelsvm.fit.training import Trainer
+        from fenchelsvm.solvers.registry import find
+
+        monitor = Monitor(
+            self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
+        )
+        data = Data.checked(problem, X, y, weights, None)
+        trainer = Trainer(problem, find(self.solver), monitor)
+        return self.judged(solve_checked(trainer, data, warm_start, self.n_jobs))
+
+    def judged(self, model: Model) -> Model:
+        """The model with the status that `tol` gives it, whatever was aimed for."""
+        if model.status in ("optimal", "stationary"):
+            return model
+        if not model.certificate.violation <= self.tol:
+            return model
+        is_convex = model.certificate.dual > -np.inf
+        return replace(model, status="optimal" if is_convex else "stationary")
+
+    def report(self, model: Model) -> bool:
+        """Warn if the fit ended short of `tol`, and return whether it did."""
+        from fenchelsvm.fit.solve import shortfall
+
+        if self.verbose:
+            print(model)
+        violation = model.certificate.violation
+        message = shortfall(model.status, violation, self.tol)
+        if model.status == "max_steps":
+            message = (
+                f"Solver terminated early (max_iter={self.max_iter}), at a violation "
+                f"of {violation:.1e}, above tol = {self.tol:g}. Raise max_iter or "
+                "leave it at its default: a fit always ends by itself"
+            )
+        if message:
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return message is not None

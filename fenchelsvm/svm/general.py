@@ -1,0 +1,226 @@
+"""Any declared problem as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.svm import inputs
+from fenchelsvm.svm.fitting import Settings
+from fenchelsvm.svm.nested import nested_values, with_values
+
+if TYPE_CHECKING:
+    from fenchelsvm.fit.model import Model
+
+_PREFIX = "problem__"
+
+
+class ProblemEstimator(BaseEstimator):
+    """An estimator around `self.problem`. A subclass may override `_train`."""
+
+    _tasks: ClassVar[tuple[str, ...]]
+    _remedy: ClassVar[str]
+
+    problem: Problem
+    solver: Any
+    tol: float
+    time_limit: float | None
+    n_jobs: int | None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; if `deep`, also those inside the problem."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.problem, Problem):
+            params |= nested_values(self.problem, _PREFIX)
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. The problem is frozen, so a changed copy replaces it."""
+        inside = {
+            name.removeprefix(_PREFIX): params.pop(name)
+            for name in list(params)
+            if name.startswith(_PREFIX)
+        }
+        super().set_params(**params)
+        if inside:
+            self.problem = with_values(self._declared(), inside)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = isinstance(self.problem, Problem) and isinstance(
+            self.problem.operator.kernel, Precomputed
+        )
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _declared(self) -> Problem:
+        if not isinstance(self.problem, Problem):
+            raise TypeError(
+                f"problem must be a fenchelsvm.Problem, not {self.problem!r}; see "
+                "fenchelsvm.problems for ready ones"
+            )
+        return self.problem
+
+    def _training_features(self, X: Any) -> Matrix:
+        problem = self._declared()
+        task = problem.loss._purpose()
+        if isinstance(problem.operator, Affine) and task not in self._tasks:
+            raise ValueError(
+                f"{type(self).__name__} cannot train the {task} loss {problem.loss!r}; "
+                f"{self._remedy}"
+            )
+        return inputs.training_features(self, X)
+
+    def _train(self, X: Matrix, y: Array, weights: Array) -> Model:
+        """The model of checked data. Under classification, y holds ranks."""
+        check_positive(self.tol, "tol")
+        if self.time_limit is not None:
+            check_positive(self.time_limit, "time_limit")
+        settings = Settings(self.tol, self.n_jobs, self.solver, self.time_limit)
+        model = settings.solve(self.problem, X, y, weights)
+        settings.report(model)
+        return model
+
+    def _keep(self, model: Model, **known: Any) -> Self:
+        names = getattr(self, "feature_names_in_", None)
+        names = None if names is None else tuple(names)
+        self.model_ = replace(model, feature_names=names, **known)
+        self.problem_, self.certificate_ = model.problem, model.certificate
+        self.support_ = model.support
+        return self
+
+    def _query(self, X: Any) -> Matrix:
+        inputs.require_fitted(self, "model_")
+        return inputs.query_features(self, X)
+
+
+def _has_probabilities(estimator: Classifier) -> bool:
+    problem = estimator.problem
+    if not (isinstance(problem, Problem) and isinstance(problem.operator, Affine)):
+        return False
+    return problem.loss._probabilities(np.zeros((1, 2))) is not None
+
+
+class Classifier(ClassifierMixin, ProblemEstimator):
+    """A problem with a classification loss, as a scikit-learn classifier.
+
+    The values inside the problem are parameters too, such as
+    `problem__regularizer__lam`; `get_params()` lists them. `class_weight` is None,
+    "balanced" or a dict. The other options are those of `fenchelsvm.solve`.
+
+    A fit sets `model_`, `problem_`, `certificate_`, `support_` and `classes_`.
+    """
+
+    _tasks = "classification", "multiclass"
+    _remedy = "choose a loss such as Hinge(), or use fenchelsvm.Regressor"
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.problem, self.solver, self.tol = problem, solver, tol
+        self.time_limit, self.class_weight = time_limit, class_weight
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows of X. A weight counts as that many copies of its row."""
+        X = self._training_features(X)
+        labels = inputs.Labels(self, y, sample_weight, X.shape[0], self.class_weight)
+        model = self._train(X, labels.ranks, labels.weights)
+        self.classes_ = labels.classes
+        known = {} if model.classes is None else {"classes": labels.classes}
+        return self._keep(model, **known)
+
+    def decision_function(self, X: Any) -> Array:
+        """Positive for `classes_[1]`; with more classes, a score for each."""
+        X = self._query(X)
+        return self._for_two_classes(self.model_.decision_function(X))
+
+    def _for_two_classes(self, scores: Array) -> Array:
+        two_columns = scores.ndim == 2 and len(self.classes_) == 2
+        return scores[:, 1] - scores[:, 0] if two_columns else scores
+
+    def predict(self, X: Any) -> Array:
+        """The label of each row."""
+        X = self._query(X)
+        if self.model_.classes is None:  # as under Pairwise
+            raise ValueError(
+                "this problem gives scores but no labels; call decision_function"
+            )
+        return self.model_.predict(X)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, under a loss that implies one."""
+        X = self._query(X)
+        return self.model_.predict_proba(X)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+class Regressor(RegressorMixin, ProblemEstimator):
+    """A problem with a regression loss, as a scikit-learn regressor.
+
+    The values inside the problem are parameters too, such as `problem__loss__eps`;
+    `get_params()` lists them. The other options are those of `fenchelsvm.solve`.
+
+    A fit sets `model_`, `problem_`, `certificate_` and `support_`.
+    """
+
+    _tasks = ("regression",)
+    _remedy = "choose a loss such as EpsilonInsensitive(), or use fenchelsvm.Classifier"
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.problem, self.solver, self.tol = problem, solver, tol
+        self.time_limit, self.n_jobs = time_limit, n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        from fenchelsvm.model.losses import Poisson
+
+        tags = super().__sklearn_tags__()
+        loss = getattr(self.problem, "loss", None)
+        tags.target_tags.positive_only = isinstance(loss, Poisson)
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows of X. A weight counts as that many copies of its row."""
+        X = self._training_features(X)
+        y = inputs.targets(self, y, X.shape[0])
+        weights = inputs.sample_weights(sample_weight, X.shape[0])
+        return self._keep(self._train(X, y, weights))
+
+    def predict(self, X: Any) -> Array:
+        """The predicted target of each row."""
+        X = self._query(X)
+        return self.model_.predict(X)

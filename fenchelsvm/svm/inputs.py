@@ -1,0 +1,157 @@
+"""Reading an estimator's input by scikit-learn's conventions.
+
+Plain arrays pass without a copy and without scikit-learn's general checks, which
+take longer than a small fit. Training data are searched for NaN by the fit alone.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from fenchelsvm.fit import checks
+from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+
+_LAYOUT = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+
+
+def _is_plain(X: Any) -> bool:
+    if type(X) is not np.ndarray and not sparse.issparse(X):
+        return False
+    return X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
+
+
+def forget_features(estimator: Any) -> None:
+    for name in ("n_features_in_", "feature_names_in_"):
+        vars(estimator).pop(name, None)
+
+
+def training_features(estimator: Any, X: Any) -> Matrix:
+    """X as a matrix. Sets `n_features_in_` and `feature_names_in_`."""
+    if not _is_plain(X):
+        return as_matrix(validate_data(estimator, X, **_LAYOUT))
+    forget_features(estimator)
+    estimator.n_features_in_ = X.shape[1]
+    return as_matrix(X)
+
+
+def query_features(estimator: Any, X: Any) -> Matrix:
+    """X as a matrix of finite numbers, with the columns of the training data."""
+    if not (
+        _is_plain(X)
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and not hasattr(estimator, "feature_names_in_")
+    ):
+        X = validate_data(estimator, X, reset=False, **_LAYOUT)
+    return checks.checked_features(X)
+
+
+def require_fitted(estimator: Any, attribute: str) -> None:
+    if not hasattr(estimator, attribute):
+        raise NotFittedError(
+            f"this {type(estimator).__name__} is not fitted yet; call fit first"
+        )
+
+
+def _column(estimator: Any, y: Any, rows: int) -> Array:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is "
+            "None; give one value for each row of X"
+        )
+    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
+        y = column_or_1d(y, warn=True)
+    return checks.one_per_row(y, "y", rows)
+
+
+def targets(estimator: Any, y: Any, rows: int) -> Array:
+    y = _column(estimator, y, rows)
+    return checks.checked_numbers(y, "y", rows, "for labels, use a classifier")
+
+
+def sample_weights(sample_weight: Any, rows: int) -> Array:
+    """A negative weight counts as zero, as it does in LIBSVM, but not in silence."""
+    if sample_weight is None or np.isscalar(sample_weight):
+        return checks.checked_weights(sample_weight, rows)
+    weights = checks.checked_numbers(sample_weight, "sample_weight", rows, "check it")
+    if weights.max() <= 0:
+        raise ValueError(
+            "every sample_weight is zero or negative; give some row a positive weight"
+        )
+    if weights.min() < 0:
+        warnings.warn(
+            f"sample_weight is negative in {np.count_nonzero(weights < 0)} rows, which "
+            "are left out as if it were zero",
+            stacklevel=4,
+        )
+        weights = weights.clip(0)
+    return weights
+
+
+class Labels:
+    """The classes that have weight, and each row's rank among them.
+
+    A row without weight has an arbitrary rank. `weights` is `sample_weights` times
+    the `class_weight` of the row's class.
+    """
+
+    def __init__(
+        self, estimator: Any, y: Any, sample_weight: Any, rows: int, class_weight: Any
+    ) -> None:
+        y = checks.checked_labels(_column(estimator, y, rows), "y", rows)
+        if y.dtype.kind not in "iubU":
+            check_classification_targets(y)
+        classes = np.unique(y)
+        ranks = np.searchsorted(classes, y)
+        self.sample_weights = sample_weights(sample_weight, rows)
+        totals = np.bincount(ranks, self.sample_weights)
+        factors = _class_factors(class_weight, classes, totals)
+        self.weights = self.sample_weights * factors[ranks]
+        kept = totals * factors > 0
+        if kept.sum() < 2:
+            raise _too_few_classes(classes, kept)
+        self.classes, self.class_weight = classes[kept], factors[kept]
+        self.ranks = (kept.cumsum() - 1).clip(0)[ranks]
+
+
+def _too_few_classes(classes: Array, kept: Array) -> ValueError:
+    found = (
+        f"only one class ({classes[kept].tolist()[0]!r})" if kept.any() else "no class"
+    )
+    among = "" if kept.all() else " among the rows with positive weight"
+    return ValueError(
+        f"y has {found}{among}; classification needs at least two. For data of one "
+        "class, see OneClassSVM"
+    )
+
+
+def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        share = totals.sum() / np.count_nonzero(totals)
+        return share / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, dict):
+        raise ValueError(
+            f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}"
+        )
+    labels = classes.tolist()
+    unnamed = [label for label in labels if label not in class_weight]
+    # A fold may lack a class, so a spare key is a mistake only beside a missing one.
+    if unnamed and (spare := [key for key in class_weight if key not in labels]):
+        raise ValueError(
+            f"class_weight names {spare}, which y does not hold, while the classes "
+            f"{unnamed} are not in class_weight; use the labels of y as its keys"
+        )
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(
+            f"class_weight must hold finite weights of at least 0; got {class_weight}"
+        )
+    return factors
