@@ -75,9 +75,17 @@ class _Search:
         mismatch = (theta - wanted) / max(theta, wanted)
         reach = float(np.abs(fit.checked.scores).max()) / fit.lowering.form.scale
         primal = inner.primal - theta * s + float(radial._declared().evaluate({"s": s}))
-        dual = inner.dual - float(self.terms.values(given[1])[0])
+        dual = inner.dual + self._best_bound(theta, fit.checked.ridge)
         gap = max(primal - dual, 0.0)
         violation = max(inner.violation, 4 * abs(mismatch) * reach)
         distance = math.sqrt(2 * (gap / lam + inner.distance**2))
         certificate = Certificate(primal, dual, gap, violation, distance)
         return mismatch, replace(fit, certificate=certificate)
+
+    def _best_bound(self, theta: float, ridge: float) -> float:
+        """What h adds to the dual value. Any θ gives a bound: at w = 0, a small one."""
+        base, lam = self.trainer.problem._penalties.ridge, self.radial.lam
+        thetas = theta * np.logspace(0, -16, 17)
+        conjugates = self.terms.take(np.zeros(len(thetas), np.intp)).values(-thetas)
+        growth = (base + theta * lam) / (base + thetas * lam)
+        return float((max(ridge, 0.0) * (1 - growth) - conjugates).max())
