@@ -22,7 +22,8 @@ from fenchelsvm.fit.verify_report import Result
 from fenchelsvm.ir.existence import UnboundedError
 from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.solvers.reference.primal import SLACK, Point, Primal
+from fenchelsvm.solvers.reference.objective import SLACK, Point, Primal
+from fenchelsvm.solvers.reference.primal import solve_primal
 from fenchelsvm.solvers.registry import find, plug_in_names
 
 PRIMAL, DUAL = "cvxpy, primal", "cvxpy, derived dual"
@@ -31,7 +32,7 @@ TOL = 1e-8  # what the solvers are asked for
 FINISHED = 1e-5  # the violation that is accepted of them
 AGREEMENT = 1e-6  # of values, relative
 # Steps bound the built-in solvers, since a first run spends its seconds compiling.
-MAX_STEPS, MAX_SECONDS = 500_000, 120.0
+MAX_STEPS, MAX_SECONDS = 500_000, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,38 +73,44 @@ class Comparison:
         answers = [each for each in found.values() if isinstance(each, _Answer)]
         best = min(answers, key=lambda a: a.value + a.allowed, default=None)
         for method, answer in found.items():
-            if isinstance(answer, _Answer) and best:
-                self.results.append(self._judged(answer, best))
-            elif isinstance(answer, Exception) and not isinstance(
-                answer, DeclinedError
-            ):
+            if isinstance(answer, _Answer):
+                self.results.append(self._judged(answer, best or answer))
+            elif not isinstance(answer, DeclinedError):
                 self.results.append(Result(method, "FAILED"))
                 self.failures.append(f"{method}: {type(answer).__name__}: {answer}")
-        agreeing = {each.method for each in self.results if each.verdict == "agrees"}
-        if not self.failures and not agreeing - {PRIMAL}:
+        if not self.failures and not (best and self._is_confirmed(best)):
             self.failures.append(
                 "no method solved the dual accurately, so nothing is confirmed; scale "
                 "the features and targets, or raise lam."
             )
 
+    def _is_confirmed(self, best: _Answer) -> bool:
+        """Whether some dual value has closed the gap."""
+        return any(
+            each.dual >= best.value - best.allowed or each.verdict == "agrees"
+            for each in self.results
+            if each.method != PRIMAL
+        )
+
     def _raise_if_unsolvable(self, primal: object, dual: object) -> None:
         """An optimum that is not attained shows in the dual alone."""
-        confirmed = isinstance(primal, NoSolutionError) or isinstance(
-            dual, UnboundedError
-        )
-        if isinstance(dual, NoSolutionError) and confirmed and not self.failures:
+        if not isinstance(dual, NoSolutionError) or self.failures:
+            return
+        endless = any(isinstance(e, UnboundedError) for e in (dual, dual.__context__))
+        if endless or isinstance(primal, NoSolutionError):
             raise dual
 
     def _reference(self) -> _Answer | Exception:
         try:
-            point = self.primal.solve()
+            point = solve_primal(self.primal)
         except NoSolutionError as error:
             return error
         return self._answer(PRIMAL, point, SLACK, 0.0)
 
     def _trained(self, method: str, name: str) -> _Answer | Exception:
         try:
-            monitor = Monitor(TOL, MAX_SECONDS, MAX_STEPS, progress=False)
+            seconds = 10 + len(self.form) / 100 if method == DUAL else MAX_SECONDS
+            monitor = Monitor(TOL, seconds, MAX_STEPS, progress=False)
             fit = Trainer(self.problem, find(name), monitor).fit(self.sample)
         except Exception as error:  # a plug-in may raise anything
             return error

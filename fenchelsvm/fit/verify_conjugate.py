@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fenchelsvm.ir.form import DualForm
-from fenchelsvm.solvers.reference.primal import SLACK, Primal
+from fenchelsvm.solvers.reference.objective import SLACK, Primal
 
 REACHES = 0.01, 0.1, 1.0, 3.0, 10.0, 100.0  # of the probes, in units of the decisions
 AGREEMENT = 1e-6
@@ -39,9 +39,7 @@ def conjugate_error(primal: Primal, form: DualForm) -> str | None:
             spread = np.abs(loss(x + slack, slack) - loss(x - slack, slack))
             wrong &= ~(np.abs(declared - implied) <= 2 * spread)
             if wrong.any():
-                j = int(
-                    np.argmax(wrong * np.nan_to_num(np.abs(declared - implied), nan=1))
-                )
+                j = int(np.argmax(wrong))
                 c = loss.weights[j]
                 return (
                     f"the conjugate does not belong to the loss: at t = {x[j]:.6g} and "

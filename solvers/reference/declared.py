@@ -15,7 +15,7 @@ import numpy as np
 from fenchelsvm.convex.calculus import derivative
 from fenchelsvm.convex.expr import Expr, Values
 from fenchelsvm.convex.function import select
-from fenchelsvm.convex.numeric import ROUNDING, bisect, inside, magnitude
+from fenchelsvm.convex.numeric import ROUNDING, bisect, magnitude
 from fenchelsvm.errors import FormulaError
 from fenchelsvm.kernels.matrices import Array, Index
 
@@ -62,8 +62,7 @@ class Declared:
         return np.where((np.abs(near - x) <= slack) & ~np.isnan(found), found, np.inf)
 
     def slopes(self, x: Array, side: Array) -> Array:
-        nudge = side * _NUDGE * (np.abs(x) + self._extent)
-        return self.weights[:, None] * self._slopes(x + nudge)
+        return self.weights[:, None] * self._slopes(x, side)
 
     def noise(self, x: Array) -> Array:
         """A bound on the rounding error of the values."""
@@ -86,7 +85,8 @@ class Declared:
     def start(self) -> Array:
         """A point of the domain at which the function is tame."""
         lower, upper = self.knots[:, 0], self.knots[:, -1]
-        plain = np.where((lower < 0) & (upper > 0), 0.0, inside(lower, upper))
+        margin = np.minimum((upper - lower) / 2, self._reach)
+        plain = np.clip(0.0, lower + margin, upper - margin)
         inner = (lower < self.minimiser) & (self.minimiser < upper)
         return np.where(inner, self.minimiser, plain)
 
@@ -94,7 +94,8 @@ class Declared:
         found = expr.evaluate({**self._columns, self.variable: x})
         return found + np.zeros((self._rows, 1)) + np.zeros(x.shape)
 
-    def _slopes(self, x: Array) -> Array:
+    def _slopes(self, x: Array, side: Any = 0) -> Array:
+        x = x + side * _NUDGE * (np.abs(x) + self._extent)
         found = self._at(derivative(self.formula, self.variable), x)
         if np.isnan(found).any():  # the chain rule met 0·∞
             step = 1e-8 * (np.abs(x) + self._extent)
@@ -170,7 +171,9 @@ class Declared:
         noise = magnitude(derivative(self.formula, self.variable))
 
         def leans(x: Array, sign: int) -> Array:
-            steep = sign * self._slopes(x) > 1e-14 * self._at(noise, x).clip(0, 1e300)
+            # Exactly at a switch, the chain rule may mix the slopes of both sides.
+            slope = np.minimum(sign * self._slopes(x), sign * self._slopes(x, sign))
+            steep = slope > 1e-14 * self._at(noise, x).clip(0, 1e300)
             return np.where((x < lower) | (x > upper), sign * (x - upper) > 0, steep)
 
         rising = leans(self._grid, 1)

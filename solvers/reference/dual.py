@@ -54,7 +54,13 @@ class Factored:
         return flat.reshape(-1, self.form.outputs)
 
     def solution(self, alpha: Array, v: Array) -> Solution:
-        weights = v[: self.width].ravel() if self.own_features else None
+        w, points = v[: self.width].copy(), self.form.points
+        if isinstance(points, WithCoordinates):  # exact zeros and bounds in w
+            t = points.forward(w).ravel()
+            exact = self.matrix(self.form.terms.snap(alpha, t)[self.data :])
+            rows, outputs = np.nonzero(exact != w[points.coordinates])
+            w[points.coordinates[rows], outputs] = exact[rows, outputs]
+        weights = w.ravel() if self.own_features else None
         return Solution(alpha, v[self.width :].ravel(), weights)
 
     def value(self, alpha: Array) -> tuple[float, float]:
@@ -94,7 +100,8 @@ class Rounds:
         self.factored, form = factored, factored.form
         sizes = form.terms.magnitudes(form.scale)[: factored.data]
         firm = form.scale * form.lam / (float(form.diagonal.mean()) or 1.0)
-        self.unit = float(sizes.mean()) or firm or 1.0
+        share = float(np.abs(form.h).max(initial=0.0)) / factored.data
+        self.unit = float(sizes.mean()) or max(firm, share) or 1.0
         self.size = self.unit * form.scale * math.sqrt(factored.data)
         self.alpha = np.concatenate([*map(self._start, parts_of(form.terms))])
         self.v = np.zeros(factored.h.shape)
@@ -117,8 +124,10 @@ class Rounds:
         if (outcome := programme.solve(seconds)) == "solved":
             self.v = equalities.dual_value * (self.size / lengths[:, None])
             self._accept(self.factored.form.terms.project(alpha.value))
-        else:
+        elif outcome == "failed":
             self.radius = self.radius / 32
+        else:  # a solution that is far away looks like none
+            self.unit, self.size = 1e3 * self.unit, 1e3 * self.size
         return outcome
 
     def _add_terms(self, programme: conic.Programme) -> cp.Expression:

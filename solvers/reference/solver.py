@@ -22,6 +22,7 @@ from fenchelsvm.solvers.reference.refine import refinements
 MAX_ENTRIES = 4000**2  # of the matrix of features, over all outputs
 MAX_TERMS = 500_000
 MAX_ROUNDS = 25
+NEARLY = 1e-3  # a violation that shows a solution to exist
 SETUP_SECONDS = 1e-6  # per entry: factoring and compiling, which cannot be cut short
 FIRMNESS = 1.0, 1e-2, 1e2  # times the typical multiplier, for the refinement to try
 
@@ -80,19 +81,22 @@ class _Run:
         )
 
     def _rounds(self) -> Status:
-        rounds, setbacks = Rounds(Factored(self.form)), 0
+        """A verdict of "no solution" stands unless the next rounds find one."""
+        rounds, setbacks, verdict = Rounds(Factored(self.form)), 0, None
         while self.steps < MAX_ROUNDS and setbacks < 3:
             outcome = rounds.advance(self.stop.deadline - monotonic())
             self.steps += 1
             if outcome == "solved":
                 self._refine(rounds)
             elif self.steps == 1:
-                _raise_if_proven(outcome, self.form)
+                verdict = _no_solution(outcome, self.form)
             if self.least <= self.stop.tol:
                 return "optimal"
             if status := self._check():
                 return status
-            setbacks += outcome != "solved" or rounds.is_settled
+            setbacks += outcome != "solved" or rounds.is_settled or bool(verdict)
+        if verdict and self.least > NEARLY:
+            raise verdict
         return "stalled"
 
     def _refine(self, rounds: Rounds) -> None:
@@ -113,17 +117,18 @@ class _Run:
             self.best, self.least = found, violation
 
 
-def _raise_if_proven(outcome: conic.Outcome, form: DualForm) -> None:
+def _no_solution(outcome: conic.Outcome, form: DualForm) -> NoSolutionError | None:
     if outcome == "unbounded" and form.terms.has_constraints:
-        raise NoSolutionError(
-            "the problem is infeasible: no model meets all its constraints. The classes "
-            "cannot be separated by a hard margin, or the tube is too narrow. Use a soft "
-            "loss such as Hinge() or EpsilonInsensitive(), widen the tube, or choose a "
-            "richer kernel"
+        return NoSolutionError(
+            "the problem is infeasible: no model meets all its constraints. The "
+            "classes cannot be separated by a hard margin, or the tube is too narrow. "
+            "Use a soft loss such as Hinge() or EpsilonInsensitive(), widen the tube, "
+            "or choose a richer kernel"
         )
     if outcome == "infeasible":
-        raise UnboundedError(
+        return UnboundedError(
             "the objective is unbounded below: no multipliers meet the equalities of "
             "the dual. Use a loss that is bounded below, or add L2(lam) and "
             "BiasPenalty(mu)"
         )
+    return None
