@@ -10,12 +10,21 @@ from scipy import sparse
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 
 
-def checked_features(X: Any) -> Matrix:
-    """X as a float64 array or CSR matrix of finite numbers, with rows and columns."""
+def checked_features(X: Any, is_streamed: bool = False) -> Matrix:
+    """X as a float64 array or CSR matrix of finite numbers, with rows and columns.
+
+    An array that `is_streamed` keeps its type of number, so that it is not copied:
+    it may be mapped from a file. Its blocks must then pass through `as_matrix`.
+    """
     if X is None:
         raise ValueError("X is None; pass a table with one row for each sample")
+    as_given = is_streamed and isinstance(X, np.ndarray) and X.dtype.kind in "fiu"
     if not sparse.issparse(X):
-        X = _numbers(X, "X", "encode text columns as numbers first")
+        X = (
+            np.asarray(X)
+            if as_given
+            else _numbers(X, "X", "encode text columns as numbers first")
+        )
     elif X.dtype.kind == "c":
         raise ValueError("X holds complex numbers, which are not supported")
     if X.ndim != 2:
@@ -28,7 +37,7 @@ def checked_features(X: Any) -> Matrix:
         raise ValueError("X is empty: it has no rows; pass at least one sample")
     if X.shape[1] == 0:
         raise ValueError("X has no columns; pass at least one feature")
-    X = as_matrix(X)
+    X = X if as_given else as_matrix(X)
     if not _all_finite(X.data if sparse.issparse(X) else X):
         if sparse.issparse(X):
             entries = X.tocoo()

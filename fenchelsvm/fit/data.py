@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.fit import checks
-from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
 
@@ -21,7 +22,8 @@ MAX_CLASSES = 2000
 class Data:
     """`X` is the caller's whole table; all other arrays cover its `rows` only.
 
-    Where there are `classes`, `y` holds ranks into them.
+    Where there are `classes`, `y` holds ranks into them. If the problem `is_streamed`,
+    `X` may hold any type of real number.
     """
 
     X: Matrix
@@ -42,7 +44,8 @@ class Data:
                 f"the first argument must be a Problem, not {type(problem).__name__}; "
                 "make one with fenchelsvm.Problem(regularizer, operator, loss)"
             )
-        names, X = checks.column_names(X), checks.checked_features(X)
+        names = checks.column_names(X)
+        X = checks.checked_features(X, is_streamed(problem))
         count = X.shape[0]
         if isinstance(problem.operator.kernel, Precomputed) and X.shape[1] != count:
             raise ValueError(
@@ -63,7 +66,8 @@ class Data:
     @property
     def features(self) -> Matrix:
         """The rows of X that have weight."""
-        return self.X if len(self.rows) == self.X.shape[0] else self.X[self.rows]
+        is_whole = len(self.rows) == self.X.shape[0]
+        return as_matrix(self.X if is_whole else self.X[self.rows])
 
     def spread(self, values: Array, fill: float = 0.0) -> Array:
         """Values for `rows`, placed at the caller's row numbers."""
@@ -72,6 +76,13 @@ class Data:
         whole = np.full((self.X.shape[0], *values.shape[1:]), fill)
         whole[self.rows] = values
         return whole
+
+
+def is_streamed(problem: Problem) -> bool:
+    """Whether fits and predictions read X only in blocks of rows."""
+    is_given = isinstance(problem.operator.kernel, Precomputed)
+    needs_lengths = isinstance(problem.loss, Ball)
+    return problem._penalties.subspace is not None and not (is_given or needs_lengths)
 
 
 def _targets(

@@ -10,6 +10,7 @@ import numpy as np
 
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.checks import checked_features, column_names
+from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.voting import coupled_probabilities, tally
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
@@ -173,7 +174,7 @@ class Model:
                     f"X lacks the columns {missing}, which the model was trained on"
                 )
             X = X[list(expected)]
-        X = checked_features(X)
+        X = checked_features(X, is_streamed(self.problem))
         if X.shape[1] != self.n_features:
             precomputed = isinstance(self.problem.operator.kernel, Precomputed)
             each = "training row" if precomputed else "feature used in training"

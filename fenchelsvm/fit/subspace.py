@@ -1,17 +1,33 @@
-"""A subspace of landmarks, as explicit features K_nm·(K_mm⁺)^½."""
+"""A subspace of landmarks, as explicit features K_nm·B with BᵀK_mm·B = I.
+
+They are stored only if they are few. Otherwise the rows stream by in blocks, and
+no more than `KEPT_BYTES` of them stay in memory between one pass and the next.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import Geometry, is_convex
+from fenchelsvm.fit.landmarks import chosen_landmarks
 from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.ir.table import EPS
-from fenchelsvm.kernels.features import MatrixFeatures
-from fenchelsvm.kernels.matrices import Matrix
+from fenchelsvm.kernels.features import STORED_ENTRIES, Features, MatrixFeatures
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.streamed import InBasis, KernelColumns, RowBlocks
+from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.problem import Problem
+
+KEPT_BYTES = 2**29
+BLOCK_VALUES = 2**22  # of the data, or of the kernel values if those are kept
+WORTH_KEEPING_NS = 1.0  # a kernel value that costs less is computed as fast as read
+MOST_CONDITION = 1e8  # of K_mm, up to which the basis is applied to sums of squares
 
 
 def landmarks_of(problem: Problem, data: Data) -> Matrix:
@@ -20,35 +36,87 @@ def landmarks_of(problem: Problem, data: Data) -> Matrix:
     given, (count, width) = problem._penalties.subspace.landmarks, data.X.shape
     precomputed = isinstance(problem.operator.kernel, Precomputed)
     if isinstance(given, int):
-        rows = np.sort(np.random.default_rng(0).permutation(data.rows)[:given])
-    elif (rows := np.array(given)).ndim == 2:
+        return chosen_landmarks(problem.operator.kernel, data, given)
+    if (rows := np.array(given)).ndim == 2:
         if precomputed or rows.shape[1] != width:
             raise ValueError(
                 f"landmarks given as points need the {width} features of X, and a "
                 "kernel that is not precomputed; or give row numbers"
             )
         return rows
-    elif rows.max() >= count:
+    if rows.max() >= count:
         raise ValueError(
             f"the landmarks name row {rows.max()}, but X has {count} rows, numbered "
             "from 0"
         )
-    return rows if precomputed else data.X[rows]
+    return rows if precomputed else as_matrix(data.X[rows])
 
 
 def subspace_geometry(problem: Problem, data: Data) -> Geometry:
     kernel, vectors = problem.operator.kernel, landmarks_of(problem, data)
     if isinstance(kernel, Precomputed):
         everything = kernel._points(data.X)
-        landmarks, rows = everything.take(vectors), everything.take(data.rows)
+        landmarks, embed = everything.take(vectors), everything.take
     else:
         landmarks = kernel._points(vectors)
-        rows = landmarks.like(data.features)
+
+        def embed(index: Index) -> Points:
+            is_run = index[-1] - index[0] + 1 == len(index)
+            rows = slice(index[0], index[-1] + 1) if is_run else index
+            return landmarks.like(as_matrix(data.X[rows]))
+
     if not is_convex(problem, landmarks):
         raise ValueError("Subspace needs a positive semidefinite kernel, such as RBF")
-    values, directions = np.linalg.eigh(landmarks.block(landmarks))
-    kept = values > 100 * EPS * values[-1]
-    kept[-1] = True
-    basis = directions[:, kept] / np.sqrt(values[kept].clip(1e-300))
-    features = MatrixFeatures(rows.product(landmarks, basis))
+    basis, condition = orthonormal_basis(landmarks)
+    values = data.X.size / data.X.shape[0]
+    inside = basis if condition > MOST_CONDITION else None
+    features: Features = _blocks(embed, data.rows, values, landmarks, inside)
+    if inside is None:
+        features = InBasis(features, basis)
+    if len(features) * features.width <= STORED_ENTRIES:
+        features = MatrixFeatures(features.rows(np.arange(len(features))))
     return Geometry(features, lambda w: Expansion(kernel, vectors, basis @ w))
+
+
+def orthonormal_basis(landmarks: Points) -> tuple[Array, float]:
+    """Coefficients B of an orthonormal basis of the span, and about cond(K_mm).
+
+    Pivoted Cholesky leaves out landmarks that the others span to within rounding.
+    """
+    K = landmarks.block(landmarks)
+    lengths = np.sqrt(np.diagonal(K).clip(0))
+    lengths[lengths == 0] = 1.0
+    unit = K / lengths / lengths[:, None]
+    with blas_for(len(K) ** 3):
+        R, order, rank, _ = dpstrf(unit.T, tol=100 * EPS * len(K), overwrite_a=1)
+        inverse = np.triu(dtrtri(R[:rank, :rank])[0]) if rank else np.zeros((1, 1))
+    basis = np.zeros((len(K), len(inverse)))
+    basis[order[: len(inverse)] - 1] = inverse
+    return basis / lengths[:, None], float(np.square(inverse).sum())
+
+
+def _blocks(
+    embed: Callable[[Index], Points],
+    rows: Index,
+    values: float,
+    landmarks: Points,
+    basis: Array | None,
+) -> RowBlocks:
+    """Kernel values against the landmarks, for rows of that many `values` each."""
+    is_dear = landmarks.entry_ns > WORTH_KEEPING_NS
+    held = len(landmarks) if is_dear else 2 * values + 4
+    height = max(int(BLOCK_VALUES / max(held, values)), 64)
+    kept = int(KEPT_BYTES / (8 * held * height))
+    parts = [rows[top : top + height] for top in range(0, len(rows), height)]
+
+    def make(k: int) -> Features:
+        block: Features = KernelColumns(embed(parts[k]), landmarks)
+        if basis is not None:
+            block = InBasis(block, basis, by_rows=True)
+        if is_dear and k < kept:
+            block = MatrixFeatures(
+                np.ascontiguousarray(block.rows(np.arange(len(block))))
+            )
+        return block
+
+    return RowBlocks(map(len, parts), make, kept)

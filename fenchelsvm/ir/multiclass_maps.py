@@ -1,7 +1,7 @@
 """The proximal maps of the multi-class losses, one row of classes at a time.
 
 Each fills `alpha` with the minimiser of α·t + f(α) + q·‖α − anchor‖²/2, for rows with
-labels y and weights c. They are in one file because numba's cache goes by file.
+labels y and weights c. A function named for a row does so for row i of `data`.
 """
 
 import math
@@ -52,68 +52,70 @@ def _proximal_softmax(v: Any, r: float, p: Any) -> None:
         p[k] *= 1 - step / (1 + r * p[k])
 
 
+@helper
+def entropy_row(data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any) -> None:
+    """For f(α) = c·Σ p·log p, with d the curvature of each entry on its own."""
+    y, c = data[0][i], data[1][i]
+    for k in range(len(t)):
+        d[k] = t[k] - q * (anchor[k] - c * (k == y))
+    _proximal_softmax(d, q * c, a)
+    others = 0.0
+    for k in range(len(t)):
+        size = c * a[k] if c * a[k] > TINY else 0.0
+        d[k], a[k] = size / (1 + q * size), -size
+        others += size * (k != y)
+    a[y] = min(others, c)
+
+
 @jit
 def fill_entropy(
     y: Any, c: Any, t: Any, anchor: Any, q: Any, alpha: Any, bend: Any
 ) -> None:
     for i in range(len(t)):
-        v, p, r = bend[i], alpha[i], q[i] * c[i]
-        for k in range(len(v)):
-            v[k] = t[i, k] - q[i] * anchor[i, k] + r * (k == y[i])
-        _proximal_softmax(v, r, p)
-        others = 0.0
-        for k in range(len(v)):
-            size = c[i] * p[k] if c[i] * p[k] > TINY else 0.0
-            bend[i, k], alpha[i, k] = size / (1 + q[i] * size), -size
-            others += size * (k != y[i])
-        alpha[i, y[i]] = min(others, c[i])
+        entropy_row((y, c), i, t[i], anchor[i], q[i], alpha[i], bend[i])
 
 
 @helper
-def _balance(pull: Any, q: float, lower: Any, upper: Any, a: Any, free: Any) -> None:
-    """a = clip((pull − μ)/q) with Σa = 0, by fixing the side that overshoots more.
+def margin_row(data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any) -> None:
+    """For f(α) = −α_y on a box: a = clip((pull − μ)/q), with the μ that makes Σa = 0.
 
-    Pulls are taken relative to a free one: q can be tiny, but theirs are then close.
+    Each pass fixes the side of the box that is overshot more, and d marks the entries
+    still free. Pulls are taken relative to one of those, since q can be tiny.
     """
+    y, lower, upper = data[0][i], data[1][i], data[2][i]
     for k in range(len(a)):
-        free[k] = 1.0
+        d[k] = 1 / q
     for _ in range(len(a)):
         count, total, reference = 0, 0.0, 0.0
         for k in range(len(a)):
-            if free[k]:
-                reference = reference if count else pull[k]
-                a[k], count = (pull[k] - reference) / q, count + 1
+            if d[k]:
+                pull = q * anchor[k] - t[k] + (k == y)
+                reference = reference if count else pull
+                a[k], count = (pull - reference) * d[k], count + 1
             total += a[k]
-        above, below = 0.0, 0.0
+        above, below, excess = 0.0, 0.0, total / count
         for k in range(len(a)):
-            if free[k]:
-                a[k] -= total / count
+            if d[k]:
+                a[k] -= excess
                 above += max(a[k] - upper[k], 0.0)
                 below += max(lower[k] - a[k], 0.0)
         for k in range(len(a)):
-            if (a[k] >= upper[k] and above >= below) or (
-                a[k] <= lower[k] and below >= above
-            ):
-                a[k], free[k] = min(max(a[k], lower[k]), upper[k]), 0.0
+            high, low = a[k] >= upper[k], a[k] <= lower[k]
+            if d[k] and ((high and above >= below) or (low and below >= above)):
+                a[k], d[k], count = upper[k] if high else lower[k], 0.0, count - 1
         if above == below:
-            return
+            break
+    if count <= 1:  # the sum fixes a last free entry too
+        for k in range(len(a)):
+            d[k] = 0.0
 
 
 @jit
 def fill_margins(
     y: Any, lower: Any, upper: Any, t: Any, anchor: Any, q: Any, alpha: Any, bend: Any
 ) -> None:
-    """For f(α) = −α_y on a box, with Σα = 0."""
-    pull = np.empty(t.shape[1])
     for i in range(len(t)):
-        for k in range(len(pull)):
-            pull[k] = q[i] * anchor[i, k] - t[i, k] + (k == y[i])
-        _balance(pull, q[i], lower[i], upper[i], alpha[i], bend[i])
-        free = 0.0
-        for k in range(len(pull)):
-            free += bend[i, k]
-        for k in range(len(pull)):
-            bend[i, k] *= (free > 1) / q[i]
+        margin_row((y, lower, upper), i, t[i], anchor[i], q[i], alpha[i], bend[i])
 
 
 @helper

@@ -118,6 +118,8 @@ def _weights(
 
 def _smallest_size(form: DualForm) -> float:
     """Multipliers below this size are dust, against which errors are not measured."""
+    if form.lam > 0 and isinstance(form.points, Features):
+        return form.scale * form.lam / max(form.points.longest_square, 1e-300)
     if form.lam > 0:
         return form.scale * form.lam / max(float(np.abs(form.diagonal).max()), 1e-300)
     return FEASIBLE * float(form.terms.magnitudes(form.scale).mean()) + 1e-300

@@ -91,6 +91,29 @@ class Features(Points):
     def column_norms(self) -> Array:
         return np.sqrt(self.column_squares(np.ones(len(self))))
 
+    @cached_property
+    def longest_square(self) -> float:
+        """The largest squared length of a row, or close to it."""
+        return float(self.diagonal().max())
+
+    def _normal_by_rows(self, H: Array) -> Array:
+        """`normal` by BLAS, on pieces that stay in the cache if the width allows."""
+        used = np.flatnonzero(H != 0)
+        height = max(BLOCK_ENTRIES // 32 // self.width, min(4 * self.width, 2048))
+
+        def add(total: Array, start: int, stop: int) -> None:
+            for top in range(start, stop, height):
+                index = used[top : min(top + height, stop)]
+                total += _weighted_gram(dense(self.rows(index)), H[index])
+
+        return summed_over(add, (self.width,) * 2, len(used), len(used) * self.outer_ns)
+
+    def _normal_by_columns(self, H: Any) -> Array:
+        """`normal` for a sparse H that couples rows, from products alone."""
+        count = min(self.width, 1 + len(self) * self.width // STORED_ENTRIES)
+        parts = np.array_split(np.eye(self.width), count, axis=1)
+        return np.hstack([self.adjoint(H @ self.forward(part)) for part in parts])
+
     def take(self, index: Index) -> Features:
         return MatrixFeatures(self.rows(index))
 
@@ -126,7 +149,7 @@ def summed_over(
     return sum(side_by_side(share, range(threads))) if threads > 1 else share(0)  # type: ignore[return-value]
 
 
-def weighted_gram(rows: Array, weights: Array) -> Array:
+def _weighted_gram(rows: Array, weights: Array) -> Array:
     """Σ weights_i·x_i·x_iᵀ by BLAS's symmetric product. `rows` is overwritten."""
     rows *= np.sqrt(np.abs(weights))[:, None]
     if weights.min(initial=0.0) >= 0:
@@ -165,7 +188,11 @@ class MatrixFeatures(Features):
         return self.matrix
 
     def diagonal(self) -> Array:
-        return squared_norms(self.matrix)
+        if not self._is_sparse:
+            return squared_norms(self.matrix)
+        out = np.empty(len(self))
+        loops.fill_squares(self._rows, out)
+        return out
 
     def rows(self, index: Index) -> Matrix:
         return self.matrix[index]
@@ -195,19 +222,11 @@ class MatrixFeatures(Features):
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return dense(self._transposed @ (H @ self.matrix))
-        shape = self.width, self.width
         # BLAS does a dense multiply-add about fifteen times as fast as a sparse one.
         if self._is_sparse and self.row_entries < 16 + self.width / 4:
-            half = self._sum(loops.add_outer, H, shape, self.outer_ns)
+            half = self._sum(loops.add_outer, H, (self.width,) * 2, self.outer_ns)
             return half + half.T
-        used, height = np.flatnonzero(H), max(256, BLOCK_ENTRIES // 16 // self.width)
-
-        def add(total: Array, start: int, stop: int) -> None:
-            for top in range(start, stop, height):
-                index = used[top : min(top + height, stop)]
-                total += weighted_gram(dense(self.matrix[index]), H[index])
-
-        return summed_over(add, shape, len(used), len(used) * self.outer_ns)
+        return self._normal_by_rows(H)
 
     def column_squares(self, weights: Array) -> Array:
         if self._is_sparse:
@@ -239,6 +258,10 @@ class _Extended(Features):
     @property
     def outer_ns(self) -> float:
         return self.base.outer_ns
+
+    @property
+    def longest_square(self) -> float:  # type: ignore[override]
+        return self.base.longest_square
 
     def can_take(self, count: int) -> bool:
         return self.base.can_take(count)
@@ -307,6 +330,10 @@ class WithCoordinates(_Extended):
     def __init__(self, base: Features, coordinates: Index) -> None:
         super().__init__(base)
         self.coordinates = coordinates
+
+    @property
+    def longest_square(self) -> float:  # type: ignore[override]
+        return max(self.base.longest_square, 1.0)
 
     @cached_property
     def _picks(self) -> Matrix:

@@ -119,6 +119,10 @@ class MappedFeatures(Features):
     def row_ns(self) -> float:
         return 4 + self.base.row_ns * len(self.base) / max(len(self), 1)
 
+    @cached_property
+    def longest_square(self) -> float:
+        return float(squared_norms(self.A).max()) * self.base.longest_square
+
     def diagonal(self) -> Array:
         starts = range(0, len(self), 8192)
         parts = (np.arange(start, min(start + 8192, len(self))) for start in starts)

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, overload, register_jitable
 from scipy import sparse
 
 from fenchelsvm.kernels.jit import jit
@@ -90,18 +90,27 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return types.none(array, types.intp), generate
 
 
-def _dense_expect(rows, i):  # type: ignore[no-untyped-def]
+def _dense_expect(rows, i, later):  # type: ignore[no-untyped-def]
     for ahead in 0, 8, 16:
         prefetch(rows, i * rows.shape[1] + ahead)
 
 
-def _sparse_expect(rows, i):  # type: ignore[no-untyped-def]
+def _sparse_expect(rows, i, later):  # type: ignore[no-untyped-def]
     values, columns, starts = rows
     first = np.intp(starts[i])
     for ahead in 0, 8, 16:
         prefetch(values, first + ahead)
     prefetch(columns, first)
     prefetch(columns, first + 16)
+    prefetch(starts, later)
+
+
+@register_jitable(**_INLINED)
+def _squared_length(values: Any) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k] * values[k]
+    return total
 
 
 dot_row = _by_layout(_dense_dot, _sparse_dot)
@@ -113,6 +122,14 @@ expect_row = _by_layout(_dense_expect, _sparse_expect)
 def fill_products(rows: Rows, w: Any, out: Any, start: int, stop: int) -> None:
     for i in range(start, stop):
         out[i] = dot_row(rows, i, w)
+
+
+@jit
+def fill_squares(rows: Rows, out: Any) -> None:
+    """The squared length of each CSR row."""
+    values, _, starts = rows
+    for i in range(len(out)):
+        out[i] = _squared_length(values[starts[i] : starts[i + 1]])
 
 
 @jit

@@ -20,7 +20,7 @@ from sklearn.utils.metaestimators import available_if
 import fenchelsvm as fs
 from fenchelsvm.fit import voting
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
-from fenchelsvm.svm import inputs, margin, platt
+from fenchelsvm.svm import inputs, platt
 from fenchelsvm.svm.fitting import Settings
 from fenchelsvm.svm.kernel_base import KernelEstimator
 from fenchelsvm.svm.parameters import KERNEL, declare
@@ -48,10 +48,14 @@ class _KernelClassifier(ClassifierMixin, KernelEstimator):
         """The model, and the number that each pair's decisions are divided by."""
         raise NotImplementedError
 
+    def _check_labels(self, labels: inputs.Labels) -> None:
+        """Raise if the parameters do not suit the classes' weights."""
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A weight counts as that many copies of its row."""
         X = self._training_matrix(X)
         labels = inputs.Labels(self, y, sample_weight, X.shape[0], self.class_weight)
+        self._check_labels(labels)
         operator, ranks = self._operator(X, labels.sample_weights), labels.ranks
         model, divisors = self._solve(
             self._settings(), operator, X, ranks, labels.weights
@@ -240,5 +244,14 @@ class NuSVC(_KernelClassifier):
     def _solve(
         self, settings: Settings, operator: Any, X: Matrix, y: Index, weights: Array
     ) -> tuple[Model, Array]:
-        model = margin.solve_for_margin(settings, operator, self.nu, X, y, weights)
-        return model, margin.margins(model)
+        from fenchelsvm.svm.margin import MarginTrainer, margins
+
+        regularizer = fs.L2(1.0) + fs.NuBudget(self.nu, equality=True)
+        problem = fs.Problem(regularizer, operator, fs.Hinge())
+        model = settings.solve(problem, X, y, weights, MarginTrainer)
+        return model, margins(model)
+
+    def _check_labels(self, labels: inputs.Labels) -> None:
+        from fenchelsvm.svm.margin import check_nu
+
+        check_nu(self.nu, labels)

@@ -14,6 +14,7 @@ from fenchelsvm.kernels.matrices import Array, Matrix
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
+    from fenchelsvm.fit.training import Trainer
     from fenchelsvm.model.problem import Problem
 
 # On a handful of rows the last digits cost about as much as the call itself, so
@@ -47,7 +48,7 @@ class Settings:
         X: Matrix,
         y: Array | None,
         weights: Array,
-        warm_start: Model | None = None,
+        kind: type[Trainer] | None = None,
     ) -> Model:
         """`fenchelsvm.solve` without its warning, which `report` gives."""
         from fenchelsvm.fit.data import Data
@@ -60,10 +61,10 @@ class Settings:
             self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
         )
         data = Data.checked(problem, X, y, weights, None)
-        trainer = Trainer(problem, find(self.solver), monitor)
-        return self.judged(solve_checked(trainer, data, warm_start, self.n_jobs))
+        trainer = (kind or Trainer)(problem, find(self.solver), monitor)
+        return self._judged(solve_checked(trainer, data, None, self.n_jobs))
 
-    def judged(self, model: Model) -> Model:
+    def _judged(self, model: Model) -> Model:
         """The model with the status that `tol` gives it, whatever was aimed for."""
         if model.status in ("optimal", "stationary"):
             return model

@@ -18,7 +18,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from fenchelsvm.fit import checks
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 
-_LAYOUT = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+_LAYOUT = {"accept_sparse": "csr", "dtype": np.float64}
 
 
 def _is_plain(X: Any) -> bool:
@@ -35,7 +35,9 @@ def forget_features(estimator: Any) -> None:
 def training_features(estimator: Any, X: Any) -> Matrix:
     """X as a matrix. Sets `n_features_in_` and `feature_names_in_`."""
     if not _is_plain(X):
-        return as_matrix(validate_data(estimator, X, **_LAYOUT))
+        return as_matrix(
+            validate_data(estimator, X, ensure_all_finite=False, **_LAYOUT)
+        )
     forget_features(estimator)
     estimator.n_features_in_ = X.shape[1]
     return as_matrix(X)
@@ -48,7 +50,7 @@ def query_features(estimator: Any, X: Any) -> Matrix:
         and X.shape[1] == getattr(estimator, "n_features_in_", None)
         and not hasattr(estimator, "feature_names_in_")
     ):
-        X = validate_data(estimator, X, reset=False, **_LAYOUT)
+        return as_matrix(validate_data(estimator, X, reset=False, **_LAYOUT))
     return checks.checked_features(X)
 
 

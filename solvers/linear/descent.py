@@ -8,28 +8,29 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.optimality import Assessment, assess
+from fenchelsvm.ir.form import DualForm, Solution
+from fenchelsvm.ir.optimality import assess, violation_at
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import Features, WithCoordinates
-from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
-from fenchelsvm.solvers.linear.shrinking import room_to_move
 from fenchelsvm.solvers.linear.sweeps import sweeps
-from fenchelsvm.solvers.newton.hessian import Hessian
+from fenchelsvm.solvers.newton.costs import Costs
 from fenchelsvm.solvers.newton.multipliers import _rebalanced as rebalanced
 
 FIRMNESS = 0.05  # of the equalities' penalty, over the curvature that Q gives a term
-PATIENCE = 1.5  # mean errors by which a term must be from moving to be dropped
-RECHECK = 0.01
-VISIT_NS, CURVED_VISIT_NS = 25, 250  # beside the row itself
-SHORTEST_NS, LONGEST_NS = 3e5, 4e7  # of a call of the compiled loop
-STEP_NS, STEP_TERM_NS = 300_000, 60  # of a Newton step, beside its linear system
+OVERSHOOT = 1.6  # takes the many terms of tall data to their bounds in fewer sweeps
+PATIENCE = 0.7  # typical errors by which a term must be from moving to be dropped
+RECHECK = 0.1  # all terms are swept again when the error has fallen by this factor
+VISIT_NS, CURVED_VISIT_NS = 10, 250  # beside the row itself
+SHORTEST_NS, LONGEST_NS = 2e5, 4e7  # of a call of the compiled loop
+STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear system
 
 
 def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
@@ -51,20 +52,18 @@ def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | No
 def _visit_ns(form: DualForm) -> float:
     assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
     own = CURVED_VISIT_NS if form.terms.is_curved else VISIT_NS
-    return own + 2 * form.points.row_ns
+    return own + 1.5 * form.points.row_ns
 
 
-def _newton_ns(form: DualForm, active: Index) -> float:
-    """The cost of a solve by Newton's method, if these terms are the curved ones."""
+def _newton_ns(form: DualForm, active: int) -> float:
+    """The cost of a solve by Newton's method, if this many terms may be curved."""
     assert isinstance(form.points, Features)
-    bend = np.zeros(len(form))
-    bend[active] = 1.0
-    ridge = np.empty(form.points.width + len(form.h))
-    hessian = Hessian(form, form.points, Curvature(bend), ridge)
-    steps, iterations = (8, 20) if form.terms.is_smooth else (20, 150)
-    direct = min(hessian.factor_ns + hessian.normal_ns, hessian.woodbury_ns)
-    system = min(direct, iterations * hessian.product_ns)
-    count = len(form) if form.terms.is_smooth else len(active)
+    costs = Costs(form.points, form.points.width + len(form.h), active, active)
+    if form.terms.is_smooth:
+        steps, iterations, count = 8.0, 20, len(form)
+    else:
+        steps, iterations, count = 20 + active**0.5 / 3, 150, active
+    system = min(costs.direct, iterations * costs.product)
     return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
 
 
@@ -73,7 +72,13 @@ def _newton_is_quick(form: DualForm) -> bool:
     assert isinstance(form.terms, ScalarTerms)
     if form.terms.is_curved and form.terms.is_dense:
         return True  # tiny multipliers settle slowly, and none is ever dropped
-    return _newton_ns(form, np.arange(len(form))) < 40 * len(form) * _visit_ns(form)
+    return _newton_ns(form, len(form)) < 40 * len(form) * _visit_ns(form)
+
+
+class _Mark(NamedTuple):
+    spent: float
+    error: float
+    newton_ns: float
 
 
 class _Descent:
@@ -81,97 +86,106 @@ class _Descent:
         self, form: DualForm, matrix: Matrix, stop: Stop, start: Solution | None
     ) -> None:
         assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
-        self.form, self.features, self.stop = form, form.points, stop
+        self.form, self.terms, self.stop = form, form.terms, stop
         bends, E = form.diagonal / form.lam, np.array(form.E, order="C")
         typical = float(bends.mean()) or 1 / form.lam
-        firmness = FIRMNESS * typical / (np.einsum("jp,jp->p", E, E) / len(E) + 1e-300)
-        self.bends = bends + np.square(E) @ firmness + 1e-12 * typical
+        squares = np.square(E)
+        firmness = FIRMNESS * typical / (np.einsum("jp->p", squares) / len(E) + 1e-300)
+        self.bends = bends + np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
+        if len(form) > 4 * form.points.width and not form.terms.is_smooth:
+            self.bends /= OVERSHOOT
         layout = rows_of(matrix), matrix.shape[0], form.terms.table, E
-        self.problem = *layout, self.bends, float(form.lam), firmness
+        self.problem = *layout, self.bends, 1 / form.lam, firmness
         self.alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
-        self.w = self.features.adjoint(self.alpha) / form.lam
-        self.offsets, self.margin = np.zeros(len(form.h)), math.inf
-        self.active, self.random = np.arange(len(form)), np.ones(1, np.uint64)
-        self.steps, self.error, self.checked_at = 0, math.inf, math.inf
-        self.visit_ns, self.spent = _visit_ns(form), 0.0
-        self.trail: list[tuple[float, float]] = []
+        self.w = form.points.adjoint(self.alpha) / form.lam
+        self.offsets = np.zeros(len(form.h))
         if start is not None:
-            self._resume(assess(form, replace(start, alpha=self.alpha, weights=None)))
+            scores = form.points.forward(self.w)
+            self.offsets += violation_at(form, self.alpha, scores, start.offsets)[1]
+        self.active, self.random = np.arange(len(form)), np.ones(1, np.uint64)
+        self.goal = 0.4 * stop.tol * form.scale
+        self.margin = self.error = self.whole_error = math.inf
+        self.steps, self.visit_ns, self.spent = 0, _visit_ns(form), 0.0
+        self.marks: list[_Mark] = []
 
     def run(self) -> Solution:
-        goal, status = 0.4 * self.stop.tol * self.form.scale, None
-        while status is None:
-            status = self._watch()
+        is_whole, is_crawling = True, False
+        while True:
+            violation = 2 * min(self.error / self.form.scale, 1e100)
+            status = self.stop.check(
+                self.steps, violation, len(self.active), self._solution
+            )
             if status:
-                break
-            self._sweep(goal)
-            if self.error <= goal or self.error < RECHECK * self.checked_at < math.inf:
-                checked = assess(self.form, found := self._solution())
-                if checked.violation <= self.stop.tol:
+                return replace(self._solution(), status=status)
+            self._sweep(is_whole)
+            if is_whole and self.error <= self.goal:
+                found = self._solution()
+                if assess(self.form, found).violation <= self.stop.tol:
                     return found
-                self._resume(checked)
-                goal *= 0.7
-            if not math.isfinite(self.error) or self._is_crawling(goal):
-                status = "stalled"
-        return replace(self._solution(), status=status)
+                self.goal /= 2
+            is_crawling = self._is_crawling()
+            if is_crawling and (is_whole or self.whole_error < 3 * self.error):
+                return replace(self._solution(), status="stalled")
+            is_whole = is_crawling or self.error <= self._next_recheck
 
-    def _watch(self) -> Status | None:
-        violation = 2 * min(self.error / self.form.scale, 1e100)
-        return self.stop.check(self.steps, violation, len(self.active), self._solution)
+    @property
+    def _next_recheck(self) -> float:
+        near_goal = RECHECK * self.whole_error < 10 * self.goal
+        return self.goal if near_goal else RECHECK * self.whole_error
 
-    def _sweep(self, goal: float) -> None:
+    def _sweep(self, is_whole: bool) -> None:
+        """One sweep of all terms, or some of the active ones."""
         work = min(max(self.spent / 4, SHORTEST_NS), LONGEST_NS)
-        one_sweep = self.stop.detailed or self.stop.max_steps < math.inf
-        visits = 1 if one_sweep and self.steps < 1000 else work / self.visit_ns
-        excess = self.form.totals(self.alpha) - self.form.h
+        is_watched = self.stop.detailed and self.steps < 1000
+        left = (self.stop.max_steps - self.steps) * len(self.active)
+        visits = 1.0 if is_whole or is_watched else min(work / self.visit_ns, left)
+        goal = self.goal if is_whole else self._next_recheck
+        if is_whole:
+            self.active = np.arange(len(self.form))
+            self.margin = max(self.margin, WIDEN * self.whole_error)
+        excess = self.form.totals(self.alpha) - self.form.h if is_whole else self.excess
+        self.excess: Array = excess
         count, self.error, self.margin, made, rounds = sweeps(
             self.problem,
             (self.alpha, self.w, self.offsets, excess),
             self.active,
             self.random,
-            (self.margin, PATIENCE, goal, float(visits)),
+            (self.margin, PATIENCE, goal, max(float(visits), 1.0)),
         )
         self.active, self.steps = self.active[:count], self.steps + rounds
-        self.spent += made * self.visit_ns + 20_000
-        self.checked_at = min(self.checked_at, math.inf if self.trail else self.error)
-        self.trail.append((self.spent, self.error))
+        self.spent += made * self.visit_ns + 10_000
+        self.whole_error = self.error if is_whole else self.whole_error
 
     def _solution(self) -> Solution:
         """The present point, with the equalities restored by the free terms."""
-        form, alpha, w = self.form, self.alpha.copy(), self.w.copy()
+        form, alpha = self.form, self.alpha.copy()
         if len(form.h):
-            assert isinstance(form.terms, ScalarTerms)
-            low, high = form.terms.take(self.active).decisions(alpha[self.active])
+            low, high = self.terms.take(self.active).decisions(alpha[self.active])
             give = np.zeros(len(form))
             free = self.active[high - low < 1e-6 * form.scale]
             give[free] = 1 / self.bends[free]
             alpha = rebalanced(form, alpha, Curvature(give))
         return Solution(alpha, self.offsets.copy(), steps=self.steps)
 
-    def _resume(self, checked: Assessment) -> None:
-        """Go on from a checked point, with every term that is near to moving."""
-        assert checked.weights is not None
-        if not self.steps:
-            self.offsets = checked.offsets.copy()
-        self.alpha, self.w = checked.alpha.copy(), checked.weights.copy()
-        t = checked.scores + self.form.lift(self.offsets)
-        self.error = self.checked_at = checked.violation * self.form.scale / 2
-        self.margin = self.error
-        self.active = np.flatnonzero(
-            room_to_move(self.form, self.alpha, t) <= self.margin
-        )
-        self.spent += 100_000 + len(self.form) * self.visit_ns / 2
+    def _is_crawling(self) -> bool:
+        """Whether the rest, at the recent pace, costs more than Newton's method.
 
-    def _is_crawling(self, goal: float) -> bool:
-        """Whether the rest, at the recent pace, costs more than Newton's method."""
-        if self.spent < 4 * STEP_NS:
+        Sweeps also pay while they drop terms, which makes that method cheaper.
+        """
+        if not self.error < math.inf:
+            return True
+        if self.spent < 2 * STEP_NS:
             return False
-        newton = _newton_ns(self.form, self.active)
-        if self.spent < newton / 4:
+        now = _Mark(self.spent, self.error, _newton_ns(self.form, len(self.active)))
+        then = next((m for m in self.marks[::-1] if m.spent <= now.spent * 0.6), None)
+        self.marks.append(now)
+        if now.spent > 10 * now.newton_ns:
+            return True
+        if then is None or now.spent < now.newton_ns / 4 or now.error <= self.goal:
             return False
-        spent, error = next(p for p in self.trail if p[0] >= self.trail[-1][0] / 2)
-        now = self.trail[-1][1]
-        if now <= goal or spent == self.trail[-1][0]:
-            return self.spent > 20 * newton
-        rate = math.log(max(error, goal) / now) / (self.spent - spent)
-        return math.log(now / goal) > rate * newton or self.spent > 20 * newton
+        work = now.spent - then.spent
+        rate = math.log(max(then.error, self.goal) / now.error) / work
+        is_slow = math.log(now.error / self.goal) > rate * now.newton_ns
+        return is_slow and then.newton_ns - now.newton_ns < work
+
+WIDEN = 0.05

@@ -4,11 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import decisions_for, response
+from fenchelsvm.ir.table import (
+    LINEAR,
+    LOWER,
+    PRIMAL,
+    QUADRATIC,
+    UPPER,
+    decisions_for,
+    response,
+)
 from fenchelsvm.kernels.jit import helper, inline, jit
 from fenchelsvm.kernels.rows import add_row, dot_row, expect_row, prefetch
 
-AHEAD = 4  # terms; their rows are fetched while the present one is worked on
+AHEAD = 8  # terms; their data are fetched while the present one is worked on
 
 
 @helper
@@ -23,45 +31,55 @@ def _shuffle(order: Any, state: Any) -> None:
 
 
 @inline
-def _lifted(E: Any, j: int, offsets: Any) -> float:
-    total = 0.0
-    for p in range(len(offsets)):
-        total += E[j, p] * offsets[p]
-    return total
+def _step(table: Any, j: int, t: float, a: float, q: float) -> tuple[float, ...]:
+    """The new α_j, the curvature that it met, and its decision's room if it rests.
+
+    A single quadratic piece, as the hinges have, is worth a path without branches.
+    """
+    if table.shape[1] == 1 and table.shape[2] == PRIMAL:
+        piece = table[j, 0]
+        slope, bend = t + piece[LINEAR] + piece[QUADRATIC] * a, q + piece[QUADRATIC]
+        new = min(max(a - slope / bend, piece[LOWER]), piece[UPPER])
+        return new, bend, abs(slope)
+    new, give = response(table[j], t, a, q)
+    if new != a or give > 0:
+        return new, (1 / give if give > 0 else q), 0.0
+    low, high, _ = decisions_for(table[j], a)
+    return a, q, min(t - low, high - t)
 
 
 @helper
 def _sweep(problem: Any, point: Any, order: Any, margin: float) -> tuple[Any, ...]:
-    """One exact step in each α_j of `order`, with the equalities as a penalty.
+    """One step in each α_j of `order`, with the equalities as a penalty.
 
     Terms whose decision is more than `margin` from moving them are dropped. Returns
     how many are kept, and the largest and the mean error of those that moved.
     """
-    rows, stored, table, E, bends, lam, firmness = problem
+    rows, stored, table, E, bends, over_lam, firmness = problem
     alpha, w, offsets, excess = point
-    kept, moved, worst, total = 0, 0, 0.0, 0.0
+    kept, moved, worst, total, last = 0, 0, 0.0, 0.0, len(order) - 1
     for k in range(len(order)):
-        j, soon = order[k], order[min(k + AHEAD, len(order) - 1)]
-        expect_row(rows, min(soon, stored))
-        prefetch(table, soon * table.shape[1] * table.shape[2])
-        t = _lifted(E, j, offsets) + (dot_row(rows, j, w) if j < stored else 0.0)
-        new, give = response(table[j], t, alpha[j], bends[j])
-        change = new - alpha[j]
+        j, soon = order[k], order[min(k + AHEAD, last)]
+        later = order[min(k + 2 * AHEAD, last)]
+        expect_row(rows, min(soon, stored), later)
+        prefetch(table, later * table.shape[1] * table.shape[2])
+        prefetch(E, later * len(offsets))
+        prefetch(alpha, later)
+        prefetch(bends, later)
+        t = dot_row(rows, j, w) if j < stored else 0.0
+        for p in range(len(offsets)):
+            t += E[j, p] * offsets[p]
+        new, bend, room = _step(table, j, t, alpha[j], bends[j])
+        change, order[kept] = new - alpha[j], j
+        kept += (change != 0) | (room <= margin)
         if change != 0:
-            error = abs(change) * (1 / give if give > 0 else bends[j])
+            error, alpha[j] = abs(change) * bend, new
             moved, worst, total = moved + 1, max(worst, error), total + error
-            alpha[j] = new
             if j < stored:
-                add_row(rows, j, change / lam, w)
+                add_row(rows, j, change * over_lam, w)
             for p in range(len(offsets)):
                 excess[p] += E[j, p] * change
                 offsets[p] += firmness[p] * E[j, p] * change
-        elif give == 0:
-            low, high, _ = decisions_for(table[j], new)
-            if min(t - low, high - t) > margin:
-                continue
-        order[kept] = j
-        kept += 1
     return kept, worst, total / max(moved, 1)
 
 
@@ -71,9 +89,9 @@ def sweeps(
 ) -> tuple[int, float, float, int, int]:
     """Sweep until no decision is off by more than `goal`, or for `visits` steps.
 
-    Returns the terms left in `order`, the last sweep's error and next margin, and
-    the steps and sweeps made. After each sweep the offsets move as the multipliers of the
-    equalities do in the method of multipliers.
+    After each sweep the offsets move as in the method of multipliers. Returns how
+    many terms are left in `order`, the last sweep's error, the next margin, and the
+    numbers of steps and sweeps.
     """
     offsets, excess, firmness = point[2], point[3], problem[6]
     margin, patience, goal, visits = limits
@@ -85,5 +103,5 @@ def sweeps(
         for p in range(len(offsets)):
             offsets[p] += firmness[p] * excess[p]
             worst = max(worst, abs(firmness[p] * excess[p]))
-        margin = patience * mean
+        margin = patience * np.sqrt(mean * worst)
     return count, worst, margin, made, rounds

@@ -12,22 +12,16 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fenchelsvm.ir.form import DualForm
 from fenchelsvm.ir.terms import Curvature
-from fenchelsvm.kernels.features import (
-    BLAS_NS,
-    STORED_ENTRIES,
-    Features,
-    WithCoordinates,
-)
+from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.threads import blas_for
+from fenchelsvm.solvers.newton.costs import Costs
 
 Inverse = Callable[[Array], Array]
 
 LEAST_PIVOT = 1e-11  # below it Cholesky has too few digits left, and QR takes over
 QR_FLOPS = 1e10
-MAX_ORDER = 4000  # a Cholesky factor of this order takes 128 MB and half a second
 LEAST_RIDGE = 1e-10  # over the diagonal; Woodbury's identity loses that many digits
-CALL_NS = 20_000  # of the interpreter's part in one operation on the features
 
 
 class Hessian:
@@ -54,43 +48,9 @@ class Hessian:
         return points if self.outputs == 1 else points[np.diff(points, prepend=-1) > 0]
 
     @cached_property
-    def _can_narrow(self) -> bool:
-        few = len(self.points) < 0.6 * len(self.data)
-        plain = self.is_scalar and self.outputs == 1
-        return few and plain and self.data.can_take(len(self.points))
-
-    @property
-    def product_ns(self) -> float:
-        count = len(self.points) if self._can_narrow else len(self.data)
-        per_point = 2 * self.data.row_ns * self.outputs**0.7
-        per_point += self.outputs * (2 if self.is_scalar else 15)
-        return 2 * CALL_NS + count * per_point + 6 * self.size
-
-    @property
-    def factor_ns(self) -> float:
-        """The cost of `factored`, apart from the rows of the data."""
-        if self.size > MAX_ORDER:
-            return np.inf
-        per_pair = 2 * CALL_NS + 5 * len(self.data)
-        return _cholesky_ns(self.size) + per_pair * self.outputs**2 / 2
-
-    @property
-    def normal_ns(self) -> float:
-        """The cost of the rows of the data in `factored`."""
-        pairs = (len(self.curved) / max(len(self.points), 1) + 1) / 2
-        return len(self.curved) * pairs * self.data.outer_ns
-
-    @property
-    def woodbury_ns(self) -> float:
-        count, entries = len(self.curved), self.data.row_entries
-        if count > min(MAX_ORDER, self.size) or count * entries > 4 * STORED_ENTRIES:
-            return np.inf
-        # Two rows of text share about a tenth of their words.
-        inner = (
-            entries * BLAS_NS / 2 if entries == self.data.width else 10 + entries / 5
-        )
-        gram = count**2 * (inner / self.outputs + (0 if self.is_scalar else 20))
-        return 10 * CALL_NS + 5 * count * entries + gram + _cholesky_ns(count)
+    def costs(self) -> Costs:
+        counts = self.size, len(self.curved), len(self.points), self.outputs
+        return Costs(self.data, *counts, self.is_scalar)
 
     @cached_property
     def _narrowed(self) -> tuple[Features, Array, Array]:
@@ -100,7 +60,7 @@ class Hessian:
     def times(self, x: Array) -> Array:
         form, split = self.form, self.features.width * self.outputs
         w, offsets = x[:split], x[split:]
-        if self._can_narrow:
+        if self.costs.narrows:
             part, E, bend = self._narrowed
             pull = bend * (part.forward(w) + E @ offsets)
             return self._own * x + np.concatenate([part.adjoint(pull), pull @ E])
@@ -256,10 +216,6 @@ class Hessian:
         D = sparse.hstack([F, sparse.csr_array(E)], format="csr")
         D.data *= factors[D.indices]
         return D
-
-
-def _cholesky_ns(order: int) -> float:
-    return CALL_NS + order**2 * (6 + order * BLAS_NS / 6)
 
 
 def _boosted_cholesky(matrix: Array, boost: float) -> Array:

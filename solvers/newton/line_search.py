@@ -29,6 +29,8 @@ def search(
 ) -> tuple[float, Response] | None:
     """A step near the minimum and the terms' response there; None if there is none."""
     first = direction.slope
+    if not first < 0:
+        return None
     low, high, step, best = 0.0, np.inf, 1.0, None
     for _ in range(TRIALS):
         reached = respond(t + step * move)

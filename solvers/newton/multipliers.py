@@ -21,7 +21,9 @@ from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.line_search import search
-from fenchelsvm.solvers.newton.space import Direction, Space
+from fenchelsvm.solvers.newton.proposals import Proposal
+from fenchelsvm.solvers.newton.proposals import rebalanced as _rebalanced
+from fenchelsvm.solvers.newton.space import Direction, OutOfTimeError, Space, Steered
 
 SMOOTH_GROWTH, MAX_GROWTH = 1e10, 1e13  # of σ over its natural size
 DAMPING = 1e-8
@@ -71,11 +73,11 @@ class _Run:
         if not form.terms.is_smooth:
             self.growth = min(self.growth, self.max_growth)
         self.steps = 0
-        self.latest = self.best = Solution(self.anchor, self.offsets)
-        if start is not None:
-            self.latest = self.best = replace(self.best, weights=start.weights)
+        self.best = Solution(self.anchor, self.offsets, start and start.weights)
+        self.latest = Proposal(form, self.best, Curvature(np.zeros(len(form))))
         self.least, self.descent, self.total_descent = np.inf, 0.0, 0.0
-        self.verified: Solution | None = None
+        self.verified: Proposal | None = None
+        self.steered = space if isinstance(space, Steered) else None
 
     def run(self) -> Solution:
         idle, status = 0, None
@@ -92,7 +94,7 @@ class _Run:
                 status = status or "stalled"
             if self.growth < 1e3 or self.least > 0.1 * least:
                 self._grow(self.steps - steps)
-        found = self.best if status in ("optimal", "stalled") else self.latest
+        found = self.best if status in ("optimal", "stalled") else self.latest.solution
         return replace(found, status=status, steps=self.steps)
 
     def _is_exhausted(self) -> bool:
@@ -116,78 +118,74 @@ class _Run:
         alpha, H = respond(t)
         for _ in range(INNER_STEPS):
             status = self.stop.check(
-                self.steps, self.violation, len(H.index), lambda: self.latest
+                self.steps, self.violation, len(H.index), lambda: self.latest.solution
             )
             if status:
                 return status
-            direction = space.direction(alpha, H, DAMPING * self.sigma)
+            before = self.violation
+            try:
+                direction = space.direction(alpha, H, DAMPING * self.sigma)
+            except OutOfTimeError:
+                return "time_limit"
             self.steps += 1
-            move = direction.scores + form.lift(direction.offsets)
             self._propose(direction, H)
-            if self.violation <= self.stop.tol:
-                self._verify()
-            if self.least <= self.stop.tol or not direction.slope < 0:
-                break
+            import os,time
+            if os.environ.get("NW"): print(self.steps, f"{time.process_time():.2f} g {self.growth:.0e} viol {self.violation:.1e} slope {direction.slope:.2e} drift {self._drift():.0e}", len(H.index), getattr(self,"last",0))
+            if self.violation <= max(self.stop.tol, self._drift()) and self._verify():
+                return None
+            move = direction.scores + form.lift(direction.offsets)
             found = search(respond, t, move, alpha, direction)
             if found is None:
                 break
             step, (alpha, H) = found
-            space.advance(direction, step)
-            self.descent -= step * direction.slope
-            self.total_descent -= step * direction.slope
-            self.offsets, t = self.offsets + step * direction.offsets, t + step * move
+            self.last=step
+            self._advance(direction, step)
+            t = t + step * move
+            # A smooth loss gains nothing from a new anchor while Newton's method works.
+            if form.terms.is_smooth and self.violation < 0.7 * before:
+                continue
             surprise = np.square(alpha - direction.alpha) @ q
             if surprise <= SETTLED**2 * (np.square(alpha - self.anchor) @ q):
                 break
         self.anchor = alpha
         return None
 
+    def _advance(self, direction: Direction, step: float) -> None:
+        self.space.advance(direction, step)
+        self.offsets = self.offsets + step * direction.offsets
+        self.descent -= step * direction.slope
+        self.total_descent -= step * direction.slope
+
+    def _drift(self) -> float:
+        """The violation below which the space's own scores cannot be believed."""
+        return self.steered.drift / self.form.scale if self.steered else 0.0
+
     def _propose(self, direction: Direction, H: Curvature) -> None:
-        """The point after a full step, made feasible, with a guess of its violation."""
+        """The point after a full step, with a guess of its violation."""
         form = self.form
-        alpha = _rebalanced(form, form.terms.project(direction.alpha), H)
+        alpha = form.terms.project(direction.alpha)
         offsets = self.offsets + direction.offsets
         scores = self.space.scores + direction.scores
         self.violation, _ = violation_at(form, alpha, scores, offsets)
-        self.latest = Solution(alpha, offsets, self.space.weights_after(direction))
+        point = Solution(alpha, offsets, self.space.weights_after(direction))
+        self.latest = Proposal(form, point, H)
 
-    def _verify(self) -> None:
-        """Keep the latest point if it is the best so far by the true measure."""
+    def _verify(self) -> bool:
+        """Keep the latest point if it is the best so far by the true measure.
+
+        Returns whether the inner problem ends: the point is good enough, or the space
+        has drifted and goes on from this point.
+        """
         if self.violation > 10 * self.least or self.verified is self.latest:
-            return
-        self.verified = self.latest
-        found = _with_exact_coordinates(self.form, self.latest)
-        violation = assess(self.form, found).violation
-        if violation < self.least:
-            self.best, self.least = found, violation
-
-
-def _rebalanced(form: DualForm, alpha: Array, H: Curvature) -> Array:
-    """Restore Eᵀα = h on the curved terms only: dust on the others would free them."""
-    missing = form.h - form.totals(alpha)
-    if not (len(H.index) and missing.any()):
-        return alpha
-    G = H.gather(form.offset_rows(H.index))
-    gram = G.T @ G
-    if not np.isfinite(gram).all():
-        return alpha
-    return form.terms.project(alpha + H.spread(G @ np.linalg.lstsq(gram, missing)[0]))
-
-
-def _with_exact_coordinates(form: DualForm, found: Solution) -> Solution:
-    """Give w the exact zeros and bounds that its own terms call for.
-
-    Their multipliers then take up what is left of the balance Fᵀα = λw.
-    """
-    points = form.points
-    if not isinstance(points, WithCoordinates) or found.weights is None:
-        return found
-    n, w = len(points.base), form.columns(found.weights).copy()
-    t = points.forward(w).ravel()
-    snapped = form.columns(form.terms.snap(found.alpha, t))[n:]
-    pinned = np.nonzero(snapped != form.columns(t)[n:])
-    w[points.coordinates[pinned[0]], *pinned[1:]] = snapped[pinned]
-    alpha = form.columns(found.alpha).copy()
-    missing = form.lam * w - points.adjoint(alpha)
-    alpha[n + pinned[0], *pinned[1:]] += missing[points.coordinates][pinned]
-    return replace(found, alpha=form.terms.project(alpha.ravel()), weights=w.ravel())
+            return False
+        self.verified, found = self.latest, self.latest.solution
+        checked = assess(self.form, found)
+        if checked.violation < self.least:
+            self.best, self.least = found, checked.violation
+        if self.least <= self.stop.tol:
+            return True
+        if not (self.steered and self.violation < 10 * self._drift()):
+            return False
+        self.steered.correct(found.alpha, checked.scores)
+        self.anchor, self.offsets = found.alpha, self.latest.point.offsets
+        return True

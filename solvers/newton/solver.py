@@ -40,7 +40,7 @@ class Newton:
         features = factored(dual.points) if _is_stiff(dual) else None
         if features is not None:
             return minimise(dual, WeightSpace(dual, features, start), stop, start)
-        return minimise(dual, TermSpace(dual, start), stop, start)
+        return minimise(dual, TermSpace(dual, start, stop), stop, start)
 
 
 def _is_stiff(dual: DualForm) -> bool:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.matrices import Array
+
+
+class OutOfTimeError(Exception):
+    """A space gives up a direction, because the deadline has passed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +47,14 @@ class Space(Protocol):
 
     def weights_after(self, direction: Direction) -> Array | None:
         """w after a full step, if the form's own features are explicit."""
+
+
+@runtime_checkable
+class Steered(Protocol):
+    """A space whose scores drift from the true ones, as float32 makes them."""
+
+    drift: float
+    """About how far they may be off."""
+
+    def correct(self, alpha: Array, scores: Array) -> None:
+        """Remove the drift, given the true scores of multipliers near its own."""

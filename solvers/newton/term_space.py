@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.linalg.lapack import dpotrf
 
 from fenchelsvm.ir.form import DualForm, Solution
+from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.stop import Stop
+from fenchelsvm.ir.table import EPS
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.threads import blas_for
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.space import Direction
+from fenchelsvm.solvers.newton.system import CurvedSystem, entries_of, product
+from fenchelsvm.solvers.newton.term_systems import FEW_UNKNOWNS, TermSystems
 
 MAX_CONDITION = 1e13
+SINGLE_CONDITION = 3e6  # the largest trace of BᵀQB/λ at which float32 can steer
+SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
+NEGLIGIBLE = 0.1  # a part of that trace which may be left out of the system
+FORCING = 0.1  # the error of an inexact direction, relative to its length
+FAR = 1e3  # in the decisions; a multiplier further than this from its response is reset
 
 
 class TermSpace:
@@ -24,81 +33,148 @@ class TermSpace:
         Gᵀy + damping·Δb      = Eᵀ(β − rest) − h
 
     After a full step `rest` is zero until a term changes its piece, so that a step
-    costs one factorisation of the size of the free set and few kernel columns.
+    costs one solve of the size of the free set and few kernel columns.
     """
 
-    def __init__(self, form: DualForm, start: Solution | None) -> None:
-        self.form = form
+    def __init__(self, form: DualForm, start: Solution | None, stop: Stop) -> None:
+        self.form, self.tol = form, stop.tol * form.scale
         self.beta = np.zeros(len(form)) if start is None else start.alpha.copy()
         self.scores = form.scores(self.beta).copy()
         trace = float(form.diagonal.sum()) + 1e-300
         self.max_sigma = MAX_CONDITION * form.lam / trace
+        self.reach = float(form.diagonal.max()) / form.lam  # of a unit multiplier
+        self.systems = TermSystems(form.terms.is_smooth, stop.deadline)
+        self.drift = self._rounding = 0.0
+        self._corrections = 0
 
     def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
         form, z = self.form, self.beta - alpha
-        zeta = z[H.index] / H.root
-        rest = z - H.spread(zeta)
-        if H.mixing is None:
-            rest[H.index] = 0.0
-        pushed = form.times(rest)
-        G = H.gather(form.offset_rows(H.index))
-        solve = self._factor(H)
-        y = solve(zeta - H.gather(pushed[H.index]))
-        response = solve(G)
+        system, points = self._system(H, z)
+        zeta, rest = self._split(system, z, alpha)
+        pushed = self._times(points, rest)
+        right = zeta - system.gather(pushed[system.entries])
+        balance = form.totals(self.beta - rest) - form.h
+        if len(system):  # an imbalance within rounding must not move free offsets
+            balance[np.abs(balance) <= EPS * np.abs(self.beta).sum() / 8] = 0.0
         on_offsets = (form.E.T**2 @ damping.reshape(len(form.E), -1)).ravel()
-        offsets = np.linalg.lstsq(
-            G.T @ response + np.diag(on_offsets * self._softening(H)),
-            form.totals(self.beta - rest) - form.h - G.T @ y,
-            rcond=1e-15,
-        )[0]
-        curved = H.spread(y + response @ offsets)
-        change, scores = -rest - curved, -pushed - form.times(curved)
+        on_offsets /= 1 + H.diagonal.max() * self.reach * len(system)  # w absorbs this
+        goal = self._goal(system, zeta, right, float(rest @ pushed))
+        y, offsets, known = self.systems.solve(system, right, balance, on_offsets, goal)
+        change, scores = -rest, -pushed - self._curved_scores(system, points, y, known)
+        change[system.entries] -= system.spread(y).ravel()
         slope = z @ scores + (form.h - form.totals(alpha)) @ offsets
-        after = np.where(H.diagonal > 0, self.beta + change, alpha)
+        self._rounding = SINGLE_ROUNDING * (points.dtype != np.float64)
+        after = self._after(change, alpha, H, scores + form.lift(offsets))
         return Direction(change, scores, offsets, after, slope, change @ scores)
 
-    def _softening(self, H: Curvature) -> float:
-        """The offsets see the curvature of a term only as far as w cannot absorb it."""
-        largest = H.diagonal.max() * self.form.diagonal.max() / self.form.lam
-        return 1 / (1 + largest * len(H.index))
-
-    def _factor(self, H: Curvature) -> Callable[[Array], Array]:
-        """Solves with I + BᵀQB/λ."""
+    def _system(self, H: Curvature, z: Array) -> tuple[CurvedSystem, Points]:
+        """The system on the rows that matter, and all points in its precision."""
         form = self.form
-        if not len(H.index):
-            return lambda right: right
-        rows, outputs = np.divmod(H.index, form.outputs)
-        points = form.points.take(rows)
-        Q = points.block(points)
-        if form.outputs > 1:
-            Q *= outputs == outputs[:, None]
-        if H.mixing is not None:
-            Q = H.mixing.T @ (H.mixing.T @ Q).T
-        matrix = Q * (H.root / form.lam)
-        matrix *= H.root[:, None]
-        factor = _cholesky(matrix)
-        return lambda right: cho_solve((factor, True), right, check_finite=False)
+        bend = entries_of(H).reshape(-1, form.outputs).sum(axis=1)
+        rows = np.flatnonzero(H.diagonal.reshape(-1, form.outputs).any(axis=1))
+        if len(H.index) <= FEW_UNKNOWNS:
+            return CurvedSystem(form, form.points, H, rows), form.points
+        ordered = np.sort(bend[rows])
+        total = float(ordered.sum())
+        share = np.cumsum(ordered) <= min(NEGLIGIBLE / self.reach, 1e-3 * total)
+        rows = rows[bend[rows] >= ordered[np.count_nonzero(share[:-1])]]
+        points = form.points
+        if total * self.reach <= SINGLE_CONDITION and self._may_steer(z):
+            points = self._single
+        system = CurvedSystem(form, points, H, rows)
+        if points is not form.points and self.systems.factors(system):
+            return CurvedSystem(form, form.points, H, rows), form.points
+        return system, points
+
+    def _may_steer(self, z: Array) -> bool:
+        """A quadratic problem is to be solved in one step, so its drift must be slight."""
+        drift = SINGLE_ROUNDING * self.reach * np.linalg.norm(z)
+        return self._corrections < 4 and (not self._is_quadratic or drift < self.tol / 2)
+
+    @cached_property
+    def _single(self) -> Points:
+        return self.form.points.single()
+
+    @cached_property
+    def _is_quadratic(self) -> bool:
+        terms = self.form.terms
+        if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
+            return False
+        whole_line = np.isinf(terms.lower).all() and np.isinf(terms.upper).all()
+        return bool(terms.table.shape[1] == 1 and whole_line)
+
+    def _split(
+        self, system: CurvedSystem, z: Array, alpha: Array
+    ) -> tuple[Array, Array]:
+        """ζ and rest. Dividing by a tiny curvature would swamp the other equations."""
+        H, rest = system.H, z.copy()
+        local, zeta = z[system.entries], np.zeros(len(system))
+        bend = H.diagonal[H.index]
+        near = np.abs(local[H.index]) <= FAR * self.form.scale * bend
+        near |= bend * self.reach > 1
+        for _ in range(min(system.outputs, 2)):  # B's mixing need not be a projection
+            more = np.where(near, local[H.index] / H.root, 0.0)
+            zeta, local = zeta + more, local - H.spread(more)
+        size = np.abs(self.beta[system.entries]) + np.abs(alpha[system.entries])
+        rest[system.entries] = np.where(np.abs(local) > 64 * EPS * size, local, 0.0)
+        return zeta, rest
+
+    def _times(self, points: Points, coefficients: Array) -> Array:
+        columns = self.form.columns(coefficients)
+        return product(points, points, columns).ravel() / self.form.lam
+
+    def _goal(self, system: CurvedSystem, zeta: Array, right: Array, bend: float):  # type: ignore[no-untyped-def]
+        """When an inexact solve may end.
+
+        The residual bounds the direction's error in the norm of the Hessian, so one
+        that is small beside the direction itself guarantees descent.
+        """
+
+        def is_enough(found: Iterate) -> bool:
+            y, residual = found.y, found.residual
+            if self._is_quadratic:
+                return bool(np.abs(residual / system.H.root).max() <= self.tol / 5)
+            length = np.square(y + residual - zeta).sum() + bend
+            length += y @ (2 * (zeta - right) + system.gather(found.scores))
+            return bool(residual @ residual <= FORCING**2 * length)
+
+        return is_enough
+
+    def _curved_scores(
+        self, system: CurvedSystem, points: Points, y: Array, known: Array | None
+    ) -> Array:
+        """QB·y/λ on all rows; an iterative solve already knows it on its own."""
+        form = self.form
+        scores, wanted = np.empty((len(points), form.outputs)), np.ones(len(points), bool)
+        if known is not None:
+            scores[system.rows], wanted[system.rows] = known, False
+        if wanted.any():
+            targets = points if known is None else points.take(np.flatnonzero(wanted))
+            local = form.columns(system.spread(y).ravel())
+            found = product(targets, system.points, local)
+            scores[wanted] = found.reshape(-1, form.outputs) / form.lam
+        return scores.ravel()
+
+    def _after(self, change: Array, alpha: Array, H: Curvature, move: Array) -> Array:
+        """β + Δβ, but the terms' own prediction where the scores cannot tell them apart.
+
+        That gives tiny multipliers the relative accuracy which their decisions need.
+        """
+        after, predicted = self.beta + change, alpha - H.times(move)
+        slight = self.tol / (20 * self.reach * len(after) ** 0.5 + 1e-300)
+        small = np.abs(after - predicted) + np.abs(predicted) <= slight
+        return np.where(H.diagonal > 0, np.where(small, predicted, after), alpha)
 
     def advance(self, direction: Direction, step: float) -> None:
         moved = self.beta + step * direction.coordinates
         self.beta = direction.alpha if step == 1 else moved
-        self.scores += step * direction.scores
+        self.scores = self.scores + step * direction.scores
+        moves = step * self.reach * float(np.linalg.norm(direction.coordinates))
+        self.drift = float(np.hypot(self.drift, self._rounding * moves))
+
+    def correct(self, alpha: Array, scores: Array) -> None:
+        self.beta, self.scores, self.drift = alpha.copy(), scores.copy(), 0.0
+        self._corrections += 1
 
     def weights_after(self, direction: Direction) -> None:
         return None
-
-
-def _cholesky(matrix: Array) -> Array:
-    """Of I + matrix. A given kernel may be indefinite by its rounding, so try harder."""
-    diagonal = np.einsum("ii->i", matrix)
-    original = diagonal.copy()
-    for boost in 1e-15, 1e-12, 1e-9, 1e-6, 1e-3:
-        diagonal[:] = 1 + original * (1 + boost)
-        with blas_for(len(matrix) ** 3 / 3):
-            factor, failed = dpotrf(matrix.T, lower=1, clean=0)
-        if not failed:
-            return factor
-    raise ValueError(
-        "the kernel matrix is not positive semidefinite, so the problem is not convex; "
-        "check the kernel, or use solver='smo', which finds a stationary point"
-    )

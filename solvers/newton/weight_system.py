@@ -29,8 +29,8 @@ class WeightSystems:
         self.deadline, self.rest, self.next_rest = deadline, 0, 2
 
     def solve(self, hessian: Hessian, right: Array) -> Array:
-        whole = hessian.factor_ns + hessian.normal_ns
-        budget = min(whole, hessian.woodbury_ns) / hessian.product_ns
+        costs = hessian.costs
+        budget = costs.direct / costs.product
         self.rest -= 1
         if budget == math.inf or (budget > USUAL_ITERATIONS and self.rest < 0):
             limit = int(min(budget, MAX_ITERATIONS))
@@ -38,7 +38,7 @@ class WeightSystems:
             if converged or budget > MAX_ITERATIONS or monotonic() >= self.deadline:
                 return x
             self.rest, self.next_rest = self.next_rest, 2 * self.next_rest
-        if whole <= hessian.woodbury_ns + 3 * hessian.product_ns:
+        if costs.factor + costs.normal <= costs.woodbury + 3 * costs.product:
             return hessian.factored()(right)
         return self._iterate(hessian, hessian.woodbury(), right, REFINEMENTS)[0]
 
@@ -70,6 +70,6 @@ class WeightSystems:
 def _cheap(hessian: Hessian) -> Inverse:
     """With far more curved points than variables, a sample of them is nearly exact."""
     share = POINTS_PER_VARIABLE * hessian.size / max(len(hessian.curved), 1)
-    if share < 1 / 3 and hessian.factor_ns < hessian.normal_ns:
+    if share < 1 / 3 and hessian.costs.factor < hessian.costs.normal:
         return hessian.factored(share)
     return hessian.scaling()

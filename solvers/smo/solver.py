@@ -2,23 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.solvers.smo.outer import MAX_GROUPS, TwoLevel
+from fenchelsvm.solvers.smo.textbook import RULES, STEPS
 
 
 @dataclass(frozen=True)
 class SMO:
-    """Sequential minimal optimisation."""
+    """Sequential minimal optimisation: two multipliers move at a time.
+
+    By default this is the tuned solver, which works on a few hundred terms at once.
+    Naming a rule, or the Armijo step, runs the method as published instead. That is
+    slower, but its steps can be counted and compared with the literature.
+
+    Args:
+        rule: how the pair is chosen.
+            "mvp": the maximal violating pair.
+            "bamvp": the same, with each violation weighted by the room to move.
+            "mudp": the best pair that shares a term with the "mvp" pair, by the
+            decrease of the dual if there were no bounds.
+            "mdp": the same, by the decrease within the bounds. It is the rule of
+            the Armijo step if none is named.
+            "tmdp": the best of all pairs by that decrease, in O(n²) for each step.
+        step: "exact" minimises along the pair; "armijo" halves the step until the
+            dual falls enough.
+        shrinking: whether terms that look settled are left out until the last check.
+    """
 
     rule: str | None = None
     step: str = "exact"
     shrinking: bool = True
 
     name = "smo"
+
+    def __post_init__(self) -> None:
+        for option, choices in ("rule", (None, *RULES)), ("step", tuple(STEPS)):
+            if (value := getattr(self, option)) not in choices:
+                raise ValueError(
+                    f"unknown {option} {value!r}; choose from: "
+                    + ", ".join(map(repr, choices))
+                )
+        if self.shrinking not in (True, False):
+            raise ValueError(f"shrinking must be True or False, not {self.shrinking!r}")
 
     def declines(self, dual: DualForm) -> str | None:
         if dual.outputs > 1 or not isinstance(dual.terms, ScalarTerms):
@@ -32,4 +61,10 @@ class SMO:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        return TwoLevel(dual, stop, start, shrinking=self.shrinking).run()
+        if self.rule is None and self.step == "exact":
+            return TwoLevel(dual, stop, start, shrinking=self.shrinking).run()
+        from fenchelsvm.solvers.smo.textbook.run import Textbook
+
+        rule = self.rule or "mdp"
+        found = Textbook(dual, stop, start, rule, self.step, self.shrinking).run()
+        return replace(found, note=f"the {rule} rule with {self.step} steps")

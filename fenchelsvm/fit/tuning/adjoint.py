@@ -8,7 +8,9 @@ With H = ∂g/∂t, one linear system, the transpose of Newton's, gives u and u�
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,15 +30,22 @@ from fenchelsvm.solvers.newton.weight_system import WeightSystems
 RIGID = 1e10  # the curvature that stands for a kink, over that of the data
 DAMPING = 1e-12  # on variables that nothing penalises, over their curvature
 REFINEMENTS = 4
+SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
+LENIENCE = 30  # the residual overstates the error in a gradient by more than this
 
 
 @dataclass(frozen=True, eq=False)
 class Adjoint:
-    """u and η = Hu for each entry of the form, and u₀ for each unpenalised variable."""
+    """η = Hu for each entry of the form, and u₀ for each unpenalised variable."""
 
-    u: Array
     eta: Array
     offsets: Array
+    find_u: Callable[[], Array]
+
+    @cached_property
+    def u(self) -> Array:
+        """It costs a kernel product, which lam and gamma can do without."""
+        return self.find_u()
 
 
 def adjoint_of(
@@ -85,14 +94,18 @@ def _in_terms(
         pull = pull[lowering.origin]
     pull = np.pad(pull.ravel(), (0, len(form) - pull.size))
     if not len(H.index):  # nothing determines b, so it is taken to stay
-        return Adjoint(pull, np.zeros(len(form)), np.zeros(len(form.h)))
-    system = CurvedSystem(form, form.points, H, np.unique(H.index // form.outputs))
+        return Adjoint(np.zeros(len(form)), np.zeros(len(form.h)), lambda: pull)
+    rows = np.unique(H.index // form.outputs)
+    system = CurvedSystem(form, form.points, H, rows)
+    if system.stiffness.sum() * SINGLE_ROUNDING < 10 * LENIENCE * accuracy:
+        system = CurvedSystem(form, form.points.single(), H, rows)
     right = system.gather(pull[system.entries])
 
     def is_enough(found: Iterate) -> bool:
         """The matrix exceeds the identity, so the residual bounds the error."""
         return bool(
-            np.linalg.norm(found.residual) <= accuracy * np.linalg.norm(found.y)
+            np.linalg.norm(found.residual)
+            <= LENIENCE * accuracy * np.linalg.norm(found.y)
         )
 
     y, shift, _ = TermSystems(True, deadline).solve(
@@ -100,7 +113,7 @@ def _in_terms(
     )
     eta = np.zeros(len(form))
     eta[system.entries] = system.spread(y).ravel()
-    return Adjoint(pull - form.times(eta) + form.lift(shift), eta, -shift)
+    return Adjoint(eta, -shift, lambda: pull - form.times(eta) + form.lift(shift))
 
 
 def _in_weights(
@@ -132,4 +145,4 @@ def _in_weights(
             break
     z, offsets = np.split(x, [len(on_w)])
     u = features.forward(form.columns(z)).ravel() + form.lift(offsets)
-    return Adjoint(u, H.times(u), offsets)
+    return Adjoint(H.times(u), offsets, lambda: u)

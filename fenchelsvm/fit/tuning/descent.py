@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,12 +15,16 @@ from fenchelsvm.fit.tuning.losses import Mean
 from fenchelsvm.fit.tuning.objective import CrossValidation, Setting
 from fenchelsvm.kernels.matrices import Array
 
-PATIENCE = 2  # evaluations in a row that neither gained nor promised to
-FIRST_STEP = 1.0  # in the logarithms of the parameters
+PATIENCE = 1  # evaluations in a row that neither promised a gain nor brought one
+SHORTEST_STEP, FIRST_STEP, LONGEST_STEP = 0.03, 1.0, 2.5  # in logarithms
 
 
 class _Finished(Exception):
-    """Leaves the optimiser."""
+    """Leaves the optimiser for good."""
+
+
+class _Leapt(Exception):
+    """Leaves the optimiser, which is to start afresh."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +42,13 @@ class Descent:
     space: Space
     min_gain: float
     max_evaluations: int
-    record: Callable[[Setting, Mean], None]
+    record: Callable[[Setting, Mean], object]
     best: Point | None = None
     evaluations: int = 0
     _seen: dict[bytes, Point] = field(default_factory=dict)
+    _here: Point = field(init=False)
+    _last: Array = field(init=False)
+    _idle: int = 0
 
     @property
     def is_spent(self) -> bool:
@@ -50,37 +56,63 @@ class Descent:
 
     def run(self, start: Array) -> bool:
         """Descend from `start`, and return whether that gained anything."""
-        first = best = self._point(start)
+        first = self._here = self._point(start)
+        self._idle, self._last = 0, start
+        with suppress(_Finished):
+            while self._leaps():
+                pass
+        gain = first.loss.value - self._here.loss.value
+        return gain > self.min_gain * first.loss.error
+
+    def _leaps(self) -> bool:
+        """Run L-BFGS-B; True if it had to be cut off for proposing too long a step.
+
+        Where the loss is nearly linear it would leap to the bounds, where training is
+        slowest and nothing is learnt.
+        """
+        first = self._here
         # In a box, L-BFGS-B takes the gradient itself as its first step.
         unit = float(np.abs(self._feasible(first)).max()) / FIRST_STEP
-        idle = 0
+        if not unit > 0:
+            return False
 
         def objective(x: Array) -> tuple[float, Array]:
-            nonlocal best, idle
-            known = x.tobytes() in self._seen
-            if (idle >= PATIENCE or self.is_spent) and not known:
-                raise _Finished
-            point = self._point(x, fallback=best)
-            gain, promise = best.loss.value - point.loss.value, self._promise(best, x)
-            if not known:
-                slight = max(gain, promise) <= self.min_gain * best.loss.error
-                idle = idle + 1 if slight else 0
-            best = point if gain > 0 else best
+            step = x - self._here.x
+            if (length := np.abs(step).max()) > LONGEST_STEP:
+                self._visit(self._here.x + step * (LONGEST_STEP / length))
+                raise _Leapt
+            point = self._visit(x)
             return (point.loss.value - first.loss.value) / unit, point.gradient / unit
 
-        if unit > 0:
-            bounds = np.column_stack([self.space.low, self.space.high])
-            options: Any = {"ftol": 1e-10, "gtol": 1e-6, "maxcor": 20}
-            with suppress(_Finished):
-                minimize(
-                    objective,
-                    start,
-                    method="L-BFGS-B",
-                    jac=True,
-                    bounds=bounds,
-                    options=options,
-                )
-        return first.loss.value - best.loss.value > self.min_gain * first.loss.error
+        bounds = np.column_stack([self.space.low, self.space.high])
+        options = {"ftol": 1e-10, "gtol": 1e-6, "maxcor": 20}
+        try:
+            minimize(
+                objective,
+                first.x,
+                method="L-BFGS-B",
+                jac=True,
+                bounds=bounds,
+                options=options,
+            )
+        except _Leapt:
+            return self._here is not first
+        return False
+
+    def _visit(self, x: Array) -> Point:
+        """Evaluate a proposal, unless it is one too many of those that do not matter."""
+        if (known := self._seen.get(x.tobytes())) is not None:
+            return known
+        here, slight = self._here, self.min_gain * self._here.loss.error
+        is_near = self.min_gain > 0 and np.abs(x - self._last).max() < SHORTEST_STEP
+        is_dull = is_near or self._promise(here, x) <= slight
+        if self.is_spent or (is_dull and self._idle >= PATIENCE):
+            raise _Finished
+        point = self._point(x, fallback=here)
+        gain, self._last = here.loss.value - point.loss.value, point.x
+        self._idle = self._idle + 1 if is_dull and gain <= slight else 0
+        self._here = point if gain > 0 else here
+        return point
 
     def _promise(self, best: Point, x: Array) -> float:
         """The gain that a quadratic model with its minimum at x would bring."""

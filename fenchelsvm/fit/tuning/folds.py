@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import combinations
 from time import monotonic
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from fenchelsvm.kernels.mapped import as_map
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.operators import Design
+from fenchelsvm.model.operators import Affine, Design
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
@@ -34,13 +33,15 @@ class Contest:
     """One fold; or, one against one, one pair of classes in it.
 
     `train` and `held` are positions in the data's rows. `sample` describes the
-    former, apart from their points, and `design` the terms of the latter.
+    former, apart from their points, and `design` the terms of the latter. `everyone`
+    is all that the fold holds out, of any class.
     """
 
     fold: int
     pair: int
     train: Index
     held: Index
+    everyone: Index
     sample: Sample
     design: Design
 
@@ -63,7 +64,7 @@ def contests_of(
                 design = checked_design(problem, _part(whole, held))
             sample = _part(whole, train)
             contests.append(
-                Contest(fold, number, rows[train], rows[held], sample, design)
+                Contest(fold, number, rows[train], rows[held], split[1], sample, design)
             )
     return sorted(contests, key=lambda contest: -len(contest.train))
 
@@ -95,6 +96,7 @@ class Trained:
     sample: Sample
     fit: Fit
     coefficients: Array
+    is_affine: bool
 
     def scores(self, targets: Points) -> Array:
         """⟨w, φ(x)⟩ for points of the same geometry."""
@@ -104,8 +106,13 @@ class Trained:
         return self.sample.points.combination(self.coefficients, targets)
 
     def decisions(self, scores: Array) -> Array:
-        """The decisions of the held-out terms, given the held-out rows' scores."""
+        """The decisions of the held-out terms, given their rows' scores.
+
+        Under `Affine`, the rows may be any.
+        """
         design, offsets = self.contest.design, self.fit.offsets
+        if self.is_affine:
+            return scores + offsets if len(offsets) else scores
         if design.E.shape[1] * self.sample.outputs != len(offsets):
             raise ValueError(
                 "the operator's design() gives the held-out rows other unpenalised "
@@ -141,5 +148,8 @@ class Candidate:
         fit = Trainer(self.problem, find("auto"), monitor).fit(sample, start)
         if fit.solution.status == "time_limit":
             raise OutOfTimeError
-        totals: Any = fit.lowering.row_coefficients(fit.checked.alpha, len(sample.y))
-        return Trained(contest, sample, fit, totals / (fit.lowering.form.lam or 1.0))
+        totals = fit.lowering.row_coefficients(fit.checked.alpha, len(sample.y))
+        coefficients = totals / (fit.lowering.form.lam or 1.0)
+        return Trained(
+            contest, sample, fit, coefficients, type(self.problem.operator) is Affine
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy import sparse
 
 from fenchelsvm.fit.tuning.parameters import KERNEL, Path
 from fenchelsvm.kernels.jit import jit
-from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.kernels.threads import raise_if_abandoned
 from fenchelsvm.model.kernels import (
@@ -50,20 +50,28 @@ class _Node:
 class KernelSlopes:
     """Differentiates the kernel on the rows of X, by the parameters at `wanted`."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, wanted: Collection[Path]) -> None:
+    def __init__(
+        self, kernel: Kernel, points: Points, X: Matrix, wanted: Collection[Path]
+    ) -> None:
         self.X, self.wanted = X, wanted
-        # Differences are expanded into products, which a far centre would swamp.
-        self.centred = X if sparse.issparse(X) else X - X.mean(axis=0)
         self.lower_degree: dict[Path, _Node] = {}
-        self.root = self._node(kernel, KERNEL)
+        self.root = self._node(kernel, KERNEL, points)
 
-    def _node(self, kernel: Any, path: Path) -> _Node:
+    @cached_property
+    def _centred(self) -> Matrix:
+        """Differences are expanded into products, which a far centre would swamp."""
+        return self.X if sparse.issparse(self.X) else self.X - self.X.mean(axis=0)
+
+    def _node(self, kernel: Any, path: Path, points: Points) -> _Node:
         if isinstance(kernel, Polynomial):
             lower = kernel.replace(degree=max(kernel.degree - 1, 0))
             self.lower_degree[path] = _Node(lower, path, lower._points(self.X), ())
         own = enumerate(getattr(kernel, "parts", ()))
-        parts = tuple(self._node(part, (*path, "parts", k)) for k, part in own)
-        return _Node(kernel, path, kernel._points(self.X), parts)
+        parts = tuple(
+            self._node(part, (*path, "parts", k), part._points(self.X))
+            for k, part in own
+        )
+        return _Node(kernel, path, points, parts)
 
     def of(self, rows: Index, a: Array, columns: Index, c: Array) -> dict[Path, Any]:
         """`a` has a value, or a row of them, for each of `rows`; `c` for `columns`."""
@@ -105,11 +113,13 @@ class KernelSlopes:
             M = self.lower_degree[node.path].block(rows, columns) * W * kernel.degree
             inner = dense(self.X[rows] @ self.X[columns].T)
             return {"gamma": np.vdot(M, inner), "coef0": M.sum()}
-        M = node.block(rows, columns)
-        M *= W
-        A, B = self.centred[rows], self.centred[columns]
-        spread = _squared_gaps if isinstance(kernel, RBF) else _absolute_gaps
-        return {"gamma": -spread(M, A, B, isinstance(kernel.gamma, tuple))}
+        K = node.block(rows, columns)
+        W = W * K
+        if not isinstance(kernel.gamma, tuple):  # the distances are −log(K)/gamma
+            np.log(np.maximum(K, 1e-300, out=K), out=K)
+            return {"gamma": np.einsum("ij,ij", W, K) / kernel.gamma}
+        gaps = _squared_gaps if isinstance(kernel, RBF) else _absolute_gaps
+        return {"gamma": -gaps(W, self._centred[rows], self._centred[columns])}
 
 
 def _used(index: Index, values: Array) -> tuple[Index, Array]:
@@ -118,18 +128,14 @@ def _used(index: Index, values: Array) -> tuple[Index, Array]:
     return index[used], values[used]
 
 
-def _squared_gaps(M: Array, A: Matrix, B: Matrix, each: bool) -> Any:
-    """Σ_ij M_ij·(A_ik − B_jk)², for each k or in total."""
+def _squared_gaps(M: Array, A: Matrix, B: Matrix) -> Array:
+    """Σ_ij M_ij·(A_ik − B_jk)² for each k."""
     down, across = M @ np.ones(M.shape[1]), np.ones(len(M)) @ M
-    if not each:
-        wide = sparse.issparse(A)
-        cross = np.vdot(M, dense(A @ B.T)) if wide else np.vdot(A, M @ B)
-        return down @ squared_norms(A) + across @ squared_norms(B) - 2 * cross
     return down @ (A * A) + across @ (B * B) - 2 * (A * (M @ B)).sum(axis=0)
 
 
-def _absolute_gaps(M: Array, A: Matrix, B: Matrix, each: bool) -> Any:
-    """Σ_ij M_ij·|A_ik − B_jk|, for each k or in total."""
+def _absolute_gaps(M: Array, A: Matrix, B: Matrix) -> Array:
+    """Σ_ij M_ij·|A_ik − B_jk| for each k."""
     gaps = np.zeros(A.shape[1])
     used = np.arange(A.shape[1])
     if sparse.issparse(A):
@@ -139,7 +145,7 @@ def _absolute_gaps(M: Array, A: Matrix, B: Matrix, each: bool) -> Any:
         part = np.zeros(len(some))
         _add_absolute_gaps(np.ascontiguousarray(M), left, right, part)
         gaps[some] = part
-    return gaps if each else gaps.sum()
+    return gaps
 
 
 @jit

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,19 +20,27 @@ from fenchelsvm.model.losses import Hinge, Squared
 from fenchelsvm.model.multiclass import Softmax
 
 # Half-widths of a rounded kink: in margins, and in standard deviations of the target.
-MARGIN_WIDTH, RESIDUAL_WIDTH = 0.25, 0.05
+MARGIN_WIDTH, RESIDUAL_WIDTH = 0.25, 0.025
 PROBED_ROWS = 64
 
 
-def declared_slope(part: Any, values: Values, at: Array, *names: str) -> Array:
-    """A scalar part's declared formula, differentiated by each of `names` in turn."""
-    out, variable = np.empty(len(at)), getattr(part, "_variable", "t")
-    for index, _ in cover(part._composite, values, len(at)):
-        formula = part._declared(select(values, int(index[0])))[0]
-        for name in names:
-            formula = derivative(formula, name)
-        out[index] = formula.evaluate({**select(values, index), variable: at[index]})
-    return out
+class Formula:
+    """A scalar part's declared formula, for `count` terms with the given values."""
+
+    def __init__(self, part: Any, values: Values, count: int) -> None:
+        self.variable = getattr(part, "_variable", "t")
+        self.regimes = [
+            (i, part._declared(select(values, int(i[0])))[0], select(values, i))
+            for i, _ in cover(part._composite, values, count)
+        ]
+
+    def __call__(self, at: Array, *names: str) -> Array:
+        """Its value for each term, after differentiation by each of `names` in turn."""
+        out = np.empty(len(at))
+        for index, formula, values in self.regimes:
+            slope = reduce(derivative, names, formula)
+            out[index] = slope.evaluate({**values, self.variable: at[index]})
+        return out
 
 
 def _probe(loss: ScalarLoss, data: Data) -> dict[str, Any]:
@@ -80,9 +90,8 @@ def compares_with_target(loss: ScalarLoss, data: Data) -> bool:
         return True
     # The formula is not one of y − t, but its best decision may still be y.
     step = 0.1 * float(np.ptp(values["y"]))
-    below, above = (
-        declared_slope(loss, values, values["y"] + side, "t") for side in (-step, step)
-    )
+    formula = Formula(loss, values, PROBED_ROWS)
+    below, above = (formula(values["y"] + side, "t") for side in (-step, step))
     return bool((below <= 0).all() and (above >= 0).all())
 
 
@@ -110,14 +119,18 @@ def checked_validation(given: Any, loss: BaseLoss, data: Data, option: str) -> B
     return given
 
 
-def held_out_loss(loss: BaseLoss, t: Array, y: Array, order: int = 0) -> Array:
-    """Each term's loss, or with order 1 its slope in the decisions."""
+def held_out_loss(loss: BaseLoss, y: Array) -> Callable[..., Array]:
+    """The terms' losses as a function of t; or their slopes, if "t" is passed too."""
     if isinstance(loss, ScalarLoss):
-        return declared_slope(loss, {**loss._parameters(), "y": y}, t, *["t"] * order)
-    own = y[:, None] == np.arange(t.shape[1])
-    if order:
-        return loss._probabilities(t) - own
-    return np.logaddexp.reduce(t, axis=1) - t[own]
+        return Formula(loss, {**loss._parameters(), "y": y}, len(y))
+
+    def softmax(t: Array, *names: str) -> Array:
+        own = y[:, None] == np.arange(t.shape[1])
+        if names:
+            return loss._probabilities(t) - own
+        return np.logaddexp.reduce(t, axis=1) - t[own]
+
+    return softmax
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.geometry import Geometry, geometry_of
+from fenchelsvm.fit.geometry import Geometry
 from fenchelsvm.fit.training import Start
 from fenchelsvm.fit.tuning.folds import (
     Candidate,
@@ -28,6 +29,7 @@ from fenchelsvm.fit.tuning.parameters import (
     slots_of,
     with_changes,
 )
+from fenchelsvm.fit.tuning.sharing import Geometries
 from fenchelsvm.fit.tuning.slopes import Slopes
 from fenchelsvm.fit.tuning.splits import Split
 from fenchelsvm.kernels.matrices import Array
@@ -62,7 +64,9 @@ class CrossValidation:
     validation: BaseLoss
     tol: float
     deadline: float = math.inf
-    _contests: list[Contest] = field(default_factory=list, init=False)
+    _judges: dict[Contest, Callable[..., Array]] = field(
+        default_factory=dict, init=False
+    )
     _starts: dict[Contest, Start] = field(default_factory=dict, init=False)
     _latest: tuple[Any, Geometry] | None = field(default=None, init=False)
 
@@ -70,32 +74,39 @@ class CrossValidation:
         problem, data = applied(setting, self.problem, self.data)
         geometry = self._geometry(problem)
         candidate = Candidate(problem, data, geometry, self.tol, self.deadline)
-        if not self._contests:
-            every = contests_of(problem, self.data, geometry, self.splits)
-            self._contests = [contest for contest in every if len(contest.held)]
+        if not self._judges:
+            for each in contests_of(problem, self.data, geometry, self.splits):
+                if len(each.held):
+                    self._judges[each] = held_out_loss(self.validation, each.design.y)
         slots = _slots(setting, problem) if with_slopes else []
         wanted = [slot.path for slot in slots if slot.role == "operator"]
         kernel = None
         if wanted:
-            kernel = KernelSlopes(problem.operator.kernel, data.features, wanted)
+            kernel = KernelSlopes(
+                problem.operator.kernel, geometry.points, data.features, wanted
+            )
         losses, slopes = zip(
             *side_by_side(
                 lambda contest: self._run(candidate, contest, slots, kernel),
-                self._contests,
+                list(self._judges),
             ),
             strict=True,
         )
-        weights = np.concatenate([each.design.weights for each in self._contests])
+        weights = np.concatenate([each.design.weights for each in self._judges])
         totals = zip(slots, zip(*slopes, strict=True), strict=True)
         return Evaluation(
             Mean.of(np.concatenate(losses), weights),
             {slot.path: sum(each) / weights.sum() for slot, each in totals},
         )
 
+    @cached_property
+    def _geometries(self) -> Geometries:
+        return Geometries(self.data)
+
     def _geometry(self, problem: Problem) -> Geometry:
         kernel = problem.operator.kernel
         if self._latest is None or self._latest[0] != kernel:
-            self._latest = kernel, geometry_of(problem, self.data)
+            self._latest = kernel, self._geometries.of(problem)
         return self._latest[1]
 
     def _run(
@@ -110,10 +121,10 @@ class CrossValidation:
         held, design = candidate.geometry.points.take(contest.held), contest.design
         scores = trained.scores(held)
         t = trained.decisions(scores)
-        losses = held_out_loss(self.validation, t, design.y)
+        losses = self._judges[contest](t)
         if not slots:
             return losses, []
-        pull = (held_out_loss(self.validation, t, design.y, 1).T * design.weights).T
+        pull = (self._judges[contest](t, "t").T * design.weights).T
         slopes = Slopes(candidate, trained, held, scores, pull, kernel)
         return losses, [slopes.by(slot) for slot in slots]
 

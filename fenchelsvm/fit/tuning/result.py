@@ -86,12 +86,13 @@ class Journal:
                 desc="tuning", total=total, unit=" settings", leave=False, delay=delay
             )
 
-    def add(self, params: dict[str, Any], score: Mean) -> None:
+    def add(self, params: dict[str, Any], score: Mean) -> Trial:
         seconds = monotonic() - self.began
         self.trials.append(Trial(params, score.value, score.error, seconds))
         if self.meter is not None:
             self.meter.set_postfix_str(f"score {score.value:.4g}", refresh=False)
             self.meter.update()
+        return self.trials[-1]
 
     def close(self) -> None:
         if self.meter is not None:

@@ -12,7 +12,7 @@ from fenchelsvm.dualize.lower import loss_values
 from fenchelsvm.fit.tuning.adjoint import Adjoint, adjoint_of
 from fenchelsvm.fit.tuning.folds import Candidate, Trained
 from fenchelsvm.fit.tuning.kernel_slopes import KernelSlopes
-from fenchelsvm.fit.tuning.losses import declared_slope
+from fenchelsvm.fit.tuning.losses import Formula
 from fenchelsvm.fit.tuning.parameters import CLASS_WEIGHT, Path, Slot
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import as_map
@@ -96,9 +96,8 @@ class Slopes:
         own = slice(len(terms))
         # Where α = 0 the loss is flat, or is the idle half of one that a budget split.
         used = fit.checked.alpha[own] != 0
-        mixed = declared_slope(
-            problem.loss, values, fit.checked.decisions[own], "t", name
-        )
+        formula = Formula(problem.loss, values, len(terms))
+        mixed = formula(fit.checked.decisions[own], "t", name)
         return -float(
             (design.weights[terms] * self._adjoint.u[own] * mixed)[used].sum()
         )
@@ -132,7 +131,7 @@ class Slopes:
                 name: np.repeat(value, outputs) if np.ndim(value) else value
                 for name, value in part._parameters().items()
             }
-            mixed = declared_slope(part, values, t, part._variable, slot.symbol)
+            mixed = Formula(part, values, len(t))(t, part._variable, slot.symbol)
             # A kink may pin a coordinate where the formula has no derivative.
             mixed = np.where(np.isfinite(mixed), mixed, 0.0)
             each = -(u * mixed).reshape(-1, outputs).sum(axis=1)

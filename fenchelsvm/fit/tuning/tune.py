@@ -33,7 +33,7 @@ from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 
 MIN_GAIN = 0.03
-FOLD_TOL, FINEST_FOLD_TOL = 1e-3, 1e-9
+FOLD_TOL, FINEST_FOLD_TOL = 3e-3, 1e-9
 _WIDTH = "loss", "delta"
 
 

@@ -1,0 +1,239 @@
+"""Features that are made when they are needed, one block of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.kernels.features import BLAS_NS, Features, MatrixFeatures
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
+from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
+from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
+
+SAMPLE_ROWS = 500  # give the sizes that only steer a solver or scale a tolerance
+
+
+class RowBlocks(Features):
+    """The rows of make(0), make(1), ..., of which the first `kept` stay in memory.
+
+    All work on the blocks passes through `each`, so a subclass that holds them
+    elsewhere needs to replace only that, `first` and `take` or `can_take`.
+    """
+
+    def __init__(
+        self, sizes: Iterable[int], make: Callable[[int], Features], kept: int
+    ) -> None:
+        self.starts, self.make, self.kept = np.cumsum([0, *sizes]), make, kept
+        self._blocks: dict[int, Features] = {}
+        self.width, self.entry_ns = self.first.width, self.first.entry_ns
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def _block(self, k: int) -> Features:
+        block = self._blocks[k] if k in self._blocks else self.make(k)
+        if k < max(self.kept, 1):
+            self._blocks[k] = block
+        return block
+
+    @property
+    def first(self) -> Features:
+        """A block that stands for all in estimates of cost."""
+        return self._block(0)
+
+    def each(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """block(k).method(*arguments) for each job (k, *arguments), in order."""
+        for k, *arguments in jobs:
+            raise_if_abandoned()
+            yield getattr(self._block(k), method)(*arguments)
+
+    def _everywhere(self, method: str, *arguments: Any) -> Array:
+        jobs = ((k, *arguments) for k in range(len(self.starts) - 1))
+        return np.concatenate([*self.each(method, jobs)])
+
+    def _summed(self, method: str, by_row: Array, total: Array) -> Array:
+        """A block whose share of `by_row` is zero is not even made."""
+        shares = enumerate(np.split(by_row, self.starts[1:-1]))
+        for part in self.each(method, (job for job in shares if job[1].any())):
+            total += part
+        return total
+
+    def _split(self, index: Index) -> tuple[list[tuple[int, Index]], Index]:
+        """The blocks with their own row numbers, and the order that these are in."""
+        blocks = np.searchsorted(self.starts, index, side="right") - 1
+        order = np.argsort(blocks, kind="stable")
+        ends = np.cumsum(np.bincount(blocks))
+        pieces = enumerate(np.split(index[order], ends[:-1]))
+        jobs = [(k, own - self.starts[k]) for k, own in pieces if len(own)]
+        return jobs or [(0, index)], order
+
+    def forward(self, weights: Array) -> Array:
+        return self._everywhere("forward", weights)
+
+    def diagonal(self) -> Array:
+        return self._everywhere("diagonal")
+
+    def adjoint(self, coefficients: Array) -> Array:
+        total = np.zeros((self.width, *coefficients.shape[1:]))
+        return self._summed("adjoint", coefficients, total)
+
+    def column_squares(self, weights: Array) -> Array:
+        return self._summed("column_squares", weights, np.zeros(self.width))
+
+    def normal(self, H: Any) -> Array:
+        if sparse.issparse(H):
+            return self._normal_by_columns(H)
+        return self._summed("normal", H, np.zeros((self.width, self.width)))
+
+    def rows(self, index: Index) -> Matrix:
+        jobs, order = self._split(index)
+        parts = [*self.each("rows", jobs)]
+        if sparse.issparse(parts[0]):
+            return sparse.vstack(parts, format="csr")[np.argsort(order)]
+        return np.concatenate(parts)[np.argsort(order)]
+
+    def can_take(self, count: int) -> bool:
+        return True
+
+    def take(self, index: Index) -> Features:
+        jobs, order = self._split(index)
+        if (np.diff(order) < 0).any() or len(index) * self.row_entries <= BLOCK_ENTRIES:
+            return super().take(index)
+        return RowBlocks(
+            (len(own) for _, own in jobs),
+            lambda k: self._block(jobs[k][0]).take(jobs[k][1]),
+            sum(k < self.kept for k, _ in jobs),
+        )
+
+    @property
+    def row_entries(self) -> float:
+        return self.first.row_entries
+
+    @property
+    def row_ns(self) -> float:
+        return self.first.row_ns
+
+
+class KernelColumns(Features):
+    """The kernel values of some points against landmarks, computed at each use."""
+
+    def __init__(self, points: Points, landmarks: Points) -> None:
+        self.points, self.landmarks = points, landmarks
+        self.width, self.entry_ns = len(landmarks), 1 + len(landmarks) / 20
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def row_ns(self) -> float:
+        return 20 + self.width * self.points.entry_ns
+
+    def forward(self, weights: Array) -> Array:
+        return self.points.product(self.landmarks, weights)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        return self.points.combination(coefficients, self.landmarks)
+
+    def rows(self, index: Index) -> Array:
+        return self.points.take(index).block(self.landmarks)
+
+    def normal(self, H: Any) -> Array:
+        if sparse.issparse(H):
+            return self._normal_by_columns(H)
+        return self._normal_by_rows(H)
+
+    def column_squares(self, weights: Array) -> Array:
+        parts = _pieces(np.flatnonzero(weights), self.width)
+        return sum(weights[part] @ np.square(self.rows(part)) for part in parts)  # type: ignore[return-value]
+
+    def diagonal(self) -> Array:
+        return _diagonal(self)
+
+    def can_take(self, count: int) -> bool:
+        return True
+
+    def take(self, index: Index) -> KernelColumns:
+        return KernelColumns(self.points.take(index), self.landmarks)
+
+
+class InBasis(Features):
+    """F·basis. Wherever it can, the basis is applied to a sum and not to each row.
+
+    In `normal` that squares the basis's condition number, so it may be ruled out.
+    """
+
+    def __init__(self, base: Features, basis: Array, by_rows: bool = False) -> None:
+        self.base, self.basis, self.by_rows = base, basis, by_rows
+        self.width, self.entry_ns = basis.shape[1], base.entry_ns
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    @property
+    def row_ns(self) -> float:
+        return self.base.row_ns
+
+    @property
+    def outer_ns(self) -> float:
+        return super().outer_ns + self.by_rows * BLAS_NS * self.basis.size
+
+    def forward(self, weights: Array) -> Array:
+        return self.base.forward(self.basis @ weights)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        return self.basis.T @ self.base.adjoint(coefficients)
+
+    def rows(self, index: Index) -> Array:
+        out, top = np.empty((len(index), self.width)), 0
+        for part in _pieces(index, self.base.width):
+            raw = dense(self.base.rows(part))
+            with blas_for(2 * raw.size * self.width):
+                np.matmul(raw, self.basis, out=out[top : top + len(part)])
+            top += len(part)
+        return out
+
+    def normal(self, H: Any) -> Array:
+        if sparse.issparse(H):
+            return self._normal_by_columns(H)
+        if self.by_rows or np.count_nonzero(H) < self.width:
+            return self._normal_by_rows(H)
+        inner = self.base.normal(H)
+        with blas_for(inner.size * self.width):
+            return self.basis.T @ inner @ self.basis
+
+    def _sample(self, weights: Array) -> Array:
+        """Evenly spaced rows, each of which stands for the same share of the weight."""
+        totals = np.cumsum(weights)
+        marks = (np.arange(SAMPLE_ROWS) + 0.5) * (totals[-1] / SAMPLE_ROWS)
+        return self.rows(np.searchsorted(totals, marks))
+
+    def column_squares(self, weights: Array) -> Array:
+        return squared_norms(self._sample(weights), 0) * (weights.sum() / SAMPLE_ROWS)
+
+    @cached_property
+    def longest_square(self) -> float:
+        return float(squared_norms(self._sample(np.ones(len(self)))).max())
+
+    def diagonal(self) -> Array:
+        return _diagonal(self)
+
+    def can_take(self, count: int) -> bool:
+        return self.base.can_take(count)
+
+    def take(self, index: Index) -> Features:
+        if len(index) * self.width <= BLOCK_ENTRIES:
+            return MatrixFeatures(self.rows(index))
+        return InBasis(self.base.take(index), self.basis, self.by_rows)
+
+
+def _pieces(index: Index, width: int) -> list[Index]:
+    return np.array_split(index, 1 + len(index) * width // BLOCK_ENTRIES)
+
+
+def _diagonal(features: Features) -> Array:
+    parts = _pieces(np.arange(len(features)), features.width)
+    return np.concatenate([squared_norms(features.rows(part)) for part in parts])

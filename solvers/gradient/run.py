@@ -1,0 +1,162 @@
+"""The driver of gradient descent: primal shrinking, rechecks and reports."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fenchelsvm.ir.form import DualForm, Solution, Status
+from fenchelsvm.ir.optimality import assess, rounding_level
+from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.stop import Stop
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.solvers.gradient import loop
+from fenchelsvm.solvers.gradient.multipliers import feasible, respond
+from fenchelsvm.solvers.smo.textbook.headway import Headway
+
+if TYPE_CHECKING:
+    from fenchelsvm.solvers.gradient.solver import Gradient
+
+STORED = 5000  # the most terms for which Q is kept: 200 MB
+REVIEW_AFTER = 50  # steps, or a tenth of those so far
+ENTRIES_PER_CALL, ENTRIES_PER_TERM = 30_000_000, 300  # some milliseconds; line search
+WELL_INSIDE = 2.0  # in units of the largest move of a decision since the last review
+
+
+class Descent:
+    """The state of one run. `alpha` and `t` are those of the last review."""
+
+    def __init__(
+        self, form: DualForm, stop: Stop, start: Solution | None, options: Gradient
+    ) -> None:
+        assert isinstance(form.terms, ScalarTerms)
+        self.form, self.terms, self.tol = form, form.terms, stop.tol
+        self.shrinking, self.headway = options.shrinking, Headway(stop)
+        self.method = loop.Method(
+            bool(options.preconditioned),
+            float(form.lam),
+            float(options.backtrack),
+            float(options.sufficient_decrease),
+            float(form.diagonal.max() / form.lam / np.abs(form.E).max(initial=1e-150)),
+            stop.tol * form.scale,
+        )
+        self.alpha, self.offsets = self._start(start)
+        self.t = form.times(self.alpha) + form.lift(self.offsets)
+        self.estimate = np.inf
+        self.index: Index = np.zeros(0, np.intp)
+        self._lay_out(np.arange(len(form)))
+
+    def _start(self, start: Solution | None) -> tuple[Array, Array]:
+        """The warm start, unless a loss overflows there."""
+        form = self.form
+        if start is not None:
+            checked = assess(
+                form, replace(start, alpha=self.terms.project(start.alpha))
+            )
+            if np.abs(respond(self.terms, checked.decisions)[0]).max() < 1e50:
+                return checked.alpha, np.array(checked.offsets, float)
+        return np.zeros(len(form)), np.zeros(len(form.h))
+
+    def run(self) -> Solution:
+        headway, ended = self.headway, False
+        best, least = self._solution(), np.inf
+        while True:
+            found = self._solution()
+            violation = assess(self.form, found).violation
+            if violation <= self.tol:
+                return replace(found, status="optimal")
+            if violation < least:
+                best, least = found, violation
+            rounding = rounding_level(self.form, found.alpha)
+            if headway.is_stalled(violation, rounding, ended):
+                return replace(best, status="stalled", steps=headway.steps)
+            if headway.steps:
+                self._review(ended)
+            status, ended = self._descend(max(REVIEW_AFTER, headway.steps // 10))
+            if status:
+                return replace(self._solution(), status=status)
+
+    def iterate(self) -> tuple[Array, Array]:
+        """The current α and b. This α stands for w, and need not be feasible."""
+        alpha = self.alpha.copy()
+        alpha[self.index] = self.at.alpha.sum(axis=0)
+        return alpha, self.offsets.copy()
+
+    def _solution(self) -> Solution:
+        """α = −ℓ'(t), which the frozen terms are taken to keep, made feasible."""
+        form, t = self.form, self.t.copy()
+        t[self.index] = self.at.t.sum(axis=0)
+        alpha, offsets = self.iterate()
+        weights = None
+        if isinstance(form.points, Features):
+            weights = form.points.adjoint(alpha) / form.lam
+        multipliers = feasible(form, *respond(self.terms, t))
+        return Solution(multipliers, offsets, weights, "stopped", self.headway.steps)
+
+    def _review(self, ended: bool) -> None:
+        """Compute all decisions afresh, and choose anew which terms are frozen."""
+        form, before = self.form, self.t
+        self.alpha = self.iterate()[0]
+        if ended and self.estimate > self.method.aim and self.method.preconditioned:
+            # No step was found: z lies in the kernel of Q, where ψ cannot see it and
+            # its rounding drowns the slope. A full step in α alone removes it.
+            self.alpha[self.index] = self.at.a
+        self.t = form.times(self.alpha) + form.lift(self.offsets)
+        a = respond(self.terms, self.t)[0]
+        if ended and np.delete(self.alpha == a, self.index).all():
+            # No frozen term is to blame, so the estimate was too hopeful.
+            self.method = self.method._replace(aim=self.method.aim / 4)
+        frozen = np.zeros(len(form), bool)
+        if self.shrinking:
+            low, high = self.terms.decisions(a)
+            margin = WELL_INSIDE * np.abs(self.t - before).max() + self.method.aim
+            depth = np.minimum(self.t - low, high - self.t)
+            frozen = (self.alpha == a) & (depth > margin)
+        self._lay_out(np.flatnonzero(~frozen | frozen.all()))
+
+    def _lay_out(self, index: Index) -> None:
+        form, rest = self.form, self.alpha.copy()
+        if not np.array_equal(index, self.index):
+            self.Q = None  # free the old matrix first
+            self.index, self.Q = index, _matrix_or_product(form, index)
+        rest[index], zeros = 0.0, np.zeros(len(index))
+        self.at = loop.Iterate(
+            self.terms.table[index],
+            np.ascontiguousarray(form.E[index].T),
+            form.h - form.totals(rest),
+            np.stack([self.alpha[index], zeros]),
+            np.stack([self.t[index], zeros]),
+            self.offsets,
+            respond(self.terms, self.t)[0][index],
+        )
+
+    def _descend(self, steps: int) -> tuple[Status | None, bool]:
+        """Up to `steps` steps: a status, and whether the active terms allow no more."""
+        headway, count = self.headway, len(self.index)
+        is_stored = isinstance(self.Q, np.ndarray)
+        descend = loop.descend if is_stored else loop.descend.py_func
+        at_once = ENTRIES_PER_CALL // (count * (count + ENTRIES_PER_TERM)) + 1
+        until = headway.steps + steps
+        while headway.steps < until:
+            budget = min(headway.budget(until), at_once)
+            taken, self.estimate, ended = descend(self.Q, self.at, self.method, budget)
+            headway.steps += taken
+            violation = self.estimate / self.form.scale
+            status = headway.report(violation, count, self._solution)
+            if status or ended:
+                return status, ended
+        return None, False
+
+
+def _matrix_or_product(form: DualForm, index: Index) -> Any:
+    """Q/λ on some terms, or a function that applies it if that is leaner."""
+    points, count = form.points.take(index), len(index)
+    is_thin = isinstance(points, Features) and count > 4 * points.width + 300
+    if count > STORED or is_thin:
+        return lambda v: points.combination(v) / form.lam
+    Q = np.ascontiguousarray(points.block(points), np.float64)
+    Q /= form.lam
+    return Q

@@ -1,0 +1,72 @@
+"""What each way of solving a Newton system in w would cost, in rough nanoseconds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from fenchelsvm.kernels.features import BLAS_NS, STORED_ENTRIES, Features
+
+MAX_ORDER = 4000  # a Cholesky factor of this order takes 128 MB and half a second
+CALL_NS = 20_000  # of the interpreter's part in one operation on the features
+
+
+@dataclass(frozen=True)
+class Costs:
+    """For `size` variables, and `curved` entries that lie on `points` of the data."""
+
+    data: Features
+    size: int
+    curved: int
+    points: int
+    outputs: int = 1
+    is_scalar: bool = True
+
+    @property
+    def narrows(self) -> bool:
+        """Whether products should run on a copy of the curved points."""
+        few = self.points < 0.6 * len(self.data)
+        plain = self.is_scalar and self.outputs == 1
+        return few and plain and self.data.can_take(self.points)
+
+    @property
+    def product(self) -> float:
+        """One step of conjugate gradients."""
+        count = self.points if self.narrows else len(self.data)
+        per_point = 2 * self.data.row_ns * self.outputs**0.7
+        per_point += self.outputs * (2 if self.is_scalar else 15)
+        return 2 * CALL_NS + count * per_point + 6 * self.size
+
+    @property
+    def factor(self) -> float:
+        """Setting up and factoring the whole matrix, beside `normal`."""
+        if self.size > MAX_ORDER:
+            return math.inf
+        per_pair = 2 * CALL_NS + 5 * len(self.data)
+        return _cholesky(self.size) + per_pair * self.outputs**2 / 2
+
+    @property
+    def normal(self) -> float:
+        """Adding up the curved points' shares of the whole matrix."""
+        pairs = (self.curved / max(self.points, 1) + 1) / 2
+        return self.curved * pairs * self.data.outer_ns
+
+    @property
+    def woodbury(self) -> float:
+        """The system with one unknown for each curved entry."""
+        count, entries = self.curved, self.data.row_entries
+        if count > min(MAX_ORDER, self.size) or count * entries > 4 * STORED_ENTRIES:
+            return math.inf
+        # Two rows of text share about a tenth of their words.
+        is_dense = entries == self.data.width
+        inner = entries * BLAS_NS / 2 if is_dense else 10 + entries / 5
+        gram = count**2 * (inner / self.outputs + (0 if self.is_scalar else 20))
+        return 10 * CALL_NS + 5 * count * entries + gram + _cholesky(count)
+
+    @property
+    def direct(self) -> float:
+        return min(self.factor + self.normal, self.woodbury)
+
+
+def _cholesky(order: int) -> float:
+    return CALL_NS + order**2 * (6 + order * BLAS_NS / 6)

@@ -1,0 +1,83 @@
+"""The system of a Newton step, solved by conjugate gradients without forming it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.threads import raise_if_abandoned
+from fenchelsvm.solvers.newton.system import CurvedSystem
+
+RANK_TOLERANCE = 1e-12
+
+
+class Iterate:
+    """An approximate y and Δb that meet the equalities Gᵀy = balance exactly.
+
+    Steps stay in the null space of Gᵀ, and Δb takes up the part of the residual that
+    it can. `scores` is QB·y/λ on the system's rows.
+    """
+
+    def __init__(
+        self, system: CurvedSystem, right: Array, balance: Array, damping: Array
+    ) -> None:
+        self.system, self.right = system, right
+        self.inverse, self.offsets = _split(system.gram, balance, damping)
+        reached = balance - damping * self.offsets
+        self.y = system.lift(self.inverse @ reached)
+        self.scores = np.zeros((len(system.rows), system.outputs))
+        if self.y.any():
+            self.scores += system.scores(self.y)
+        self.residual = right - self.y - system.gather(self.scores)
+        self._absorb()
+        self.iterations = 0
+
+    def _absorb(self) -> None:
+        shift = self.inverse @ self.system.totals(self.residual)
+        self.offsets = self.offsets - shift
+        self.residual -= self.system.lift(shift)
+
+    def improve(
+        self,
+        precondition: Callable[[Array], Array],
+        is_enough: Callable[[Iterate], bool],
+        limit: int,
+        deadline: float,
+    ) -> bool:
+        """At most `limit` steps; returns whether they were enough."""
+        system, direction, size = self.system, np.zeros(len(self.y)), 1.0
+        for _ in range(limit):
+            raise_if_abandoned()
+            if is_enough(self) or monotonic() >= deadline:
+                return True
+            smoothed = precondition(self.residual)
+            smoothed -= system.lift(self.inverse @ system.totals(smoothed))
+            size, before = self.residual @ smoothed, size
+            direction = smoothed + size / before * direction
+            scores = system.scores(direction)
+            image = direction + system.gather(scores)
+            bend = direction @ image
+            if not (bend > 0 and size > 0):
+                return False
+            step = (self.residual @ direction) / bend
+            self.y += step * direction
+            self.scores += step * scores
+            self.residual -= step * image
+            self._absorb()
+            self.iterations += 1
+        return is_enough(self)
+
+
+def _split(gram: Array, balance: Array, damping: Array) -> tuple[Array, Array]:
+    """The pseudo-inverse of GᵀG, and Δb in the directions that no curved term sees."""
+    scale = 1 / np.sqrt(np.diagonal(gram) + damping + 1e-300)
+    values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+    vectors *= scale[:, None]
+    seen = values > RANK_TOLERANCE
+    inverse = (vectors[:, seen] / values[seen]) @ vectors[:, seen].T
+    unseen = vectors[:, ~seen]
+    resistance = unseen.T @ (unseen * damping[:, None])
+    return inverse, unseen @ np.linalg.lstsq(resistance, unseen.T @ balance)[0]

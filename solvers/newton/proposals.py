@@ -1,0 +1,68 @@
+"""From the iterates of Newton's method to feasible solutions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fenchelsvm.ir.form import DualForm, Solution
+from fenchelsvm.ir.table import EPS
+from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.features import WithCoordinates
+from fenchelsvm.kernels.matrices import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A point inside the terms' domain, whose equalities are mended on demand."""
+
+    form: DualForm
+    point: Solution
+    H: Curvature
+
+    @cached_property
+    def solution(self) -> Solution:
+        alpha = rebalanced(self.form, self.point.alpha, self.H)
+        return _with_exact_coordinates(self.form, replace(self.point, alpha=alpha))
+
+
+def offset_curvature(form: DualForm, H: Curvature) -> Array:
+    """EᵀHE, with a row and a column for each offset."""
+    count = len(form.h)
+    if len(H.index) * count <= 1e6:
+        G = H.gather(form.offset_rows(H.index))
+        return G.T @ G
+    return np.array([form.totals(H.times(form.lift(unit))) for unit in np.eye(count)])
+
+
+def rebalanced(form: DualForm, alpha: Array, H: Curvature) -> Array:
+    """Restore Eᵀα = h on the curved terms only: dust on the others would free them."""
+    missing = form.h - form.totals(alpha)
+    if not len(H.index) or (np.abs(missing) <= EPS * np.abs(alpha).sum()).all():
+        return alpha
+    gram = offset_curvature(form, H)
+    if not (np.isfinite(gram).all() and np.isfinite(missing).all()):
+        return alpha
+    shift = np.linalg.lstsq(gram, missing, rcond=1e-13)[0]
+    return form.terms.project(alpha + H.times(form.lift(shift)))
+
+
+def _with_exact_coordinates(form: DualForm, found: Solution) -> Solution:
+    """Give w the exact zeros and bounds that its own terms call for.
+
+    Their multipliers then take up what is left of the balance Fᵀα = λw.
+    """
+    points = form.points
+    if not isinstance(points, WithCoordinates) or found.weights is None:
+        return found
+    n, w = len(points.base), form.columns(found.weights).copy()
+    t = points.forward(w).ravel()
+    snapped = form.columns(form.terms.snap(found.alpha, t))[n:]
+    pinned = np.nonzero(snapped != form.columns(t)[n:])
+    w[points.coordinates[pinned[0]], *pinned[1:]] = snapped[pinned]
+    alpha = form.columns(found.alpha).copy()
+    missing = form.lam * w - points.adjoint(alpha)
+    alpha[n + pinned[0], *pinned[1:]] += missing[points.coordinates][pinned]
+    return replace(found, alpha=form.terms.project(alpha.ravel()), weights=w.ravel())

@@ -1,0 +1,142 @@
+"""The matrix I + BᵀQB/λ of a Newton step, on the points that have curved terms."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from fenchelsvm.ir.blocks import BlockCurvature
+from fenchelsvm.ir.form import DualForm
+from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.threads import in_slices
+from fenchelsvm.solvers.newton.memory import WORKSPACE
+
+WORTH_STORING_NS = 1.0  # a kernel value that costs more is quicker read than computed
+OUTPUT_NS = 0.025  # of each output, for each kernel value in float32
+
+
+def entries_of(H: Curvature) -> Array:
+    """The diagonal of H."""
+    if isinstance(H, BlockCurvature):
+        return H.entries
+    if H.mixing is None:
+        return H.diagonal
+    entries = np.zeros(len(H.diagonal))
+    entries[H.index] = H.mixing.power(2) @ H.diagonal[H.index]
+    return entries
+
+
+def product(targets: Points, sources: Points, coefficients: Array) -> Array:
+    """Σ_j k(target, sources_j)·coefficients_j. Dense columns are shared among threads."""
+    if coefficients.ndim == 1 or np.count_nonzero(coefficients) <= 4 * len(sources):
+        return sources.combination(coefficients, targets)
+    out = np.zeros((len(targets), coefficients.shape[1]))
+    size = 2.0 ** np.frexp(np.abs(coefficients).max())[1]
+    scaled = coefficients / size
+    scaled[np.abs(scaled) < 1e-25] = 0.0  # subnormal products are very slow
+
+    def fill(start: int, stop: int) -> None:
+        out[start:stop] = targets.take(np.arange(start, stop)).product(sources, scaled)
+
+    entry_ns = sources.entry_ns + OUTPUT_NS * coefficients.shape[1]
+    in_slices(fill, len(targets), len(targets) * len(sources) * entry_ns / 4)
+    return out * size
+
+
+class CurvedSystem:
+    """With H = BBᵀ on some `rows` of the form, and G = BᵀE, the equations are
+
+        (I + BᵀQB/λ)·y − G·Δb = right,        Gᵀy + damping·Δb = balance
+
+    "Local" arrays are matrices of these rows × outputs. `points` may be in float32.
+    """
+
+    def __init__(
+        self, form: DualForm, points: Points, H: Curvature, rows: Index
+    ) -> None:
+        self.form, self.rows, self.outputs = form, rows, form.outputs
+        self.entries = (rows[:, None] * form.outputs + np.arange(form.outputs)).ravel()
+        self.H = _restricted(H, self.entries)
+        self.points, self.E = points.take(rows), form.E[rows]
+
+    def __len__(self) -> int:
+        return len(self.H.index)
+
+    def spread(self, y: Array) -> Array:
+        """B·y, which is local."""
+        return self.H.spread(y).reshape(-1, self.outputs)
+
+    def gather(self, local: Array) -> Array:
+        """Bᵀ·local."""
+        return self.H.gather(local.ravel()[self.H.index])
+
+    def lift(self, offsets: Array) -> Array:
+        """G·offsets."""
+        return self.gather(self.E @ offsets.reshape(-1, self.outputs))
+
+    def totals(self, y: Array) -> Array:
+        """Gᵀy."""
+        return (self.E.T @ self.spread(y)).ravel()
+
+    @cached_property
+    def gram(self) -> Array:
+        """GᵀG."""
+        if self.outputs == 1:
+            return self.E.T @ (self.E * self.H.diagonal[:, None])
+        count = len(self.form.h)
+        columns = [self.totals(self.lift(unit)) for unit in np.eye(count)]
+        return np.reshape(columns, (count, count))
+
+    @cached_property
+    def stiffness(self) -> Array:
+        """What each row adds to the trace of BᵀQB/λ."""
+        bend = entries_of(self.H).reshape(-1, self.outputs).sum(axis=1)
+        return bend * self.form.diagonal[self.rows].clip(0) / self.form.lam
+
+    @property
+    def product_ns(self) -> float:
+        """The cost of `scores`."""
+        entry_ns = min(self.points.entry_ns, 0.3 if self._stores else np.inf)
+        filled = min(len(self) / len(self.rows) * 4, self.outputs) - 1
+        return len(self.rows) ** 2 * (entry_ns + OUTPUT_NS * filled) + 200_000
+
+    @property
+    def _stores(self) -> bool:
+        size = len(self.rows) ** 2 * np.dtype(self.points.dtype).itemsize
+        return self.points.entry_ns > WORTH_STORING_NS and size <= WORKSPACE
+
+    @cached_property
+    def _stored(self) -> Array:
+        return self.points.block(self.points)
+
+    def scores(self, y: Array) -> Array:
+        """QB·y/λ, which is local."""
+        local = self.spread(y)
+        if not self._stores:
+            columns = self.form.columns(local.ravel())
+            found = product(self.points, self.points, columns).reshape(local.shape)
+            return found / self.form.lam
+        K, size = self._stored, np.abs(local).max() + 1e-300
+        scaled = np.where(np.abs(local) > 1e-25 * size, local / size, 0.0)
+        scaled, out = scaled.astype(K.dtype), np.empty(local.shape, K.dtype)
+        in_slices(
+            lambda start, stop: np.matmul(K[start:stop], scaled, out=out[start:stop]),
+            len(K),
+            self.product_ns,
+        )
+        return out * np.float64(size / self.form.lam)
+
+
+def _restricted(H: Curvature, entries: Index) -> Curvature:
+    """H on some whole blocks."""
+    if len(entries) == len(H.diagonal):
+        return H
+    if isinstance(H, BlockCurvature):
+        return BlockCurvature(H.diagonal[entries], H.coupling.take(entries))
+    if H.mixing is None:
+        return Curvature(H.diagonal[entries])
+    kept = np.flatnonzero(np.isin(H.index, entries))
+    return Curvature(H.diagonal[entries], H.mixing[kept][:, kept])

@@ -1,0 +1,86 @@
+"""Solving the Newton systems in α, each by the method that its shape makes cheapest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.newton.direct import solve_directly
+from fenchelsvm.solvers.newton.iterative import Iterate
+from fenchelsvm.solvers.newton.memory import WORKSPACE, can_factor
+from fenchelsvm.solvers.newton.nystrom import FLOP_NS, Nystrom, nystrom_ns
+from fenchelsvm.solvers.newton.system import CurvedSystem
+
+FEW_UNKNOWNS = 500  # are always factored
+STIFF_KINKS = 300  # kinks smoothed this little make conjugate gradients crawl
+FIRST_PRODUCTS = 1.5  # the cost of the first preconditioner
+USUAL_ITERATIONS, MAX_ITERATIONS = 15, 1000
+MAX_ORDER = 3000
+
+
+class TermSystems:
+    """Conjugate gradients, with a preconditioner that doubles when they take too long.
+
+    Once it would cost about as much as the exact factor, that is taken instead. Costs
+    are estimated, never timed, so that a fit takes the same course every time.
+    """
+
+    def __init__(self, is_smooth: bool, deadline: float) -> None:
+        self.is_smooth, self.deadline, self.doublings = is_smooth, deadline, 0
+
+    def _order(self, system: CurvedSystem) -> int:
+        unit = nystrom_ns(system, 100) / 100**2
+        wanted = np.sqrt(FIRST_PRODUCTS * system.product_ns / unit) * 2**self.doublings
+        return int(min(wanted, self._max_order(system)))
+
+    def _max_order(self, system: CurvedSystem) -> int:
+        column = len(system.rows) * np.dtype(system.points.dtype).itemsize
+        rank = min(2 * WORKSPACE // column, len(system.rows))
+        return int(min(MAX_ORDER, max(rank, 1) * system.outputs))
+
+    def _limit(self, system: CurvedSystem) -> int:
+        """The iterations that cost as much as the next preconditioner would."""
+        price = 3 * nystrom_ns(system, self._order(system)) / system.product_ns
+        return int(min(USUAL_ITERATIONS + price, MAX_ITERATIONS))
+
+    def factors(self, system: CurvedSystem) -> bool:
+        """Whether the system is to be factored, not iterated on."""
+        size, order = len(system), self._order(system) if len(system) else 0
+        if size <= FEW_UNKNOWNS or not can_factor(size):
+            return size <= FEW_UNKNOWNS
+        exact_ns = size**2 * (size * FLOP_NS * 0.8 + 5 * system.outputs**0.5)
+        exact_ns += size**2 * system.form.points.entry_ns
+        inexact_ns = nystrom_ns(system, order) + self._limit(system) * system.product_ns
+        stiff = not self.is_smooth and system.stiffness.max() > STIFF_KINKS
+        spent = self.doublings and order == self._max_order(system)
+        return bool(spent or exact_ns < inexact_ns * (10 if stiff else 1))
+
+    def solve(
+        self,
+        system: CurvedSystem,
+        right: Array,
+        balance: Array,
+        damping: Array,
+        is_enough: Callable[[Iterate], bool],
+    ) -> tuple[Array, Array, Array | None]:
+        """y, Δb, and QB·y/λ on the system's rows if that is known on the way."""
+        if not len(system):
+            return right, balance / (damping + 1e-300), None
+        found = None
+        while not self.factors(system):
+            found = found or Iterate(system, right, balance, damping)
+            order = self._order(system)
+            is_last = order == self._max_order(system) and not can_factor(len(system))
+            limit = MAX_ITERATIONS if is_last else self._limit(system)
+            done = is_enough(found) or found.improve(
+                Nystrom(system, order), is_enough, limit, self.deadline
+            )
+            if os.environ.get("NW"): print("   cg", len(system.rows), len(system), order, found.iterations, done, system.points.dtype.__name__, f"{system.stiffness.sum():.1e}")
+            if done or is_last:
+                return found.y, found.offsets, found.scores
+            self.doublings += 1
+        if os.environ.get("NW"): print("   direct", len(system))
+        return *solve_directly(system, right, balance, damping, self.deadline), None
