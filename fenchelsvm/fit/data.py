@@ -34,10 +34,17 @@ class Data:
     parameters: dict[str, Any]
     classes: Array | None
     feature_names: tuple[str, ...] | None
+    client: Any = None
 
     @classmethod
     def checked(
-        cls, problem: Problem, X: Any, y: Any, sample_weight: Any, group: Any
+        cls,
+        problem: Problem,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        group: Any,
+        client: Any = None,
     ) -> Data:
         if not isinstance(problem, Problem):
             raise TypeError(
@@ -61,7 +68,7 @@ class Data:
             labels = checks.checked_labels(group, "group", count)
             group = np.unique(labels[rows], return_inverse=True)[1]
         parameters = _parameters(problem, count, rows)
-        return cls(X, rows, y, weights[rows], group, parameters, classes, names)
+        return cls(X, rows, y, weights[rows], group, parameters, classes, names, client)
 
     @property
     def features(self) -> Matrix:

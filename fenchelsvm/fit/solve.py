@@ -14,6 +14,7 @@ from fenchelsvm.fit.geometry import geometry_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.training import Trainer
+from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
@@ -48,6 +49,7 @@ def solve(
     progress: bool | None = None,
     history: bool = False,
     callback: Callable[[Step], Any] | None = None,
+    client: Any = None,
 ) -> Model:
     """Train `problem` on the rows of X, and certify the result.
 
@@ -67,6 +69,8 @@ def solve(
         history: whether `model.history` records more than the final step.
         callback: gets an object with the history's columns as attributes, at each
             step, and stops the fit by returning True.
+        client: a `dask.distributed.Client`, whose workers then share the work. X and
+            y may be Dask arrays.
 
     A fit that ends short of `tol` gives a `ConvergenceWarning` that says why.
     """
@@ -78,7 +82,8 @@ def solve(
         check_positive(value, name)
     chosen = find(solver)
     monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
-    data = Data.checked(problem, X, y, sample_weight, group)
+    client = client if client is None else checked_client(client)
+    data = Data.checked(problem, X, y, sample_weight, group, client)
     check_warm_start(warm_start, problem, data)
     model = solve_checked(Trainer(problem, chosen, monitor), data, warm_start, n_jobs)
     warn_if_short(model, tol)
