@@ -6,7 +6,7 @@ from reference_cases import assert_meets, declared, every_case
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
 
 
-@pytest.mark.parametrize("solver", ["auto", "newton", "smo", "smo+newton"])
+@pytest.mark.parametrize("solver", ["auto", "newton", "smo", "smo+newton", "cvxpy"])
 @pytest.mark.parametrize("case", every_case())
 def test_every_solver_that_accepts_a_case_meets_its_optimum(case, solver):
     given, query = declared(case)
@@ -16,5 +16,6 @@ def test_every_solver_that_accepts_a_case_meets_its_optimum(case, solver):
         coupled = case["dataset"] == "multiclass" or "lam" not in case["params"]
         assert solver.startswith("smo") and coupled
         return
-    assert model.status == "optimal" and model.solver != "cvxpy"
+    assert model.status == "optimal"
+    assert (model.solver == "cvxpy") == (solver == "cvxpy")
     assert_meets(case, model, query)
