@@ -1,0 +1,122 @@
+"""`fenchelsvm.path`: one model for each value of lam, each started from the last."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.errors import ConvergenceWarning
+from fenchelsvm.fit.assemble import fit_model
+from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.geometry import geometry_of
+from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.monitor import Monitor, Step
+from fenchelsvm.fit.solve import check_warm_start, shortfall
+from fenchelsvm.fit.training import Trainer
+from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
+from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.solvers.registry import find
+
+
+def path(
+    problem: Problem,
+    X: Any,
+    y: Any,
+    lams: Iterable[float],
+    sample_weight: Any = None,
+    group: Any = None,
+    *,
+    param: str = "lam",
+    solver: Any = "auto",
+    tol: float = 1e-6,
+    time_limit: float | None = None,
+    max_steps: int | None = None,
+    warm_start: Model | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    history: bool = False,
+    callback: Callable[[Step], Any] | None = None,
+) -> list[Model]:
+    """Train `problem` at each value in `lams`, for less than separate fits cost.
+
+    Returns the models in the order of `lams`, each with its own `.problem` and
+    certificate. They are fitted from the largest value down.
+
+    Args:
+        lams: the values that replace the regularizer's `lam`. Where that is a
+            vector, as in a weighted `L1`, they multiply it.
+        param: which `lam` varies if there are several, such as "l1__lam".
+
+    The other arguments are those of `solve`. Limits and the callback apply to each
+    fit on its own, and `warm_start` to the first.
+    """
+    limits = {"time_limit": time_limit, "max_steps": max_steps}
+    check_positive(tol, "tol")
+    for name, limit in limits.items():
+        if limit is not None:
+            check_positive(limit, name)
+    values, chosen = _checked_values(lams), find(solver)
+    data = Data.checked(problem, X, y, sample_weight, group)
+    slot = _varying(problem, param)
+    check_warm_start(warm_start, problem, data)
+    models: dict[float, Model] = {}
+    with using_threads(n_jobs):
+        geometry = geometry_of(problem, data)
+        for lam in sorted(set(values), reverse=True):
+            monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
+            trainer = Trainer(_at(problem, slot, lam), chosen, monitor)
+            try:
+                models[lam] = fit_model(trainer, data, geometry, warm_start)
+            finally:
+                monitor.close()
+            warm_start = models[lam]
+    _warn_if_short(models, tol)
+    return [models[lam] for lam in values]
+
+
+def _checked_values(lams: Any) -> list[float]:
+    if isinstance(lams, str) or not np.iterable(lams) or not (values := list(lams)):
+        raise ValueError(
+            "lams must hold at least one value, such as numpy.geomspace(10, 0.01, 20)"
+        )
+    for value in values:
+        check_positive(value, "each of lams")
+    return [float(value) for value in values]
+
+
+def _varying(problem: Problem, param: str) -> Slot:
+    slots = [
+        slot
+        for slot in slots_of(problem)
+        if slot.role == "regularizer" and slot.symbol == "lam"
+    ]
+    if len(found := called(slots, param)) == 1:
+        return found[0]
+    if not slots:
+        raise ValueError(
+            f"the regularizer {problem.regularizer!r} has no lam to vary; add L2(lam)"
+        )
+    names = ", ".join(repr(slot.full_name) for slot in slots)
+    fault = "is ambiguous" if found else "is no lam of the regularizer"
+    raise ValueError(f"param={param!r} {fault}; choose from: {names}")
+
+
+def _at(problem: Problem, slot: Slot, lam: float) -> Problem:
+    value = lam * np.array(slot.value) if np.ndim(slot.value) else lam
+    return with_changes(problem, {slot.path: value})
+
+
+def _warn_if_short(models: dict[float, Model], tol: float) -> None:
+    short = [
+        f"at lam = {lam:g}, {message}"
+        for lam, model in models.items()
+        if (message := shortfall(model.status, model.certificate.violation, tol))
+    ]
+    if short:
+        count = f"{len(short)} of {len(models)} fits fell short; "
+        warnings.warn(count + short[0], ConvergenceWarning, stacklevel=3)
