@@ -129,8 +129,6 @@ class _Run:
                 return "time_limit"
             self.steps += 1
             self._propose(direction, H)
-            import os,time
-            if os.environ.get("NW"): print(self.steps, f"{time.process_time():.2f} g {self.growth:.0e} viol {self.violation:.1e} slope {direction.slope:.2e} drift {self._drift():.0e}", len(H.index), getattr(self,"last",0))
             if self.violation <= max(self.stop.tol, self._drift()) and self._verify():
                 return None
             move = direction.scores + form.lift(direction.offsets)
@@ -138,7 +136,6 @@ class _Run:
             if found is None:
                 break
             step, (alpha, H) = found
-            self.last=step
             self._advance(direction, step)
             t = t + step * move
             # A smooth loss gains nothing from a new anchor while Newton's method works.

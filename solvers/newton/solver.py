@@ -10,6 +10,7 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.newton.factor import factored
+from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.newton.multipliers import minimise
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
@@ -32,14 +33,18 @@ class Newton:
     def declines(self, dual: DualForm) -> str | None:
         if not dual.is_convex:
             return "the kernel is indefinite, so the problem is not convex"
-        return None
+        return shortage(dual)
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         if isinstance(dual.points, Features):
-            return minimise(dual, WeightSpace(dual, dual.points, start), stop, start)
+            return minimise(
+                dual, WeightSpace(dual, dual.points, start, stop.deadline), stop, start
+            )
         features = factored(dual.points) if _is_stiff(dual) else None
         if features is not None:
-            return minimise(dual, WeightSpace(dual, features, start), stop, start)
+            return minimise(
+                dual, WeightSpace(dual, features, start, stop.deadline), stop, start
+            )
         return minimise(dual, TermSpace(dual, start, stop), stop, start)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -78,9 +77,7 @@ class TermSystems:
             done = is_enough(found) or found.improve(
                 Nystrom(system, order), is_enough, limit, self.deadline
             )
-            if os.environ.get("NW"): print("   cg", len(system.rows), len(system), order, found.iterations, done, system.points.dtype.__name__, f"{system.stiffness.sum():.1e}")
             if done or is_last:
                 return found.y, found.offsets, found.scores
             self.doublings += 1
-        if os.environ.get("NW"): print("   direct", len(system))
         return *solve_directly(system, right, balance, damping, self.deadline), None
