@@ -1,0 +1,150 @@
+"""`Subspace`: its optimum, its landmarks, and streamed rows against stored ones."""
+
+import tracemalloc
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.kernel_approximation import Nystroem
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVC
+
+import fenchelsvm as fs
+from fenchelsvm.fit import subspace
+
+GAMMA = 1.5
+RBF = fs.Affine(fs.RBF(GAMMA))
+
+
+def sample(rows, width=3):
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (rows, width))
+    return X, np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * random.normal(size=rows)
+
+
+def declared(landmarks, loss=None, operator=RBF):
+    return fs.Problem(fs.L2(0.5) + fs.Subspace(landmarks), operator, loss or fs.Hinge())
+
+
+def stream(monkeypatch, kept_bytes=0):
+    """Make a few thousand rows count as too many to store."""
+    monkeypatch.setattr("fenchelsvm.fit.subspace.STORED_ENTRIES", 10_000)
+    monkeypatch.setattr("fenchelsvm.kernels.features.STORED_ENTRIES", 10_000)
+    monkeypatch.setattr("fenchelsvm.kernels.streamed.BLOCK_ENTRIES", 10_000)
+    monkeypatch.setattr(subspace, "BLOCK_VALUES", 8000)
+    monkeypatch.setattr(subspace, "KEPT_BYTES", kept_bytes)
+
+
+def test_the_optimum_is_that_of_the_primal_in_the_landmarks_coefficients():
+    X, t = sample(200)
+    model = fs.solve(declared(list(range(20)), fs.Pinball(0.8)), X, t, tol=1e-8)
+    beta, b = cp.Variable(20), cp.Variable()
+    r = t - rbf_kernel(X, X[:20], GAMMA) @ beta - b
+    ridge = 0.25 * cp.quad_form(beta, rbf_kernel(X[:20], gamma=GAMMA))
+    objective = cp.Minimize(ridge + cp.sum(cp.maximum(0.8 * r, -0.2 * r)))
+    value = cp.Problem(objective).solve(cp.CLARABEL)
+    assert model.certificate.primal == pytest.approx(value, rel=1e-6)
+    np.testing.assert_allclose(model.predict(X), t - r.value, atol=1e-4)
+
+
+@pytest.mark.parametrize("given", ["rows", "points", "repeated", "precomputed"])
+def test_it_is_a_linear_svm_on_nystroem_features(given):
+    X, t = sample(300)
+    F = Nystroem(gamma=GAMMA, n_components=25).fit(X[:25]).transform(X)
+    expected = SVC(kernel="linear", C=2, tol=1e-8).fit(F, t > 0).decision_function(F)
+    rows = list(range(25))
+    problem = declared({"points": X[:25], "repeated": 2 * rows}.get(given, rows))
+    if given == "precomputed":
+        X = rbf_kernel(X, gamma=GAMMA)
+        problem = declared(rows, operator=fs.Affine(fs.Precomputed()))
+    model = fs.solve(problem, X, t > 0, tol=1e-8)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
+
+
+def test_as_many_landmarks_as_rows_change_nothing():
+    X, t = sample(60)
+    model = fs.solve(declared(100), X, t > 0, tol=1e-8)
+    peer = SVC(C=2, gamma=GAMMA, tol=1e-8).fit(X, t > 0)
+    np.testing.assert_allclose(
+        model.decision_function(X), peer.decision_function(X), atol=1e-5
+    )
+
+
+def test_chosen_landmarks_beat_random_rows_and_are_repeatable():
+    X, t = sample(2000)
+    chosen, again, *drawn = (
+        fs.solve(declared(landmarks, fs.Squared()), X, t).certificate.primal
+        for landmarks in (25, 25, X[:25], X[25:50], X[50:75])
+    )
+    assert chosen == again and chosen < np.mean(drawn)
+
+
+STREAMED = {
+    "hinge": (fs.Hinge(), RBF, 2),
+    "squared hinge": (fs.SquaredHinge(), RBF, 2),
+    "logistic": (fs.Logistic(), RBF, 2),
+    "formula": (fs.Loss("abs(y - t)**1.5"), RBF, 0),
+    "one against one": (fs.SquaredHinge(), RBF, 3),
+    "softmax": (fs.Softmax(), RBF, 3),
+    "ranking": (fs.SquaredHinge(), fs.Pairwise(fs.RBF(GAMMA)), 3),
+    "flat kernel": (fs.Hinge(), fs.Affine(fs.RBF(0.01)), 2),
+    "callable": (fs.Hinge(), fs.Affine(lambda A, B: rbf_kernel(A, B, GAMMA)), 2),
+}
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 300_000])
+@pytest.mark.parametrize("name", STREAMED)
+def test_streamed_rows_give_the_optimum_of_stored_ones(name, kept_bytes, monkeypatch):
+    (loss, operator, classes), (X, t) = STREAMED[name], sample(2500)
+    y = np.digitize(t, [0.0, 0.7][: classes - 1]) if classes else t
+    weights = np.arange(len(y)) % 10 / 5  # a tenth of the rows are dropped
+    group = np.arange(len(y)) // 4 if name == "ranking" else None
+    given = declared(30, loss, operator), X, y, weights, group
+    stored = fs.solve(*given)
+    stream(monkeypatch, kept_bytes)
+    streamed = fs.solve(*given)
+    assert streamed.status == "optimal"
+    assert streamed.certificate.primal == pytest.approx(stored.certificate.primal)
+    np.testing.assert_allclose(
+        streamed.decision_function(X), stored.decision_function(X), atol=1e-3
+    )
+
+
+def test_sparse_rows_are_streamed_too(monkeypatch):
+    X, t = sample(2500, 20)
+    X[np.abs(X) < 0.8] = 0
+    expected = fs.solve(declared(X[:30]), X, t > 0).decision_function(X)
+    stream(monkeypatch)
+    X = sparse.csr_array(X)
+    model = fs.solve(declared(list(range(30))), X, t > 0)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
+
+
+def test_a_memory_map_is_read_in_blocks_and_never_copied(tmp_path, monkeypatch):
+    X, t = sample(12_000, 400)
+    np.save(tmp_path / "X.npy", X := X.astype(np.float32))
+    problem = declared(X[:20], fs.SquaredHinge(), fs.Affine(fs.RBF(0.005)))
+    expected = fs.solve(problem, X.astype(float), t > 0)
+    stream(monkeypatch)
+    monkeypatch.setattr(subspace, "BLOCK_VALUES", 100_000)
+    tracemalloc.start()
+    model = fs.solve(problem, np.load(tmp_path / "X.npy", mmap_mode="r"), t > 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2
+    assert model.certificate.primal == pytest.approx(expected.certificate.primal)
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        (declared([0, 50]), "name row 50, but X has 50 rows"),
+        (declared(np.ones((4, 2))), "need the 3 features of X"),
+        (declared(9, operator=fs.Affine(fs.Sigmoid(1.0, -1.0))), "semidefinite"),
+    ],
+)
+def test_bad_landmarks_and_kernels_are_refused(problem, message):
+    X, t = sample(50)
+    with pytest.raises(ValueError, match=message):
+        fs.solve(problem, X, t > 0)
