@@ -41,6 +41,8 @@ class Sample:
     outputs: int = 1
     scale: float = 1.0
     is_convex: bool = True
+    pair: tuple[int, int] = (0, 1)
+    """The ranks of the two classes, in a fit of one against one."""
 
 
 @dataclass(frozen=True, eq=False)
