@@ -61,6 +61,7 @@ class DualForm:
     is_convex: bool = True
     losses: Callable[[Array, float], Array] | None = None
     _memo: list[tuple[Array, Array, float]] = field(default_factory=list, init=False)
+    _last: dict[object, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -125,6 +126,20 @@ class DualForm:
         scores.flags.writeable = False
         self._memo[:] = [(alpha.copy(), scores, traffic)]
         return scores
+
+    def remembered(self) -> list[tuple[Array, Array, float]]:
+        """What `scores` knows, free of lam, for a form with the same points."""
+        return [(alpha, self.lam * scores, used) for alpha, scores, used in self._memo]
+
+    def remember(self, known: list[tuple[Array, Array, float]]) -> None:
+        """The inverse of `remembered`."""
+        self._memo[:] = [(alpha, Qa / self.lam, used) for alpha, Qa, used in known]
+
+    def remembered(self, product: Callable[[Array], Array], x: Array) -> Array:
+        """product(x), which is kept as `scores` are, for explicit features."""
+        if product not in self._last or not np.array_equal(self._last[product][0], x):
+            self._last[product] = x.copy(), product(x)
+        return self._last[product][1].copy()
 
     def restricted(self, index: Index, alpha: Array) -> DualForm:
         """The problem in α[index] alone, with the other entries held as they are."""

@@ -16,7 +16,8 @@ def as_matrix(X: Any) -> Matrix:
     """X in one of the two layouts. It is never changed, and copied only if need be."""
     if not sparse.issparse(X):
         return np.asarray(X, np.float64)
-    X = sparse.csr_array(X, dtype=np.float64)
+    if type(X) is not sparse.csr_array or X.dtype != np.float64:
+        X = sparse.csr_array(X, dtype=np.float64)  # a new one must be scanned anew
     if X.ndim == 2 and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
