@@ -135,7 +135,7 @@ class DualForm:
         """The inverse of `remembered`."""
         self._memo[:] = [(alpha, Qa / self.lam, used) for alpha, Qa, used in known]
 
-    def remembered(self, product: Callable[[Array], Array], x: Array) -> Array:
+    def recalled(self, product: Callable[[Array], Array], x: Array) -> Array:
         """product(x), which is kept as `scores` are, for explicit features."""
         if product not in self._last or not np.array_equal(self._last[product][0], x):
             self._last[product] = x.copy(), product(x)

@@ -63,7 +63,7 @@ def assess(form: DualForm, solution: Solution) -> Assessment:
     alpha, weights, unbalanced = solution.alpha, None, 0.0
     if isinstance(form.points, Features):
         weights, unbalanced = _weights(form, form.points, solution)
-        scores = form.remembered(form.points.forward, weights).ravel()
+        scores = form.recalled(form.points.forward, weights).ravel()
     else:
         scores = form.scores(alpha)
     violation, offsets = violation_at(form, alpha, scores, solution.offsets)
@@ -103,7 +103,7 @@ def _weights(
     Within its rounding error, and only there, the solver's own w is preferred.
     """
     alpha = form.columns(solution.alpha)
-    pull = form.remembered(features.adjoint, alpha)
+    pull = form.recalled(features.adjoint, alpha)
     if solution.weights is None and form.lam > 0:
         return pull / form.lam, 0.0
     given = np.zeros_like(pull) if solution.weights is None else solution.weights
