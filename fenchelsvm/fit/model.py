@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.checks import checked_features, column_names
 from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
+from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, tally
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.losses import Ball, Poisson
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+
+if TYPE_CHECKING:
+    from fenchelsvm.fit.kkt import KKTTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +128,23 @@ class Model:
         lengths = np.sqrt(np.abs(kernel._points(self._checked(X)).diagonal()))
         return self.certificate.distance * lengths
 
+    def kkt(self) -> KKTTable:
+        """The optimality conditions as a data frame, with a row for each sample.
+
+        It has `y`, `weight`, `decision`, `alpha`, `state` and `gap`. The state is
+        "inactive" where α = 0, "bound" at an end of its range, and else "free". `gap`
+        is the sample's share ℓ(t) + ℓ*(−α) + α·t of the certificate's gap. With more
+        than two classes there is a decision and an α for each. Under operators other
+        than `Affine` there is a row for each term instead.
+
+        The table's `bias_interval` holds the least and the greatest optimal bias,
+        with a row for each if `bias` is an array; it is None without a bias, and
+        where the biases are coupled. `other_gap` is the regularizer's share.
+        """
+        from fenchelsvm.fit.kkt import kkt
+
+        return kkt(self)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `fenchelsvm.load` reads."""
         from fenchelsvm.io.model_file import save
@@ -141,6 +162,25 @@ class Model:
             f"Model({self.status}, solver={self.solver!r}, "
             f"{len(self.support)} support vectors, {self.certificate})"
         )
+
+    def _repr_html_(self) -> str:
+        proof, labels = self.certificate, None
+        if self.classes is not None:
+            shown = [repr(label) for label in self.classes[:12].tolist()]
+            labels = ", ".join(shown + ["..."] * (self._class_count > 12))
+        facts = {
+            "regularizer": self.problem.regularizer,
+            "operator": self.problem.operator,
+            "loss": self.problem.loss,
+            "data": f"{len(self._record.y):,} rows × {self.n_features:,} features",
+            "classes": labels,
+            "support vectors": f"{len(self.support):,}",
+            "solver": self.solver + f" ({self.reason})" * bool(self.reason),
+            "optimal value": f"between {proof.dual:.10g} and {proof.primal:.10g}",
+            "gap": f"{proof.gap:.2e}",
+            "violation": f"{proof.violation:.2e}",
+        }
+        return summary(f"Model: {self.status}", facts)
 
     @property
     def _class_count(self) -> int:

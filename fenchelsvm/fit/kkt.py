@@ -1,0 +1,98 @@
+"""`Model.kkt`: the optimality conditions, sample by sample."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fenchelsvm.fit.kkt_terms import Balance, balances
+from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.summary import as_text
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.operators import Affine, Pairwise
+
+STATES = np.array(["inactive", "free", "bound"])
+
+
+class KKTTable(pd.DataFrame):
+    """A data frame that also has `bias_interval` and `other_gap`.
+
+    Whatever is derived from it is a plain data frame.
+    """
+
+    _metadata = ["bias_interval", "other_gap"]  # noqa: RUF012  (pandas declares it)
+    bias_interval: Any = None
+    other_gap: float = 0.0
+
+    def _footer(self) -> str:
+        if self.bias_interval is None:
+            return ""
+        ends = np.reshape(self.bias_interval, (-1, 2))
+        shown = [f"[{low:.6g}, {high:.6g}]" for low, high in ends[:6]]
+        return "optimal biases: " + ", ".join(shown + ["..."] * (len(ends) > 6))
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self._footer()}".rstrip()
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and as_text(f"{table}<p>{self._footer()}</p>")
+
+
+def kkt(model: Model) -> KKTTable:
+    by_row = isinstance(model.problem.operator, Affine)
+    gaps, states = np.zeros(len(model.alpha)), np.zeros(len(model.alpha), np.intp)
+    intervals, columns = [], _of_rows(model) if by_row else {}
+    for balance in balances(model):
+        place = balance.rows if by_row else slice(None)
+        gaps[place] += balance.gaps()
+        states[place] = np.maximum(states[place], balance.states())
+        intervals.append(balance.intervals())
+        columns = columns or _of_terms(balance)
+    if isinstance(model.problem.loss, Ball):
+        gaps *= 2 / model._record.lam[0]  # as the certificate, for the ball's objective
+    table = KKTTable({**columns, "state": STATES[states], "gap": gaps})
+    table.bias_interval = _bias_interval(intervals, np.ndim(model.bias) == 0)
+    with np.errstate(invalid="ignore"):
+        table.other_gap = float(model.certificate.gap - gaps.sum())
+    return table
+
+
+def _of_rows(model: Model) -> dict[str, Any]:
+    record, classes = model._record, model.classes
+    columns, decisions = {}, record.decisions
+    if model.problem.loss._purpose() != "unsupervised":
+        y = record.y if classes is None else classes[record.y.astype(np.intp)]
+        columns["y"] = pd.Series(y).where(record.weights > 0)
+    if isinstance(model.problem.loss, Ball):
+        decisions = 2 * (decisions - record.y)
+    columns["weight"] = record.weights
+    if classes is None or decisions.ndim == 1:
+        return {**columns, "decision": decisions, "alpha": model.alpha}
+    for name, values in ("decision", decisions), ("alpha", model.alpha):
+        columns |= {f"{name}[{c}]": values[:, k] for k, c in enumerate(classes)}
+    return columns
+
+
+def _of_terms(balance: Balance) -> dict[str, Any]:
+    design, rows = balance.design, balance.rows
+    columns = {}
+    if not sparse.issparse(design.A):
+        columns["row"] = rows if design.A is None else rows[design.A]
+    elif type(balance.model.problem.operator).design is Pairwise.design:
+        for name, sign in ("above", 1), ("below", -1):
+            columns[name] = rows[design.A.indices[design.A.data == sign]]
+    own = {"decision": balance.decisions, "alpha": balance.alpha}
+    return {**columns, "y": design.y, "weight": design.weights, **own}
+
+
+def _bias_interval(intervals: list[Array | None], is_single: bool) -> Any:
+    known = [each for each in intervals if each is not None]
+    if len(known) < len(intervals):
+        return None
+    ends = np.concatenate(known) + 0.0
+    return tuple(ends[0].tolist()) if is_single else ends

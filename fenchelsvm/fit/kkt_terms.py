@@ -1,0 +1,169 @@
+"""A trained model's loss terms, rebuilt from its record and held against its α."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.convex.function import select
+from fenchelsvm.dualize.lower import Sample, _lower_loss, checked_design
+from fenchelsvm.dualize.lower_terms import Lowered, lower_scalar, split_by_sign
+from fenchelsvm.fit.model import Model
+from fenchelsvm.ir.groups import Groups
+from fenchelsvm.ir.multiclass import MarginTerms
+from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.operators import Affine, Design
+
+INACTIVE, FREE, BOUND = range(3)
+DUST = 1e-12  # a multiplier this close to a bound, relatively, is at it
+ROUNDING = 1e-15  # of a Fenchel–Young term, relative to its summands
+DEFAULT_TOL = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Balance:
+    """One convex problem's terms at their multipliers and decisions.
+
+    `rows` are the training rows that the design was made of. `offsets` are its
+    unpenalised variables, which the decisions include. They do not include `rho`.
+    """
+
+    model: Model
+    rows: Index
+    design: Design
+    loss: Lowered
+    alpha: Array
+    decisions: Array
+    offsets: Array
+    rho: float
+
+    def states(self) -> Index:
+        """INACTIVE, FREE or BOUND for each term; of several outputs, the highest."""
+        terms, alpha = self.loss.terms, self.alpha
+        lower, upper = -np.inf, np.inf
+        if isinstance(terms, ScalarTerms):
+            lower, upper = terms.lower, terms.upper
+        elif isinstance(terms, MarginTerms):
+            lower, upper = terms.box
+        blur = DUST * np.abs(alpha)
+        at_end = (alpha <= lower + blur) | (alpha >= upper - blur)
+        states = np.where(alpha == 0, INACTIVE, np.where(at_end, BOUND, FREE))
+        return states.reshape(len(alpha), -1).max(axis=1)
+
+    def gaps(self) -> Array:
+        """ℓ(t) + f(α) + α·t for each term, with its weight."""
+        loss, origin, _, alpha, t = self._with_budget
+        # The certificate has decided whether the constraints count as met.
+        met = math.isfinite(self.model.certificate.primal)
+        losses = loss.losses(t, math.inf if met else DEFAULT_TOL)
+        summands = np.stack([losses, loss.terms.values(alpha), alpha * t])
+        gaps = np.bincount(origin, summands.sum(axis=0))
+        noise = ROUNDING * np.bincount(origin, np.abs(summands).sum(axis=0))
+        gaps[(gaps < 0) & (gaps > -4 * noise)] = 0.0
+        return gaps
+
+    def intervals(self) -> Array | None:
+        """The least and the greatest optimal value of each unpenalised variable."""
+        loss, _, E, alpha, t = self._with_budget
+        count, terms = len(self.offsets), loss.terms
+        if count and self.model.problem._penalties.bias_penalty:
+            return np.column_stack([self.offsets, self.offsets])
+        if not (count and isinstance(terms, ScalarTerms)):
+            return None
+        groups = Groups.of(E, np.zeros(E.shape[1]))
+        if groups is None or np.count_nonzero(~groups.loose) != E.shape[1]:
+            return None
+        low, high = terms.decisions(_without_dust(terms, alpha))
+        room = np.column_stack(groups.extremes(low - t, high - t))[~groups.loose]
+        # Within tol the ends may cross; the model's own values are then the answer.
+        room = np.clip(room, [-np.inf, 0.0], [0.0, np.inf])
+        patterns, budget = groups.patterns[~groups.loose], self._budget
+        if budget and not budget.equality and patterns.shape == (2, 2):
+            plus, minus = np.argsort(-patterns[:, 1])  # ρ ≥ 0 is b + ρ ≥ b − ρ
+            room[plus, 0] = max(room[plus, 0], room[minus, 0] - 2 * self.rho)
+            room[minus, 1] = min(room[minus, 1], room[plus, 1] + 2 * self.rho)
+        inverse = np.linalg.inv(patterns)[:count, :, None]
+        moves = np.sort(inverse * np.where(inverse == 0, 0.0, room), axis=2)
+        return self.offsets[:, None] + moves.sum(axis=1)
+
+    @property
+    def _budget(self) -> Any:
+        """The ν budget, if it is spent in full."""
+        budget = self.model.problem._penalties.budget
+        return budget if budget and (budget.equality or self.rho) else None
+
+    @cached_property
+    def _with_budget(self) -> tuple[Lowered, Index, Array, Array, Array]:
+        """The terms as they were solved, the term that each came from, E, α and t."""
+        count, E = len(self.alpha), self.design.E
+        if not self._budget:
+            origin = np.arange(count).repeat(self.alpha.size // count)
+            return self.loss, origin, E, self.alpha.ravel(), self.decisions.ravel()
+        halves, split, signs = split_by_sign(self.loss)
+        if split is not None and self.rho < 0:
+            raise ValueError(
+                "kkt() cannot tell the two halves of each multiplier apart, because "
+                "rho is negative under a two-sided loss; use NuBudget(nu) without "
+                "equality, or read model.certificate"
+            )
+        origin = np.arange(count) if split is None else split
+        alpha = signs * np.maximum(signs * self.alpha[origin], 0.0)
+        t = self.decisions[origin] + signs * self.rho
+        return halves, origin, np.column_stack([E[origin], signs]), alpha, t
+
+
+def _without_dust(terms: ScalarTerms, alpha: Array) -> Array:
+    """Rounding must not make a free multiplier, which would pin the bias."""
+    size = DUST * np.abs(alpha).max()
+    for end in terms.lower, terms.upper, np.zeros(len(alpha)):
+        alpha = np.where(np.abs(alpha - end) <= size, end, alpha)
+    return terms.project(alpha)
+
+
+def balances(model: Model) -> Iterator[Balance]:
+    """One for the whole model, or one for each pair of classes."""
+    record, problem = model._record, model.problem
+    rows, y = np.flatnonzero(record.weights > 0), record.y
+    if model.classes is not None:
+        y = y.astype(np.intp)
+    if not isinstance(problem.operator, Affine):
+        yield _balance(model, rows, y[rows], slice(None), model.bias, model.rho)
+    elif problem.loss._purpose() != "classification":
+        yield _balance(model, rows, y[rows], rows, model.bias, model.rho)
+    else:
+        pairs = combinations(range(model._class_count), 2)
+        each = pairs, np.atleast_1d(model.bias), np.atleast_1d(model.rho)
+        for (first, second), bias, rho in zip(*each, strict=True):
+            own = rows[(y[rows] == first) | (y[rows] == second)]
+            cells = (own, first + second - y[own]) if model._votes else own
+            yield _balance(model, own, 2.0 * (y[own] == second) - 1, cells, bias, rho)
+
+
+def _balance(
+    model: Model, rows: Index, y: Array, cells: Any, bias: Any, rho: float
+) -> Balance:
+    record, problem, loss = model._record, model.problem, model.problem.loss
+    alpha, weights = model.alpha[cells], record.weights[rows]
+    group = None if record.group is None else record.group[rows].astype(np.intp)
+    given = loss._parameters() if isinstance(loss, ScalarLoss) else {}
+    values = {k: np.asarray(v) if np.ndim(v) else v for k, v in given.items()}
+    no_points: Any = None  # of the losses only a ball reads them, for its targets
+    outputs = alpha.size // len(alpha)
+    sample = Sample(no_points, y, weights, group, select(values, rows), outputs)
+    design = checked_design(problem, sample)
+    if isinstance(loss, Ball):
+        lowered = lower_scalar(loss, "t", {"y": y}, weights)
+    else:
+        lowered = _lower_loss(problem, sample, design)
+    offsets = np.atleast_1d(bias)[: design.E.shape[1] * outputs]
+    decisions = record.decisions[cells]
+    return Balance(model, rows, design, lowered, alpha, decisions, offsets, float(rho))
