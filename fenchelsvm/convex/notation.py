@@ -4,7 +4,6 @@ The library's own formulas are written once, in Unicode, and `math` derives thei
 LaTeX. Anything that a user wrote goes through `verbatim` and stays text.
 """
 
-import html
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -44,13 +43,16 @@ _ABOVE = {"ᵀ": r"\top", "²": "2", "*": "*", "⁺": "+", "⁻": "-"}
 _TOKEN = re.compile(
     rf"`(?P<words>[^`]*)`|(?P<below>[{''.join(_BELOW)}]+)|(?P<above>[ᵀ²*⁺⁻]+)"
     r"|_\((?P<index>[^)]*)\)|_(?P<letter>\w[ᵢ]?)|(?P<gap>  +)"
-    r"|(?P<name>softmax|argmax|max|min|sup|inf|log|exp|span|sign)|(?P<sign>.)"
+    r"|(?P<name>softmax|argmax|max|min|sup|inf|log|exp|tanh|span|sign)|(?P<sign>.)"
 )
 _ESCAPES = {
     **{sign: f"\\{sign}" for sign in "_%#&${} "},
     "\\": r"\backslash ",
     "^": r"\hat{}",
     "~": r"\sim ",
+    "`": r"\grave{}",
+    "'": r"\texttt{'}",
+    **{sign: f"{{{sign}}}" for sign in "<>=-"},  # tight, and never an HTML tag
 }
 _WIDTH = 88
 
@@ -219,10 +221,6 @@ def rows_as_latex(rows: Sequence[Row]) -> str:
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
-def rows_as_html(rows: Sequence[Row]) -> str:
-    return f"<div>\\[{html.escape(rows_as_latex(rows))}\\]</div>"
-
-
 @dataclass(frozen=True)
 class Prose:
     """A paragraph of the library's own words, with $Unicode mathematics$ and {}."""
@@ -246,8 +244,10 @@ class Prose:
         return "\n".join(indent + line for line in lines).replace("\xa0", " ")
 
     def latex(self) -> str:
-        chunks = self._chunks()
-        return "".join(f"\\({c.latex}\\)" if isinstance(c, Math) else c for c in chunks)
+        """The paragraph for LaTeX or Markdown."""
+        return "".join(
+            f"${c.latex.strip()}$" if isinstance(c, Math) else c for c in self._chunks()
+        )
 
 
 class Sheet:
@@ -267,7 +267,5 @@ class Sheet:
         return str(self)
 
     def _repr_latex_(self) -> str:
+        # No HTML beside it: editors prefer that, and some leave its formulas raw.
         return f"$${self.latex()}$$"
-
-    def _repr_html_(self) -> str:
-        return rows_as_html(self._rows())

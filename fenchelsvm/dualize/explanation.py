@@ -5,15 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.function import Composite
 from fenchelsvm.convex.listing import Listed
-from fenchelsvm.convex.notation import Math, Prose, Row, join, labelled, math, total
+from fenchelsvm.convex.notation import (
+    Math,
+    Prose,
+    Row,
+    join,
+    labelled,
+    math,
+    over,
+    times,
+    total,
+)
 from fenchelsvm.convex.printing import show
 from fenchelsvm.convex.tables import ARGUMENT, arranged, conjugate_table, function_table
 from fenchelsvm.convex.views import by_regime
 from fenchelsvm.dualize.lagrangian import lagrangian_steps
 from fenchelsvm.dualize.statement import Statement
 from fenchelsvm.dualize.steps import Step
+from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.penalty_text import Wording
 from fenchelsvm.model.scalar_text import ScalarText
 
@@ -42,11 +54,8 @@ class Explanation:
     def __repr__(self) -> str:
         return str(self)
 
-    def _repr_latex_(self) -> str:
-        return self.latex()
-
-    def _repr_html_(self) -> str:
-        return self._render(lambda title: f"<h4>{title}</h4>", Step.html)
+    def _repr_markdown_(self) -> str:
+        return self._render(lambda title: f"#### {title}", Step.markdown)
 
 
 def explain(statement: Statement) -> Explanation:
@@ -62,10 +71,18 @@ def _primal(statement: Statement) -> Step:
         "The objective is a regularizer $R$ of the model $ω = ({})$ plus a loss $L$ "
         "of the decisions $t = Tω$, where $T$ is linear."
     )
-    if statement.convention != "lambda":
+    if isinstance(statement.problem.loss, Ball):
         reason += (
-            " It is the declared objective times ${}$, and so are the multipliers "
-            "below. All samples weigh 1 here; a weight would multiply $C$."
+            " The ball has the centre $w$ and the squared radius $2b + ‖w‖²$, so it "
+            "holds a sample exactly if $tᵢ ≥ yᵢ$."
+        )
+    if statement.convention != "lambda":
+        has_ridge = statement.problem._penalties.ridge
+        reason += (
+            " The declared objective is multiplied by ${}$"
+            + (", which makes the ridge $½‖w‖²$" if has_ridge else "")
+            + ". That leaves the model as it is, and scales the multipliers alike. "
+            "All samples weigh 1 here; a weight would multiply $C$."
         )
     parts = statement.primal_variables, statement.weight
     return Step("The primal problem", Prose(reason, parts), statement.primal_rows())
@@ -73,18 +90,21 @@ def _primal(statement: Statement) -> Step:
 
 def _duality(statement: Statement) -> Step:
     reason = (
-        "The conjugate $g*(v) = sup_x ⟨v, x⟩ − g(x)$ obeys $g(x) + g*(v) ≥ ⟨v, x⟩$, "
-        "with equality exactly if $v ∈ ∂g(x)$. Add this for $R$ at $T*α$ and for $L$ "
-        "at $−α$, and the inner products cancel. "
+        "The conjugate $g*(v)$ is the supremum of $⟨v, z⟩ − g(z)$ over $z$. So "
+        "$g(z) + g*(v) ≥ ⟨v, z⟩$, with equality exactly if $v ∈ ∂g(z)$. Write this "
+        "once for $R$ and once for $L$, with a multiplier in $α$ for each decision. "
+        "In the sum, the inner products cancel. "
     )
-    if statement.loss.primal.constraints:
+    if not statement.loss.is_finite:
         reason += (
-            "The gap closes if some model meets the loss's constraints strictly, or "
-            "just meets them if the loss is piecewise linear."
+            "The gap closes if some model's decisions lie strictly inside the domain "
+            "of the loss, or anywhere in it if the loss is piecewise linear."
         )
     else:
         reason += "The loss is finite and continuous, so the gap closes at the optimum."
     rows = [
+        ("regularizer", math("R(ω) + R*(T*α) ≥ ⟨T*α, ω⟩")),
+        ("loss", math("L(Tω) + L*(−α) ≥ −⟨α, Tω⟩")),
         ("primal", math("P(ω) = R(ω) + L(Tω)")),
         ("dual", math("D(α) = R*(T*α) + L*(−α)")),
         ("gap", math("P(ω) + D(α) ≥ 0  `for all `ω` and `α")),
@@ -96,7 +116,8 @@ def _adjoint(statement: Statement) -> Step:
     wording, k = statement.wording, statement.operator.output
     rows = [("of w", math(f"v{k} = ") + wording.expansion)]
     if not statement.problem._penalties.coordinates:
-        rows.append(("", math("‖v‖² = ") + wording.square))
+        kernel = math("`, with `Kᵢⱼ = ⟨φ(xᵢ), φ(xⱼ)⟩")
+        rows.append(("", math("‖v‖² = ") + wording.square + kernel))
     if wording.bias:
         rows.append(("of b", math("v_(0k) = " if k else "v₀ = ") + wording.bias))
     reason = (
@@ -120,6 +141,11 @@ def _regularizer(statement: Statement) -> Step:
         "Parts on different variables are conjugated one by one. Where a conjugate "
         "is $+∞$, the dual gets a constraint."
     )
+    if bias and not statement.problem._penalties.bias_penalty:
+        reason += (
+            " Nothing holds $b$ back, so the supremum over $b$ is finite for only one "
+            "value of its coefficient."
+        )
     rows = [
         *labelled("by", dict.fromkeys(written.rules)),
         ("so", value),
@@ -138,7 +164,7 @@ def _loss(statement: Statement) -> Step:
             "Each term is a weight times a unit function $g$ of an affine argument, "
             "and $g*$ follows from $g$ piece by piece."
         )
-        rows += _unit_rows(loss.source, i)
+        rows += _unit_rows(loss.source, i, statement.weight)
     else:
         reason += "Each term couples the decisions of one sample, one for each class."
     rows += [
@@ -149,7 +175,7 @@ def _loss(statement: Statement) -> Step:
     return Step("The conjugate of the loss", Prose(reason), rows)
 
 
-def _unit_rows(text: ScalarText, index: str) -> list[Row]:
+def _unit_rows(text: ScalarText, index: str, weight: Math) -> list[Row]:
     def names(argument: str) -> dict[str, Math]:
         return {**text.names, ARGUMENT.name: math(argument)}
 
@@ -168,9 +194,15 @@ def _unit_rows(text: ScalarText, index: str) -> list[Row]:
     composite = text.regimes[0].composite
     argument = arranged(composite.scale * ARGUMENT + composite.shift)
     term = math(f"ℓ{index}(t{index}) = g({{}})", show(argument, names(f"t{index}")))
+    # The scale is ±1 or a label, and so is its own inverse.
+    alpha = names(f"α{index}")
+    slope = over(show(tidy(-composite.scale * ARGUMENT), alpha), weight)
+    rest = show(tidy(composite.shift * composite.scale * ARGUMENT), alpha)
+    value = total([times(weight, math(f"g*(u{index})")), rest])
     return [
         *labelled("with", [term, *by_regime(text.regimes, text.names, unit)]),
         *labelled("and", by_regime(text.regimes, text.names, conjugate)),
+        ("each term", value + math(f"`, at `u{index} = ") + slope),
     ]
 
 

@@ -42,8 +42,8 @@ def lagrangian_steps(statement: Statement) -> list[Step]:
     )
     return [
         route.slack(caveat),
-        route.slater(),
         route.lagrangian(),
+        route.slater(),
         route.stationarity(),
         route.dual(),
         route.slackness(),
@@ -78,12 +78,16 @@ class _Route:
         cost = self.statement.weighted_sum(self.programme.cost)
         return total([*self.regularizer.primal, cost])
 
+    @property
+    def _has_slack(self) -> bool:
+        return self.programme.cost.text != "0"
+
     def slack(self, caveat: Math | None) -> Step:
         reason = (
             "A piecewise-linear loss is the largest of its lines, so it is the least "
             "$ξ$ that lies above them all."
         )
-        if self.programme.cost.text == "0":
+        if not self._has_slack:
             reason = "The loss is zero wherever it is finite, so it needs no slack."
         if not self.programme.always_feasible:
             reason += " The ends of its domain are constraints."
@@ -109,19 +113,25 @@ class _Route:
             reason += "Any model gives one, with the slacks set to the losses."
         else:
             reason += "It holds if some model meets the constraints on the data."
-        result = math("min_(ω, ξ) max_(a ≥ 0) ℒ = max_(a ≥ 0) min_(ω, ξ) ℒ")
+        letters = (each.multiplier.text for each in self.programme.constraints)
+        names = ", ".join(letter.rstrip("ᵢₖₚ") for letter in letters)
+        lowest = "min_(ω, ξ)" if self._has_slack else "min_(ω)"
+        result = math(f"{lowest} max_({names} ≥ 0) ℒ = max_({names} ≥ 0) {lowest} ℒ")
         return Step("Slater's condition", Prose(reason), [("strong duality", result)])
 
     def lagrangian(self) -> Step:
         reason = "Add each constraint to the objective, times its multiplier."
+        if self.regularizer.primal_constraints:
+            reason += " The regularizer's constraints stay with the model $ω$."
         penalty = summed(self.statement.index, self.programme.penalty)
         rows = [("", math("ℒ = ") + total([self._objective, penalty]))]
         return Step("The Lagrangian", Prose(reason), rows)
 
     def stationarity(self) -> Step:
         reason = (
-            "Call $−α$ the coefficient of the decisions in $ℒ$. At the minimum over "
-            "the model and the slacks, zero is a subgradient in each of them."
+            "Call $−α$ the coefficient of the decisions in $ℒ$. At the minimum of $ℒ$, "
+            "its derivative in each primal variable is zero, or at a kink one of its "
+            "subgradients is."
         )
         model = self.regularizer.optimality + self.regularizer.constraints
         rows = [
@@ -133,10 +143,10 @@ class _Route:
 
     def dual(self) -> Step:
         statement, regularizer = self.statement, self.regularizer
-        reason = (
-            "Put these conditions back into $ℒ$. The slacks drop out, and what remains "
-            "is the Fenchel dual with the opposite sign."
-        )
+        reason = "Put these conditions back into $ℒ$. The primal variables drop out"
+        if any("μ" in each.multiplier.text for each in self.programme.constraints):
+            reason += ", and $μ ≥ 0$ becomes the upper bound on $a$"
+        reason += ". What remains is the Fenchel dual with the opposite sign."
         gain = summed(statement.index, self.programme.gain)
         costs = [negated(term) for term in regularizer.dual if term.text != "0"]
         objective = total([gain, *costs])
@@ -153,13 +163,14 @@ class _Route:
     def slackness(self) -> Step:
         reason = (
             "At the optimum each constraint is tight or its multiplier is zero. With "
-            "stationarity, that gives the cases of the subdifferential again: only the "
-            "samples with a multiplier other than zero, the support vectors, shape "
-            "the model."
+            "stationarity, that ties each multiplier to its sample's decision. Only "
+            "the samples with $α ≠ 0$, the support vectors, shape the model."
         )
         products = [each.product + math(" = 0") for each in self.programme.constraints]
-        rows = [
-            *labelled("", products),
-            *labelled("so", self.statement.loss.optimality),
-        ]
+        rows = labelled("slackness", products)
+        if self.programme.states:
+            rows.append(("so", self.programme.states))
+        if isinstance(self.statement.loss.source, ScalarText):
+            label = "conversely" if self.programme.states else "so"
+            rows += labelled(label, self.statement.loss.optimality)
         return Step("Complementary slackness", Prose(reason), rows)

@@ -9,6 +9,7 @@ from fenchelsvm.convex.function import Composite
 from fenchelsvm.convex.listing import LABELS, listed
 from fenchelsvm.convex.notation import Math, join, math, over, times
 from fenchelsvm.convex.printing import Glyphs, Names, setting, show
+from fenchelsvm.convex.regime import is_infinite
 from fenchelsvm.model.loss import BaseLoss, ScalarLoss, Smoothed
 from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointLoss
@@ -30,6 +31,15 @@ class LossText:
     rules: list[Math]
     settings: list[Math]
     source: ScalarText | JointLoss
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the loss has a value at every decision."""
+        if not isinstance(self.source, ScalarText):
+            return not self.primal.constraints
+        units = [regime.composite.unit for regime in self.source.regimes]
+        ends = [end for u in units for end in (u.pieces[0].lower, u.pieces[-1].upper)]
+        return all(map(is_infinite, ends))
 
     @property
     def is_two_sided(self) -> bool:
@@ -89,17 +99,17 @@ def _rules(composite: Composite) -> list[str]:
         for pieces in (unit.pieces, unit.conjugate_pieces)
     )
     used = {
-        "`affine argument:`  (g(s·t + z))* = g*(v/s) − z·v/s": (
+        "`affine argument:`  (g(s·t + d))* = g*(v/s) − d·v/s": (
             (composite.scale, composite.shift) != (ONE, ZERO)
         ),
-        "`kink:  a kink or bound of `g` at `x` is a piece of `g*` with slope `x": any(
+        "`kink:  a kink or bound of `g` at `z` is a piece of `g*` with slope `z": any(
             c and c[2] == ZERO for c in dual
         ),
         "`line:  a piece of `g` with slope `u` is a kink or bound of `g*` at `u": any(
             c and c[2] == ZERO for c in primal
         ),
-        "`parabola:`  (a·x²/2)* = u²/(2a)": any(c and c[2] != ZERO for c in primal),
-        "`curve:`  g*(u) = u·x − g(x)` where `g′(x) = u": None in primal,
+        "`parabola:`  (a·z²/2)* = u²/(2a)": any(c and c[2] != ZERO for c in primal),
+        "`curve:`  g*(u) = u·z − g(z)` where `g′(z) = u": None in primal,
     }
     return [rule for rule, applies in used.items() if applies]
 

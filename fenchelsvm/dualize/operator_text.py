@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fenchelsvm.convex.notation import Math, math
+from fenchelsvm.convex.notation import Math, math, verbatim
 from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.penalty_text import Wording
@@ -39,6 +39,10 @@ class OperatorText:
             spent=spent,
             output=self.output,
         )
+
+    @staticmethod
+    def features_of(kernel: object) -> Math:
+        return math("⟨φ(x), φ(x′)⟩ = k(x, x′)`, with `k = ") + verbatim(repr(kernel))
 
     @staticmethod
     def features(template: str, explicit: bool) -> Math:

@@ -9,7 +9,7 @@ from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.conjugation import formula_of, is_affine
 from fenchelsvm.convex.expr import ZERO, Expr, X, symbol
 from fenchelsvm.convex.listing import Listed
-from fenchelsvm.convex.notation import Math, math, summed, times, total
+from fenchelsvm.convex.notation import Math, cases, math, summed, times, total
 from fenchelsvm.convex.printing import Names, show
 from fenchelsvm.convex.regime import Regime, is_infinite
 from fenchelsvm.convex.tables import ARGUMENT, arranged
@@ -47,6 +47,8 @@ class Programme:
     gain: Math
     always_feasible: bool = True
     lone_alpha: Math | None = None
+    states: Math | None = None
+    """What the size of a lone multiplier says of its sample."""
 
 
 def scalar_programme(
@@ -61,13 +63,19 @@ def scalar_programme(
     lines = list(
         dict.fromkeys(tidy(formula_of(p).substitute({X.name: x})) for p in pieces)
     )
-    lines = [] if lines == [ZERO] else sorted(lines, key=lambda line: line == ZERO)
+
+    def falling_first(line: Expr) -> tuple[bool, bool]:
+        at = [line.evaluate({**regime.values, ARGUMENT.name: t}) for t in (0.0, 1.0)]
+        return line == ZERO, bool(at[1] > at[0]) and not composite.scale.symbols
+
+    lines = [] if lines == [ZERO] else sorted(lines, key=falling_first)
     lower, upper = pieces[0].lower, pieces[-1].upper
     walls = [
         wall
         for end, wall in ((lower, lower - x), (upper, x - upper))
         if not is_infinite(end)
     ]
+    walls.sort(key=falling_first)
     letters = [
         "μ" if line == ZERO else "a" + "′" * k for k, line in enumerate(walls + lines)
     ]
@@ -99,6 +107,20 @@ def scalar_programme(
         gain=_combination(at_zero, multipliers, names),
         always_feasible=not walls,
         lone_alpha=alpha if len(set(letters) - {"μ"}) == 1 else None,
+        states=_states(multipliers[0], arranged(lines[0]), names, weight)
+        if letters == ["a", "μ"] and not walls
+        else None,
+    )
+
+
+def _states(a: Math, line: Expr, names: Names, weight: Math) -> Math:
+    excess = show(line, names)
+    return cases(
+        [
+            (math("{} = 0", a), math("⇒ {} ≤ 0  `(inactive)`", excess)),
+            (math("0 < {} < {}", a, weight), math("⇒ {} = 0  `(free)`", excess)),
+            (math("{} = {}", a, weight), math("⇒ {} ≥ 0  `(bound)`", excess)),
+        ]
     )
 
 
@@ -142,7 +164,7 @@ def joint_programme(loss: JointLoss, weight: Math) -> Programme | None:
         constraints = [Constraint(math(f"{loss.margin} − ξᵢ"), a)]
         cost, over = math("ξᵢ"), "ₖ"
         balance = [math("Σₖ aᵢₖ = ") + weight]
-        bounds = [math("aᵢₖ ≥ 0"), *balance]
+        bounds = [math("aᵢₖ ≥ 0` in each class `k"), *balance]
     return Programme(
         cost=cost,
         constraints=constraints,

@@ -106,11 +106,10 @@ class Statement:
         if not budget:
             return [decision]
         if not budget.equality:
-            return [
-                decision + math(f" + o{i},  |o{i}| ≤ ρ"),
-                math(f"o{i} = ρ·sign α{i}` at the optimum, if `α{i} ≠ 0"),
-            ]
-        meaning = f"s{i} = 1` where the loss falls, and `s{i} = −1` where it rises`"
+            return [decision + math(f" + o{i},  |o{i}| ≤ ρ")]
+        meaning = f"s{i} = 1` if the loss falls with `t{i}`, and `−1` if it rises`"
+        if self.problem.loss._purpose() == "classification":
+            meaning += f"`; for a margin, `s{i} = y{i}"
         if self._is_split:
             meaning = (
                 f"s{i} = 1` in the loss's falling half and `−1` in its rising half`"
@@ -132,6 +131,8 @@ class Statement:
         written, loss = self._written, self.loss.primal
         objective = total([*written.primal, self.weighted_sum(loss.formula)])
         where = [*self.decisions, *loss.definitions, *written.primal_definitions]
+        if not self._is_explicit:
+            where.insert(1, self.operator.features_of(self.problem.operator.kernel))
         return [
             ("minimise", objective),
             ("over", self.primal_variables),
@@ -209,10 +210,12 @@ class Statement:
 
     @property
     def optimality(self) -> list[Math]:
-        written = self._written
+        written, i, budget = self._written, self.index, self._penalties.budget
+        shifts = math(f"o{i} = ρ·sign α{i}  `if `α{i} ≠ 0")
         return [
             *written.optimality,
             *self.decisions,
+            *([shifts] if budget and not budget.equality else []),
             *written.primal_definitions,
             *self.loss.optimality,
         ]

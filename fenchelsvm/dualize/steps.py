@@ -1,16 +1,9 @@
-"""One step of a derivation, in text, LaTeX and HTML."""
+"""One step of a derivation, in text, LaTeX and Markdown."""
 
-import html
 import textwrap
 from dataclasses import dataclass
 
-from fenchelsvm.convex.notation import (
-    Prose,
-    Row,
-    rows_as_html,
-    rows_as_latex,
-    rows_as_text,
-)
+from fenchelsvm.convex.notation import Prose, Row, rows_as_latex, rows_as_text
 
 _INDENT = "   "
 
@@ -33,8 +26,8 @@ class Step:
             f"\\[\n{rows_as_latex(self.rows)}\n\\]"
         )
 
-    def html(self, number: int) -> str:
-        reason = html.escape(self.reason.latex())
+    def markdown(self, number: int) -> str:
         return (
-            f"<p><b>{number}. {self.title}.</b> {reason}</p>{rows_as_html(self.rows)}"
+            f"**{number}. {self.title}.** {self.reason.latex()}\n\n"
+            f"$${rows_as_latex(self.rows)}$$"
         )

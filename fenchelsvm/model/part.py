@@ -90,6 +90,11 @@ class Part(BaseModel):
     def __str__(self) -> str:
         return repr(self)
 
+    def _repr_latex_(self) -> str | None:
+        from fenchelsvm.dualize.display import typeset
+
+        return typeset(self)
+
     def __repr_args__(self) -> Any:
         for name, value in super().__repr_args__():
             if value is not None:

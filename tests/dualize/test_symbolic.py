@@ -176,9 +176,12 @@ def test_users_text_stays_text():
             return r"<script>$\input{x}%"
 
     dual = dual_of(operator=fs.Affine(Kernel()))
-    for page in (dual, dual.explain()):
-        assert "<script>" not in page._repr_html_()
-        assert r"\$\backslash input\{x\}\%" in page.latex()
+    shown = [
+        each._repr_latex_() for each in (dual, dual.problem, dual.problem.operator)
+    ]
+    for page in (*shown, dual.explain()._repr_markdown_(), dual.explain().latex()):
+        assert "<script>" not in page
+        assert r"\$\backslash input\{x\}\%" in page
 
 
 def test_dualize_alone_imports_no_sympy():

@@ -13,6 +13,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import BAR_AFTER_SECONDS, Monitor
 from fenchelsvm.fit.solve import solve_checked
+from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.fit.tuning.losses import Mean
 from fenchelsvm.model.problem import Problem
@@ -54,6 +55,13 @@ class Tuning:
         tried = f"the best of {len(self.history)} settings"
         summary = f"cross-validated {self.metric}: {self.score:.4g}, {tried}"
         return "\n".join([_listed(self.params), summary, *self.notes])
+
+    def _repr_html_(self) -> str:
+        facts = {name: _shown(value) for name, value in self.params.items()}
+        facts["cross-validated score"] = f"{self.score:.4g}, by {self.metric}"
+        facts["settings tried"] = str(len(self.history))
+        notes = {"notes": " ".join(self.notes) or None}
+        return summary(f"Tuning: {self.status}", {**facts, **notes})
 
 
 def _listed(params: dict[str, Any]) -> str:
