@@ -108,15 +108,15 @@ class _KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def predict(self, X: Any) -> Array:
         """The class with most votes. Without `break_ties`, a tie goes to the first."""
-        winners = self._winners(self._decisions(X))
-        return self.classes_[winners]
-
-    def _winners(self, decisions: Array) -> Index:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError(
                 "break_ties must be False with decision_function_shape='ovo', which "
                 "has no score for each class; use 'ovr'"
             )
+        winners = self._winners(self._decisions(X))
+        return self.classes_[winners]
+
+    def _winners(self, decisions: Array) -> Index:
         if len(self.classes_) == 2:
             return (decisions[:, 0] > 0).astype(np.intp)
         count = voting.tally if self.break_ties else voting.votes

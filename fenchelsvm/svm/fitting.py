@@ -56,12 +56,15 @@ class Settings:
         from fenchelsvm.fit.solve import solve_checked
         from fenchelsvm.fit.training import Trainer
         from fenchelsvm.solvers.registry import find
+        from fenchelsvm.svm.closing import ClosingTrainer
 
+        is_free = self.solver == "auto" and self.max_iter is None
+        kind = kind or (ClosingTrainer if is_free else Trainer)
         monitor = Monitor(
             self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
         )
         data = Data.checked(problem, X, y, weights, None)
-        trainer = (kind or Trainer)(problem, find(self.solver), monitor)
+        trainer = kind(problem, find(self.solver), monitor)
         return self._judged(solve_checked(trainer, data, None, self.n_jobs))
 
     def _judged(self, model: Model) -> Model:
@@ -83,9 +86,10 @@ class Settings:
         message = shortfall(model.status, violation, self.tol)
         if model.status == "max_steps":
             message = (
-                f"Solver terminated early (max_iter={self.max_iter}), at a violation "
-                f"of {violation:.1e}, above tol = {self.tol:g}. Raise max_iter or "
-                "leave it at its default: a fit always ends by itself"
+                f"Solver terminated early (max_iter={self.max_iter}).  Consider "
+                "pre-processing your data with StandardScaler or MinMaxScaler. Or leave "
+                "max_iter at its default, since a fit always ends by itself. The "
+                f"violation is {violation:.1e}, above tol = {self.tol:g}"
             )
         if message:
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

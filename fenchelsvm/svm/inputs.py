@@ -2,6 +2,7 @@
 
 Plain arrays pass without a copy and without scikit-learn's general checks, which
 take longer than a small fit. Training data are searched for NaN by the fit alone.
+Messages begin as scikit-learn's do where callers are likely to match them.
 """
 
 from __future__ import annotations
@@ -84,7 +85,8 @@ def sample_weights(sample_weight: Any, rows: int) -> Array:
     weights = checks.checked_numbers(sample_weight, "sample_weight", rows, "check it")
     if weights.max() <= 0:
         raise ValueError(
-            "every sample_weight is zero or negative; give some row a positive weight"
+            "Invalid input - all samples have zero or negative weights. Give some row "
+            "a positive sample_weight"
         )
     if weights.min() < 0:
         warnings.warn(
@@ -123,13 +125,13 @@ class Labels:
 
 
 def _too_few_classes(classes: Array, kept: Array) -> ValueError:
-    found = (
-        f"only one class ({classes[kept].tolist()[0]!r})" if kept.any() else "no class"
-    )
-    among = "" if kept.all() else " among the rows with positive weight"
+    if not kept.any():
+        return ValueError("class_weight is zero for every class; make two positive")
+    cause = "Invalid input - all samples with positive weights belong to the same class"
     return ValueError(
-        f"y has {found}{among}; classification needs at least two. For data of one "
-        "class, see OneClassSVM"
+        f"{'y has only one class' if kept.all() else cause} "
+        f"({classes[kept].tolist()[0]!r}); classification needs at least two. For data "
+        "of one class, see OneClassSVM"
     )
 
 

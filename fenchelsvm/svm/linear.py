@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # LIBLINEAR needs this limit in order to end. Our solvers end by themselves and count
 # other steps, so only a lower limit, which must be meant, is applied.
 DEFAULT_MAX_ITER = 1000
+WORTH_THREADS = 50_000  # stored values; smaller fits mostly hold the interpreter lock
 
 
 class _LinearEstimator(BaseEstimator):
@@ -119,13 +121,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):
         max_iter: int = DEFAULT_MAX_ITER,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty, self.loss, self.dual, self.tol, self.C = (
-            penalty,
-            loss,
-            dual,
-            tol,
-            C,
-        )
+        self.penalty, self.loss, self.dual = penalty, loss, dual
+        self.tol, self.C = tol, C
         self.multi_class, self.class_weight = multi_class, class_weight
         self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
         self.verbose, self.random_state = verbose, random_state
@@ -158,10 +155,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):
         self, X: Matrix, labels: inputs.Labels
     ) -> tuple[list[Model], Array, Array]:
         is_squared = self.loss == "squared_hinge"
-        loss, lam = (
-            fs.SquaredHinge() if is_squared else fs.Hinge(),
-            self._lam(is_squared),
-        )
+        loss = fs.SquaredHinge() if is_squared else fs.Hinge()
+        lam = self._lam(is_squared)
         if self.penalty == "l2":
             problem = self._ridge_problem(loss, lam)
         else:
@@ -211,12 +206,20 @@ def _against_the_rest(
     """As in LIBLINEAR, a class's weight counts only in that class's own contest."""
     if len(labels.classes) == 2:
         return [settings.solve(problem, X, labels.ranks, labels.weights)]
+    from fenchelsvm.kernels.threads import side_by_side, using_threads
+
     rest = labels.sample_weights * (labels.weights > 0)
-    sides = (labels.ranks == rank for rank in range(len(labels.classes)))
-    return [
-        settings.solve(problem, X, own, np.where(own, labels.weights, rest))
-        for own in sides
-    ]
+    within_share = replace(settings, n_jobs=None)
+
+    def contest(rank: int) -> Model:
+        own = labels.ranks == rank
+        return within_share.solve(problem, X, own, np.where(own, labels.weights, rest))
+
+    ranks = range(len(labels.classes))
+    with using_threads(settings.n_jobs):
+        if settings.verbose or X.size < WORTH_THREADS:
+            return [contest(rank) for rank in ranks]
+        return side_by_side(contest, ranks)
 
 
 @declare(
@@ -244,13 +247,8 @@ class LinearSVR(RegressorMixin, _LinearEstimator):
         max_iter: int = DEFAULT_MAX_ITER,
         n_jobs: int | None = None,
     ) -> None:
-        self.epsilon, self.loss, self.dual, self.tol, self.C = (
-            epsilon,
-            loss,
-            dual,
-            tol,
-            C,
-        )
+        self.epsilon, self.loss, self.dual = epsilon, loss, dual
+        self.tol, self.C = tol, C
         self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
         self.verbose, self.random_state = verbose, random_state
         self.max_iter, self.n_jobs = max_iter, n_jobs

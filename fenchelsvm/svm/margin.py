@@ -23,6 +23,7 @@ from fenchelsvm.model.regularizers import L2
 from fenchelsvm.svm.inputs import Labels
 
 ROUNDS = 16
+SPARED_ROWS = 2
 SLIGHTLY_LESS = 1 - 1e-15  # a nu at its limit is feasible, whatever rounding says
 FIRST_GUESS = 0.005  # of the largest λ·margin that the budget and the kernel allow
 LARGEST_CUT = 1e-4  # of λ in one round
@@ -105,16 +106,21 @@ def check_nu(nu: float, labels: Labels) -> None:
     """Refuse an infeasible nu, or warn that some pairs must do without it.
 
     A budget that cannot be spent binds nothing, and leaves SVC's problem. That is
-    accepted if `class_weight` is the cause, which scikit-learn's NuSVC ignores, or
-    if nu suits other pairs and is at most twice the limit of any.
+    accepted if `class_weight` is the cause, which scikit-learn's NuSVC ignores. So it
+    is if nu suits other pairs and no class lacks more than a row or two, as happens
+    by chance to resamples of a small table.
     """
     limits = _limits(labels.ranks, labels.weights)
     failing = np.count_nonzero(limits < SLIGHTLY_LESS * nu)
     if not failing:
         return
     remedy = f"Lower nu to at most {limits.min():.4g}, twice the rarer class's share"
-    plain = _limits(labels.ranks, labels.sample_weights * (labels.weights > 0))
-    if plain.max() < SLIGHTLY_LESS * nu or plain.min() < nu / 2:
+    weights = labels.sample_weights * (labels.weights > 0)
+    totals = np.bincount(labels.ranks, weights)
+    lacking = totals.max() * nu / (2 - nu) - totals.min()
+    one_row = min(1.0, weights[weights > 0].min())
+    suits_none = _limits(labels.ranks, weights).max() < SLIGHTLY_LESS * nu
+    if suits_none or lacking > SPARED_ROWS * one_row:
         raise NoSolutionError(f"the specified nu is infeasible: {nu:g}. {remedy}")
     warnings.warn(
         f"nu = {nu:g} is infeasible for {failing} of {len(limits)} pairs of classes, "

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
-from sklearn.utils._param_validation import Hidden, Interval, StrOptions
+from sklearn.utils._param_validation import (
+    Hidden,
+    Interval,
+    StrOptions,
+    validate_parameter_constraints,
+)
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -50,21 +56,22 @@ def declare(rules: dict[str, Any], **own: Any) -> Any:
     """A class decorator that gives an estimator the rules for its own parameters."""
 
     def decorate(estimator: Any) -> Any:
-        every = rules | own
+        every, own_parameters = rules | own, signature(estimator).parameters
         estimator._parameter_constraints = {
-            name: every[name] for name in estimator._get_param_names()
+            name: every[name] for name in own_parameters
         }
+        estimator._defaults = {name: p.default for name, p in own_parameters.items()}
         return estimator
 
     return decorate
 
 
 def check_parameters(estimator: Any) -> None:
-    """scikit-learn's check and error, without its slow look at the signature."""
-    from sklearn.utils._param_validation import validate_parameter_constraints
-
-    rules = estimator._parameter_constraints
+    """scikit-learn's check and error, spared for the values that are defaults."""
+    rules, defaults = estimator._parameter_constraints, estimator._defaults
     given = {
-        name: getattr(estimator, name) for name in rules if hasattr(estimator, name)
+        name: value
+        for name, value in vars(estimator).items()
+        if name in rules and not (name in defaults and value is defaults[name])
     }
     validate_parameter_constraints(rules, given, type(estimator).__name__)
