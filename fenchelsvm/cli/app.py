@@ -2,13 +2,23 @@
 
 import io
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from fenchelsvm import __version__
-from fenchelsvm.cli.options import Json, command
+from fenchelsvm.cli.options import (
+    DataFile,
+    Decimal,
+    Header,
+    Json,
+    ProblemOptions,
+    ReadOptions,
+    RunOptions,
+    command,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -38,6 +48,172 @@ def fenchelsvm(
       fenchelsvm tune penguins.csv --target species -o penguins.model
       fenchelsvm predict penguins.model new.csv
     """
+
+
+def _output(help: str) -> Any:
+    return Option("-o", "--output", help=help, metavar="FILE", show_default=False)
+
+
+@app.command()
+@command
+def train(
+    data: DataFile,
+    output: Annotated[Path, _output("The model file to write or replace.")],
+    named: ProblemOptions,
+    reading: ReadOptions,
+    run: RunOptions,
+    solver: Annotated[
+        str, Option(help="auto, smo, newton, cvxpy or another.", metavar="NAME")
+    ] = "auto",
+    cv: Annotated[
+        int | None,
+        Option(help="Also give a cross-validated score.", metavar="FOLDS", min=2),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a model on a data file, and certify it.
+
+    What is not stated is chosen to suit the data, and reported.
+
+    \b
+    Example:
+      fenchelsvm train penguins.csv --target species -o penguins.model
+      fenchelsvm train data.svm.gz --scale minmax -C 2 --gamma 2 --cv 5 -o data.model
+    """
+    from fenchelsvm.cli.training import train
+
+    train(data, output, named, reading, run, solver, cv, as_json)
+
+
+@app.command()
+@command
+def tune(
+    data: DataFile,
+    named: ProblemOptions,
+    reading: ReadOptions,
+    run: RunOptions,
+    output: Annotated[Path | None, _output("Write the best model here.")] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            help="A parameter to tune, such as eps or gamma_per_feature, in place of "
+            "lam and gamma. May be repeated.",
+            metavar="NAME",
+        ),
+    ] = None,
+    grid: Annotated[
+        list[str] | None,
+        Option(
+            help="Try these values, such as C=1,10,100, rather than follow the "
+            "gradient. May be repeated.",
+            metavar="NAME=LIST",
+        ),
+    ] = None,
+    cv: Annotated[
+        int | None,
+        Option(help="5, or fewer if a class is rarer.", metavar="FOLDS", min=2),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Choose lam and gamma by cross-validation, and train with the best.
+
+    A value that is given for a tuned parameter is where the search starts.
+
+    \b
+    Example:
+      fenchelsvm tune penguins.csv --target species -o penguins.model
+      fenchelsvm tune data.svm --grid C=1,10,100 --grid gamma=0.1,1
+    """
+    from fenchelsvm.cli.training import tune
+
+    tune(data, output, named, reading, run, vary or [], grid or [], cv, as_json)
+
+
+@app.command()
+@command
+def predict(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model file.", show_default=False)
+    ],
+    data: DataFile,
+    output: Annotated[Path | None, _output("Write the lines to this file.")] = None,
+    decisions: Annotated[
+        bool, Option("--decisions", help="Write decision values, not labels.")
+    ] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Write each class's probability.")
+    ] = False,
+    target: Annotated[
+        str | None,
+        Option(
+            help="The column to score against, if not as in training.", metavar="COLUMN"
+        ),
+    ] = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """Write one prediction a line.
+
+    If DATA has targets, the score goes to standard error.
+
+    \b
+    Example:
+      fenchelsvm predict penguins.model new.csv > species.txt
+    """
+    from fenchelsvm.cli.predicting import predict
+
+    if decisions and probabilities:
+        raise ValueError("give --decisions or --probabilities, not both")
+    kind = "decisions" if decisions else "predictions"
+    kind = "probabilities" if probabilities else kind
+    reading = ReadOptions(target=target, header=header, decimal=decimal)
+    predict(model, data, None if str(output) == "-" else output, kind, reading, as_json)
+
+
+@app.command()
+@command
+def dual(
+    named: ProblemOptions,
+    explain: Annotated[
+        bool, Option("--explain", help="Show the derivation step by step.")
+    ] = False,
+    latex: Annotated[bool, Option("--latex", help="Write LaTeX.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a problem's Fenchel dual.
+
+    \b
+    Example:
+      fenchelsvm dual --loss 'max(0, 1 - y*t)**1.5' --kernel rbf
+    """
+    from fenchelsvm.cli.deriving import dual
+
+    dual(named, explain, latex, as_json)
+
+
+@app.command()
+@command
+def verify(
+    named: ProblemOptions,
+    reading: ReadOptions,
+    data: Annotated[
+        Path | None,
+        Argument(metavar="[DATA]", help="A data file. By default, random rows."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check the derived dual and the solvers against cvxpy.
+
+    The exit status is 1 if the check fails.
+
+    \b
+    Example:
+      fenchelsvm verify sonar.csv --loss 'max(0, 1 - y*t)**1.5'
+    """
+    from fenchelsvm.cli.deriving import verify
+
+    raise typer.Exit(0 if verify(data, named, reading, as_json) else 1)
 
 
 @app.command()

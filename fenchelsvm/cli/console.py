@@ -60,6 +60,10 @@ def plain_messages() -> Iterator[None]:
 
 
 def _explained(error: Exception) -> str:
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):
+        return error.errors()[0]["msg"].removeprefix("Value error, ")
     if isinstance(error, MemoryError):
         return "there is not enough memory; use fewer rows or features"
     if isinstance(error, OSError) and error.filename:

@@ -28,11 +28,11 @@ _ROW_NAMES = re.compile(
 class Column(Stored):
     """One feature, with `fill` for missing cells, or one for each of `categories`.
 
-    The category "" stands for a missing cell.
+    The category "" stands for a missing cell. Without `fill`, none may be missing.
     """
 
     name: str
-    fill: float = 0.0
+    fill: float | None = 0.0
     categories: tuple[str, ...] | None = Field(
         default=None, min_length=1, max_length=MAX_CATEGORIES
     )
@@ -61,7 +61,12 @@ class Column(Stored):
         """For each row, which of this column's features is set, and its value."""
         if self.categories is None:
             values = table.numbers(column)
-            return 0, np.where(np.isnan(values), self.fill, values)
+            if self.fill is not None:
+                return 0, np.where(np.isnan(values), self.fill, values)
+            for row in np.flatnonzero(np.isnan(values))[:1]:
+                cause = "the value is missing, and the model has none to put there"
+                raise table.error(f"{cause}; fill it in", column, row)
+            return 0, values
         words, rows = cells.distinct_words(table.text(column))
         places = np.array([self._place(word) for word in words], int)
         unseen = (word for word, place in zip(words, places, strict=True) if place < 0)

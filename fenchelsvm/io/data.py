@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, get_args
 from fenchelsvm.io.text import FileError, FilePath, Report
 
 if TYPE_CHECKING:
+    from fenchelsvm.fit.model import Model
     from fenchelsvm.io.preprocessing import Preprocessing
     from fenchelsvm.io.scaling import Scale
+    from fenchelsvm.io.svmlight import Rows
+    from fenchelsvm.io.table import Table
     from fenchelsvm.io.target import Task
     from fenchelsvm.io.training import TrainingData
 
@@ -71,6 +74,7 @@ def read_chunks(
     path: FilePath,
     preprocessing: Preprocessing,
     *,
+    target: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     report: Report | None = None,
@@ -78,6 +82,7 @@ def read_chunks(
     """The file's rows as (X, y) in chunks of bounded size, ready for the model.
 
     `y` is None for a chunk without targets, and NaN or "" for a row without one.
+    `target` names their column, if that is not as in training.
     `report` gets each note for the user once; by default they become warnings.
     """
     from fenchelsvm.io.delimited import Dialect
@@ -88,15 +93,49 @@ def read_chunks(
     once = cache(report or warn)
     names = [column.name for column in preprocessing.columns]
     for chunk in raw_chunks(path, Dialect(header, decimal), names, once):
-        if isinstance(chunk, Table) != bool(names):
-            kinds = ["a table", "svmlight data"]
-            trained, given = kinds if names else reversed(kinds)
-            cause = f"this is {given}, but the model was trained on {trained}"
-            raise FileError.at(f"{cause}; give it the same kind of file", path)
-        if isinstance(chunk, Table):
-            yield preprocessing.from_table(chunk, once)
-        else:
-            yield from _scaled(*preprocessing.from_svmlight(chunk, once), preprocessing)
+        for X, y in _prepared(chunk, preprocessing, path, once):
+            if target and preprocessing.target and isinstance(chunk, Table):
+                place = chunk.chosen(target, "for the target")
+                yield X, preprocessing.target.read(chunk, place)
+            else:
+                yield X, y
+
+
+def read_chunks_for(
+    model: Model,
+    path: FilePath,
+    *,
+    target: str | None,
+    header: bool | None,
+    decimal: str | None,
+    report: Report,
+) -> Iterator[tuple[Any, Any]]:
+    """As `read_chunks`, for a model that has no preprocessing."""
+    from fenchelsvm.io.assumed import assumed_preprocessing
+    from fenchelsvm.io.delimited import Dialect
+    from fenchelsvm.io.sources import raw_chunks
+
+    once, assumed = cache(report), None
+    names = [*(model.feature_names or ()), *filter(None, [target])]
+    for chunk in raw_chunks(path, Dialect(header, decimal), names, once):
+        assumed = assumed or assumed_preprocessing(model, chunk, target, once)
+        yield from _prepared(chunk, assumed, path, once)
+
+
+def _prepared(
+    chunk: Table | Rows, preprocessing: Preprocessing, path: FilePath, report: Report
+) -> Iterator[tuple[Any, Any]]:
+    from fenchelsvm.io.table import Table
+
+    if isinstance(chunk, Table) != bool(preprocessing.columns):
+        kinds = ["a table", "svmlight data"]
+        trained, given = kinds if preprocessing.columns else reversed(kinds)
+        cause = f"this is {given}, but the model was trained on {trained}"
+        raise FileError.at(f"{cause}; give it the same kind of file", path)
+    if isinstance(chunk, Table):
+        yield preprocessing.from_table(chunk, report)
+    else:
+        yield from _scaled(*preprocessing.from_svmlight(chunk, report), preprocessing)
 
 
 def _scaled(X: Any, y: Any, preprocessing: Preprocessing) -> Iterator[tuple[Any, Any]]:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from fenchelsvm.io.text import FileError, quoted
 from fenchelsvm.model.kernels import CallableKernel, Kernel
 from fenchelsvm.model.loss import BaseLoss
-from fenchelsvm.model.operators import Operator
+from fenchelsvm.model.operators import Operator, Pairwise
 from fenchelsvm.model.part import BUILT_IN, Part, nearest
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BaseRegularizer, RegularizerSum
+
+if TYPE_CHECKING:
+    from fenchelsvm.io.target import Task
 
 VERSION = 1
 MAX_DEPTH = 32
@@ -103,6 +106,19 @@ def problem_from_data(
     return problem
 
 
+def part_from_data(noun: str, data: Any, source: object) -> Any:
+    """One regularizer, operator, kernel or loss, as `problem_from_data` builds it."""
+    return _Builder(source, {}).part(noun, data, "")
+
+
+def task_of(loss: BaseLoss, operator: Operator) -> Task:
+    """How a file's target is read for a problem with these parts."""
+    if isinstance(operator, Pairwise):
+        return "ranking"
+    purpose = loss._purpose()
+    return "classification" if purpose == "multiclass" else purpose
+
+
 def _check_version(version: Any, source: object) -> None:
     if type(version) is not int or version < 1:
         cause = f"{quoted(version)} is not a format version; write version = {VERSION}"
@@ -186,7 +202,8 @@ class _Builder:
     def supplied(self, marker: dict[str, Any], place: str) -> Any:
         if place not in self.code:
             cause = f"this part was Python code ({quoted(marker.get('name'))})"
-            raise self.error(f"{cause}, which no file holds; supply it again", place)
+            remedy = f"supply it again: fenchelsvm.load(path, code={{{place!r}: ...}})"
+            raise self.error(f"{cause}, which no file holds; {remedy}", place)
         return self.code[place]
 
     def kind(
@@ -230,12 +247,12 @@ class _Builder:
             return key
         if "params" in keys and isinstance(value, int | float | list):
             return given  # a formula's own parameter
-        hint = nearest(given[:100], keys if place else ["version", *keys])
+        hint = nearest(given[:100], ["version", *keys] if kind is Problem else keys)
         if kind is Problem and _folded(given) == "kernel":
             hint = "the kernel belongs to the operator, as [operator.kernel]"
         if given == "C" and "lam" in keys:
             hint = "write lam, which is 1/C"
-        owner = kind.__name__ if place else "a problem"
+        owner = "a problem" if kind is Problem else kind.__name__
         raise self.error(f"{owner} has no key {quoted(given)}; {hint}", place)
 
     def field(self, kind: type[Part], key: str, value: Any, place: str) -> Any:

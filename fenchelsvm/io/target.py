@@ -15,7 +15,7 @@ from fenchelsvm.io.stored import Stored
 from fenchelsvm.io.table import Table
 from fenchelsvm.io.text import Report, quoted
 
-Task = Literal["classification", "regression", "unsupervised"]
+Task = Literal["classification", "regression", "ranking", "unsupervised"]
 MAX_LABEL_LENGTH = 1000
 
 
@@ -74,7 +74,7 @@ def learn_target(
 ) -> Target:
     """The encoding of a column in which every row has a target."""
     name = table.names[column]
-    if task == "regression":
+    if task in ("regression", "ranking"):
         table.numbers(column, ", or train a classifier")
         return Target(name=name, task=task)
     if task == "classification" and table.parsed(column)[1].any():

@@ -166,7 +166,7 @@ def _targets(
         count = len(target.labels)
         report(f"Classification, with {count:,} class(es): {listed(target.labels)}.")
     else:
-        report(f"Regression, with targets from {y.min():g} to {y.max():g}.")
+        report(f"{target.task.title()}, with targets from {y.min():g} to {y.max():g}.")
     return target, y
 
 

@@ -1,0 +1,61 @@
+"""`fenchelsvm dual` and `fenchelsvm verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fenchelsvm as fs
+from fenchelsvm.cli.console import note, show
+from fenchelsvm.cli.files import rows_of, training_data
+from fenchelsvm.cli.naming import Naming
+from fenchelsvm.cli.options import ProblemOptions, ReadOptions
+from fenchelsvm.io.problem_data import problem_to_data, task_of
+from fenchelsvm.model.problem import Problem
+
+RANDOM_ROWS, RANDOM_FEATURES = 30, 4
+_SECTIONS = "objective", "constraints", "optimality", "prediction", "rules"
+
+
+def dual(named: ProblemOptions, explain: bool, latex: bool, as_json: bool) -> None:
+    problem = Naming(named).problem()
+    derived = fs.dualize(problem)
+    sheet = derived.explain() if explain else derived
+    facts = {
+        "problem": problem_to_data(problem),
+        **{name: getattr(derived, name) for name in _SECTIONS},
+        "text": str(sheet),
+        "latex": sheet.latex(),
+    }
+    show(facts["latex" if latex else "text"], facts, as_json)
+
+
+def verify(
+    path: Path | None, named: ProblemOptions, reading: ReadOptions, as_json: bool
+) -> bool:
+    naming = Naming(named)
+    if path is None:
+        problem = naming.problem()
+        note(f"There is no DATA, so {RANDOM_ROWS} random rows stand in for it.")
+        rows = _random_rows(problem, naming.is_precomputed)
+    else:
+        data = training_data(path, reading, naming)
+        problem, rows = naming.problem(data), rows_of(data)
+    report = fs.verify(problem, **rows)
+    facts = {"ok": report.ok, **asdict(report), "problem": problem_to_data(problem)}
+    show(report, facts, as_json)
+    return bool(report.ok)
+
+
+def _random_rows(problem: Problem, is_precomputed: bool) -> dict[str, Any]:
+    """Classes that a plane separates, or targets in (0, 1), which most losses allow."""
+    X = np.random.default_rng(0).normal(size=(RANDOM_ROWS, RANDOM_FEATURES))
+    task, y = task_of(problem.loss, problem.operator), (1 + np.tanh(X[:, 0])) / 2
+    if task != "regression":
+        is_binary = task == "classification" == problem.loss._purpose()
+        y = np.floor(y * (2 if is_binary else 3))
+    X = fs.RBF(1 / RANDOM_FEATURES)(X) if is_precomputed else X
+    return {"X": X, "y": None if task == "unsupervised" else y}

@@ -1,0 +1,63 @@
+"""The files that commands read and write."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fenchelsvm.cli.console import note
+from fenchelsvm.io.data import read_training
+from fenchelsvm.io.text import FileError
+
+if TYPE_CHECKING:
+    from fenchelsvm.cli.naming import Naming
+    from fenchelsvm.cli.options import ReadOptions
+    from fenchelsvm.io.training import TrainingData
+
+
+def source(path: Path) -> Path:
+    return Path("/dev/stdin") if str(path) == "-" else path
+
+
+def check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Refuse now what would otherwise fail, or do harm, after the work."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise FileError.at("this is a folder; give -o the name of a file", path)
+    if path.is_file() and any(p and p.exists() and path.samefile(p) for p in inputs):
+        raise FileError.at("-o would replace an input; choose another name", path)
+    if path.exists() and not path.is_file():
+        return
+    folder = Path(os.path.realpath(path)).parent
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        state = "may not be written to" if folder.is_dir() else "does not exist"
+        raise FileError.at(f"its folder {state}; choose another", path)
+
+
+def training_data(path: Path, reading: ReadOptions, naming: Naming) -> TrainingData:
+    scale: Any = reading.scale and reading.scale.value
+    data = read_training(
+        source(path),
+        target=reading.target,
+        weight=reading.weight,
+        group=reading.group,
+        categorical=reading.categorical or (),
+        ignore=reading.ignore or (),
+        task=naming.task,
+        scale=scale or ("none" if naming.is_precomputed else None),
+        header=reading.header,
+        decimal=reading.decimal,
+    )
+    for text in data.notes:
+        note(text)
+    if data.groups is not None and data.task != "ranking":
+        note("The groups only keep folds whole; --task ranking ranks within them.")
+    return data
+
+
+def rows_of(data: TrainingData) -> dict[str, Any]:
+    """The arguments that `solve`, `verify` and `tune` take for the data."""
+    group = data.groups if data.task == "ranking" else None
+    return {"X": data.X, "y": data.y, "sample_weight": data.weights, "group": group}

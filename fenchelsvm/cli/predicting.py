@@ -1,0 +1,120 @@
+"""`fenchelsvm predict`, which holds one chunk of rows at a time."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.cli.console import note, show, to_json
+from fenchelsvm.cli.files import check_output, source
+from fenchelsvm.cli.options import ReadOptions
+from fenchelsvm.cli.scores import Score
+from fenchelsvm.fit.model import Model
+from fenchelsvm.io.atomic import replacing
+from fenchelsvm.io.data import read_chunks, read_chunks_for
+from fenchelsvm.io.model_file import load
+from fenchelsvm.io.prepared import PreparedModel
+from fenchelsvm.io.problem_data import task_of
+from fenchelsvm.io.text import listed
+from fenchelsvm.kernels.matrices import Array
+
+CHUNK_DECISIONS = 2**22  # a model of many classes takes fewer rows at a time
+_ON_ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
+
+Chunks = Iterator[tuple[Any, Any]]
+Spell = Callable[[Array], list[str]]
+
+
+def predict(
+    model_path: Path,
+    path: Path,
+    output: Path | None,
+    kind: str,
+    reading: ReadOptions,
+    as_json: bool,
+) -> None:
+    """`kind` is "predictions", "decisions" or "probabilities"."""
+    check_output(output, model_path, path)
+    model, chunks, spell = _opened(load(model_path), source(path), reading)
+    facts: dict[str, Any] = {"rows": 0}
+    if model.classes is not None:
+        facts["classes"] = spell(model.classes)
+    _announce(model, kind, facts.get("classes", []))
+    score = Score(task_of(model.problem.loss, model.problem.operator))
+
+    def results() -> Iterator[list[Any]]:
+        for X, y in _bounded(chunks, np.size(model.bias)):
+            predicted = model.predict(X)
+            score.add(predicted, y)
+            facts["rows"] += X.shape[0]
+            if kind == "decisions":
+                yield model.decision_function(X).tolist()
+            elif kind == "probabilities":
+                yield model.predict_proba(X).tolist()
+            else:
+                yield predicted.tolist() if model.classes is None else spell(predicted)
+
+    if output is not None:
+        with replacing(output) as stream:
+            stream.writelines(_lines(values).encode() for values in results())
+    elif as_json:
+        for number, values in enumerate(results()):
+            sys.stdout.write(", " if number else f'{{"{kind}": [')
+            sys.stdout.write(to_json(values)[1:-1])
+    else:
+        sys.stdout.writelines(map(_lines, results()))
+    sys.stdout.flush()
+    if scored := score.result():
+        note(scored[0])
+        facts |= scored[1]
+    if as_json and output is None:
+        print(f"], {to_json(facts)[1:]}", flush=True)
+    elif as_json:
+        show("", {"output": output, **facts}, as_json)
+
+
+def _opened(
+    model: Model, path: Path, reading: ReadOptions
+) -> tuple[Model, Chunks, Spell]:
+    """A model for encoded rows, those rows, and the spelling of its labels."""
+    how: Any = {"header": reading.header, "decimal": reading.decimal, "report": note}
+    if not isinstance(model, PreparedModel):
+        chunks = read_chunks_for(model, path, target=reading.target, **how)
+        return model, chunks, lambda labels: list(map(str, labels.tolist()))
+    learnt = model._preprocessing
+    chunks = read_chunks(path, learnt, target=reading.target, **how)
+    return model._bare(), chunks, learnt.spell
+
+
+def _announce(model: Model, kind: str, labels: list[str]) -> None:
+    """Say what the columns are, or that the model has no probabilities."""
+    loss = model.problem.loss
+    if kind == "probabilities" and loss._probabilities(np.zeros((1, 1))) is None:
+        raise ValueError(
+            f"the loss {loss!r} gives no probabilities; train with --loss logistic "
+            "or --loss softmax, or ask for --decisions"
+        )
+    if kind == "decisions" and labels and np.size(model.bias) == 1:
+        note(f"A positive decision is for {labels[1]!r}, and others for {labels[0]!r}.")
+    elif kind != "predictions" and labels:
+        note(f"The columns are for {listed(labels, len(labels))}.")
+
+
+def _bounded(chunks: Chunks, outputs: int) -> Chunks:
+    step = max(1, CHUNK_DECISIONS // max(outputs, 1))
+    for X, y in chunks:
+        for start in range(0, X.shape[0], step):
+            some = slice(start, start + step)
+            yield X[some], None if y is None else y[some]
+
+
+def _lines(values: list[Any]) -> str:
+    if isinstance(values[0], list):
+        values = ["\t".join(map(str, row)) for row in values]
+    elif isinstance(values[0], str):
+        values = [label.translate(_ON_ONE_LINE) for label in values]
+    return "\n".join(map(str, values)) + "\n"
