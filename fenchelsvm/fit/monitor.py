@@ -43,7 +43,8 @@ class Step:
     ) -> None:
         self.step, self.seconds = step, seconds
         self.violation, self.active = seen.violation, seen.active
-        self._certify = lambda: certify(assess(form, seen.solution()), tol)
+        solution = seen.solution()  # now, for a callback may keep the step for later
+        self._certify = lambda: certify(assess(form, solution), tol)
 
     @cached_property
     def _certificate(self) -> Certificate:
@@ -70,18 +71,29 @@ class Monitor:
         callback: Callable[[Step], Any] | None = None,
         progress: bool | None = None,
     ) -> None:
-        self.tol, self.began = tol, monotonic()
-        self.deadline = self.began + (time_limit or math.inf)
+        if not (callback is None or callable(callback)):
+            raise TypeError(
+                f"callback must be a function of one step, not {callback!r}"
+            )
+        self.tol, self.time_limit = tol, time_limit or math.inf
         self.max_steps = math.inf if max_steps is None else max_steps
         self.keeps_history, self.callback = history, callback
         self.detailed = history or callback is not None
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
         self.bar = _Bar(tol) if progress or (progress is None and on_terminal) else None
-        self.bar_from = self.began + (0 if progress else BAR_AFTER_SECONDS)
+        self.bar_from = monotonic() + (0 if progress else BAR_AFTER_SECONDS)
+        self.lock = Lock()
+        self.begin(0, 1)
+
+    def begin(self, number: int, count: int) -> None:
+        """Start one of `count` fits, which share the bar and nothing else."""
+        self.began, self.overhead = monotonic(), 0.0
+        self.deadline = self.began + self.time_limit
         self.rows: list[tuple[Any, ...]] = []
         self.steps = self.calls = 0
-        self.stride, self.is_stopped, self.lock = 1, False, Lock()
-        self.overhead = 0.0
+        self.stride, self.is_stopped = 1, False
+        if self.bar:
+            self.bar.begin(number, count)
 
     def stop(self, form: DualForm, tol: float | None = None) -> Stop:
         watched = self.detailed or self.bar is not None
@@ -110,7 +122,7 @@ class Monitor:
         return self.is_stopped
 
     def _record(self, step: Step) -> None:
-        """Keep every `stride`-th report, and double the stride when the table is full."""
+        """Keep every `stride`-th report, and double the stride at a full table."""
         self.calls += 1
         if (self.calls - 1) % self.stride or (
             self.rows and self.rows[-1][0] >= step.step
@@ -136,9 +148,12 @@ class _Bar:
     """Shows how many of the digits from the first violation to tol have been won."""
 
     def __init__(self, tol: float) -> None:
-        self.tol, self.first, self.lock = tol, 1.0, Lock()
-        self.parts, self.done = 1, 0
+        self.tol, self.lock = tol, Lock()
         self.meter: Any = None
+
+    def begin(self, fit: int, fits: int) -> None:
+        self.fit, self.fits, self.first = fit, fits, 1.0
+        self.parts, self.done = 1, 0  # the convex problems of this fit
 
     def show(self, violation: float) -> None:
         from tqdm import tqdm
@@ -150,6 +165,7 @@ class _Bar:
             left = math.log(max(min(violation, 1e300), self.tol) / self.tol)
             self.first = max(self.first, left)
             share = (self.done + 1 - left / self.first) / self.parts
+            share = (self.fit + share) / self.fits
             self.meter.set_postfix_str(f"violation {violation:.1e}", refresh=False)
             self.meter.update(max(min(share, 0.99) - self.meter.n, 0.0))
 

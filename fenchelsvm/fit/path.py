@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.errors import ConvergenceWarning
-from fenchelsvm.fit.assemble import fit_model
+from fenchelsvm.fit.assemble import fit_model, is_one_against_one
 from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.continuation import PathTrainer, Trail
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import geometry_of
 from fenchelsvm.fit.model import Model
@@ -18,6 +20,7 @@ from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.solve import check_warm_start, shortfall
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
+from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
@@ -41,6 +44,7 @@ def path(
     progress: bool | None = None,
     history: bool = False,
     callback: Callable[[Step], Any] | None = None,
+    client: Any = None,
 ) -> list[Model]:
     """Train `problem` at each value in `lams`, for less than separate fits cost.
 
@@ -61,20 +65,22 @@ def path(
         if limit is not None:
             check_positive(limit, name)
     values, chosen = _checked_values(lams), find(solver)
-    data = Data.checked(problem, X, y, sample_weight, group)
+    monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
+    client = client if client is None else checked_client(client)
+    data = Data.checked(problem, X, y, sample_weight, group, client)
     slot = _varying(problem, param)
     check_warm_start(warm_start, problem, data)
     models: dict[float, Model] = {}
-    with using_threads(n_jobs):
+    trails: dict[Any, Trail] = {}
+    descending = sorted(set(values), reverse=True)
+    with closing(monitor), using_threads(n_jobs):
         geometry = geometry_of(problem, data)
-        for lam in sorted(set(values), reverse=True):
-            monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
-            trainer = Trainer(_at(problem, slot, lam), chosen, monitor)
-            try:
-                models[lam] = fit_model(trainer, data, geometry, warm_start)
-            finally:
-                monitor.close()
-            warm_start = models[lam]
+        for number, lam in enumerate(descending):
+            monitor.begin(number, len(descending))
+            parts = _at(problem, slot, lam), chosen, monitor
+            votes = is_one_against_one(problem, data)  # its samples name no pair
+            trainer = Trainer(*parts) if votes else PathTrainer(*parts, trails)
+            models[lam] = warm_start = fit_model(trainer, data, geometry, warm_start)
     _warn_if_short(models, tol)
     return [models[lam] for lam in values]
 
@@ -86,6 +92,8 @@ def _checked_values(lams: Any) -> list[float]:
         )
     for value in values:
         check_positive(value, "each of lams")
+    if np.inf in values:
+        raise ValueError("each of lams must be finite")
     return [float(value) for value in values]
 
 

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import lasso_path
+from small_data import sample
+
+import fenchelsvm as fs
+from fenchelsvm import problems
+
+pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
+
+RBF, LINEAR = fs.Affine(fs.RBF(0.5)), fs.Affine(fs.Linear())
+LAMS = [0.3, 5.0, 0.02, 1.0, 0.3, 0.29, 2.0]
+FAMILIES = {
+    "hinge": ("binary", lambda lam: problems.svc(RBF.kernel, lam)),
+    "linear hinge": ("binary", lambda lam: problems.svc(fs.Linear(), lam)),
+    "tube": ("real", lambda lam: problems.svr(RBF.kernel, lam)),
+    "logistic": ("binary", lambda lam: problems.kernel_logistic(RBF.kernel, lam)),
+    "lasso": ("real", problems.lasso),
+    "nu": ("real", lambda lam: problems.nu_svr(RBF.kernel, 0.6, lam)),
+    "budget that falls slack": (
+        "binary",
+        lambda lam: fs.Problem(fs.L2(lam) + fs.NuBudget(0.6), RBF, fs.Hinge()),
+    ),
+    "one against one": ("classes", lambda lam: problems.svc(RBF.kernel, lam)),
+    "softmax": ("classes", lambda lam: fs.Problem(fs.L2(lam), RBF, fs.Softmax())),
+    "ranking": ("classes", lambda lam: problems.ranking(RBF.kernel, lam)),
+    "radial": (
+        "real",
+        lambda lam: fs.Problem(fs.Radial("s**2/2", lam), RBF, fs.Squared()),
+    ),
+    "subspace": (
+        "real",
+        lambda lam: fs.Problem(fs.L2(lam) + fs.Subspace(8), RBF, fs.Huber(0.5)),
+    ),
+    "group lasso": (
+        "real",
+        lambda lam: fs.Problem(
+            fs.GroupLasso(lam, [[0, 1], [2, 3]]), LINEAR, fs.Squared()
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_model_equals_a_cold_fit(name):
+    kind, at = FAMILIES[name]
+    X, y, weights = sample(kind)
+    weights[3] = 0.0
+    models = fs.path(at(7.0), X, y, LAMS, weights, tol=1e-9)
+    for lam, model in zip(LAMS, models, strict=True):
+        cold = fs.solve(at(lam), X, y, weights, tol=1e-9)
+        assert model.problem == at(lam) and model.status == "optimal"
+        assert model.certificate.primal == pytest.approx(cold.certificate.primal)
+        np.testing.assert_allclose(
+            model.decision_function(X), cold.decision_function(X), atol=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    "solver", ["newton", "gradient", "cvxpy", fs.solvers.SMO("mdp")]
+)
+def test_any_solver_follows_a_path(solver):
+    X, y, _ = sample("binary")
+    problem = fs.Problem(fs.L2(), RBF, fs.SquaredHinge())
+    last = fs.path(problem, X, y, [4, 2, 1], solver=solver)[-1]
+    np.testing.assert_allclose(last.alpha, fs.solve(problem, X, y).alpha, atol=1e-4)
+
+
+def test_the_lasso_path_is_that_of_scikit_learn():
+    X, y, _ = sample("real", rows=40, features=250)
+    lams, expected, _ = lasso_path(X, y, alphas=np.geomspace(1, 0.05, 10), tol=1e-12)
+    problem = fs.Problem(fs.L1(), fs.Affine(fs.Linear(), bias=False), fs.Squared())
+    w = np.transpose([m.w for m in fs.path(problem, X, y, lams * len(y), tol=1e-9)])
+    np.testing.assert_allclose(w, expected, atol=1e-6)
+    np.testing.assert_array_equal(w != 0, expected != 0)
+
+
+def test_extrapolation_is_exact_while_the_free_set_stays():
+    X, y, _ = sample("binary")
+    lams = 1 - 1e-4 * np.arange(4)
+    models = fs.path(problems.svc(RBF.kernel), X, y, lams, solver="smo", tol=1e-8)
+    cold, warm, *extrapolated = (model.history["step"][-1] for model in models)
+    assert cold > warm > 4 * max(extrapolated)
+
+
+def test_the_carried_product_does_not_drift():
+    X, y = problems.checkerboard(200)
+    K = np.exp(-30 * np.square(X[:, None] - X).sum(axis=2))
+    lams = np.geomspace(100, 1e-4, 40)
+    models = fs.path(problems.svc(fs.RBF(30)), X, y, lams, tol=1e-9)
+    for lam, model in zip(lams, models, strict=True):
+        biases, size = y - K @ model.alpha / lam, y * model.alpha
+        rises = np.where(y > 0, size < 1, size > 0)
+        falls = np.where(y > 0, size > 0, size < 1)
+        assert biases[rises].max() - biases[falls].min() <= 1.1e-9
+
+
+def test_param_chooses_among_several_lams():
+    X, y, _ = sample("real")
+    with pytest.raises(ValueError, match=r"ambiguous.*'l1__lam', 'l2__lam'"):
+        fs.path(problems.elastic_net(), X, y, [1, 2])
+    for param, at in ("l1__lam", (0.5, 3)), ("l2__lam", (2, 0.5)):
+        *_, last = fs.path(problems.elastic_net(2, 3), X, y, [8, 4, 0.5], param=param)
+        cold = fs.solve(problems.elastic_net(*at), X, y)
+        assert last.problem == cold.problem
+        np.testing.assert_allclose(last.w, cold.w, atol=1e-5)
+
+
+def test_lams_multiply_the_weights_of_a_weighted_l1():
+    X, y, _ = sample("real")
+    problem = fs.Problem(fs.L1([1, 2, 3, 4]), LINEAR, fs.Squared())
+    assert fs.path(problem, X, y, [0.5])[0].problem.regularizer.lam == (0.5, 1, 1.5, 2)
+
+
+@pytest.mark.parametrize("lams", [[], 0.1, "1", [1, 0], [np.nan], [np.inf], [[1, 2]]])
+def test_bad_lams_are_named(lams):
+    with pytest.raises(ValueError, match="lams"):
+        fs.path(problems.svc(), *sample("binary")[:2], lams)
+
+
+def test_a_regularizer_without_lam_is_named():
+    problem = fs.Problem(fs.Box(0, 1), LINEAR, fs.Squared())
+    with pytest.raises(ValueError, match="no lam to vary"):
+        fs.path(problem, *sample("real")[:2], [1])
+
+
+def test_limits_apply_to_each_fit_and_give_one_warning():
+    X, y = problems.checkerboard(100)
+    with pytest.warns(fs.ConvergenceWarning, match="3 of 3 fits") as caught:
+        models = fs.path(
+            problems.svc(),
+            X,
+            y,
+            [1, 0.1, 0.01],
+            solver="smo",
+            max_steps=5,
+            history=True,
+        )
+    assert len(caught) == 1
+    assert [model.history["step"][-1] for model in models] == [5, 5, 5]
