@@ -6,7 +6,7 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.solvers.newton.multipliers import _rebalanced
+from fenchelsvm.solvers.newton.proposals import rebalanced
 from fenchelsvm.solvers.smo.start import Paired
 
 
@@ -17,8 +17,8 @@ def respond(terms: ScalarTerms, t: Array) -> tuple[Array, Curvature]:
 
 
 def feasible(form: DualForm, alpha: Array, H: Curvature) -> Array:
-    """α with Eᵀα = h restored on the free terms; far from the optimum, on others too."""
-    alpha = _rebalanced(form, np.nan_to_num(alpha, posinf=1e100, neginf=-1e100), H)
+    """α with Eᵀα = h restored on the free terms, and on others if need be."""
+    alpha = rebalanced(form, np.nan_to_num(alpha, posinf=1e100, neginf=-1e100), H)
     missing = np.abs(form.totals(alpha) - form.h).max(initial=0.0)
     if form.groups is None or missing <= 1e-12 * np.abs(alpha).sum():
         return alpha

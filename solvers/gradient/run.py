@@ -24,6 +24,8 @@ STORED = 5000  # the most terms for which Q is kept: 200 MB
 REVIEW_AFTER = 50  # steps, or a tenth of those so far
 ENTRIES_PER_CALL, ENTRIES_PER_TERM = 30_000_000, 300  # some milliseconds; line search
 WELL_INSIDE = 2.0  # in units of the largest move of a decision since the last review
+WORTH_SNAPPING = 0.1  # the least share of the active terms
+FIRST_JOLT = 1.0  # the most that the first snap may move a decision; then it halves
 
 
 class Descent:
@@ -45,7 +47,7 @@ class Descent:
         )
         self.alpha, self.offsets = self._start(start)
         self.t = form.times(self.alpha) + form.lift(self.offsets)
-        self.estimate = np.inf
+        self.estimate, self.jolt = np.inf, FIRST_JOLT * form.scale
         self.index: Index = np.zeros(0, np.intp)
         self._lay_out(np.arange(len(form)))
 
@@ -111,11 +113,29 @@ class Descent:
             self.method = self.method._replace(aim=self.method.aim / 4)
         frozen = np.zeros(len(form), bool)
         if self.shrinking:
-            low, high = self.terms.decisions(a)
-            margin = WELL_INSIDE * np.abs(self.t - before).max() + self.method.aim
-            depth = np.minimum(self.t - low, high - self.t)
-            frozen = (self.alpha == a) & (depth > margin)
+            self._snap(self._well_inside(a, before), a)
+            frozen = (self.alpha == a) & self._well_inside(a, before)
         self._lay_out(np.flatnonzero(~frozen | frozen.all()))
+
+    def _well_inside(self, a: Array, before: Array) -> Array:
+        """Which decisions lie deep in the straight part of their loss with slope −a."""
+        low, high = self.terms.decisions(a)
+        margin = WELL_INSIDE * np.abs(self.t - before).max() + self.method.aim
+        return np.minimum(self.t - low, high - self.t) > margin
+
+    def _snap(self, settled: Array, a: Array) -> None:
+        """Set α = a on settled terms, which only a full step would otherwise do.
+
+        That need not lower ψ. But the jolts that it gives have a finite sum, so the
+        method still converges.
+        """
+        change = np.where(settled, a - self.alpha, 0.0)
+        if np.count_nonzero(change) < WORTH_SNAPPING * len(self.index):
+            return
+        move = self.form.times(change)
+        if np.abs(move).max() <= self.jolt:
+            self.alpha, self.t = np.where(settled, a, self.alpha), self.t + move
+            self.jolt /= 2
 
     def _lay_out(self, index: Index) -> None:
         form, rest = self.form, self.alpha.copy()

@@ -1,0 +1,160 @@
+"""The pieces of the textbook SMO against naive versions of their definitions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fenchelsvm as fs
+from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.table import LINEAR, LOWER, UPPER
+from fenchelsvm.kernels.given import StoredPoints
+from fenchelsvm.solvers import SMO, DualForm, Solution, Stop
+from fenchelsvm.solvers.smo.start import Paired
+from fenchelsvm.solvers.smo.textbook import columns, rules, steps
+from fenchelsvm.solvers.smo.textbook.active import activate
+from fenchelsvm.solvers.smo.textbook.violation import bound_aware
+
+LAM, SEEDS = 0.3, range(25)
+
+
+class Boxed:
+    """A random dual with quadratic terms on boxes, a point in it, and all its pairs.
+
+    Some multipliers are at a bound, some very near one, and the rest inside.
+    """
+
+    def __init__(self, seed, groups=1, n=24):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(n, 2))
+        K = np.exp(-np.square(X[:, None] - X).sum(axis=2))
+        lower, upper = -random.uniform(0.5, 1, n), random.uniform(0.5, 1, n)
+        bend, self.gradient = random.choice([0.0, 0.7], n), random.normal(size=n)
+        inset = random.choice([0, 1e-6, 1e-2, 0.5], n) * random.random(n)
+        self.alpha = np.where(random.random(n) < 0.5, lower + inset, upper - inset)
+        slope = self.gradient - K @ self.alpha / LAM - bend * self.alpha
+        terms = ScalarTerms.quadratic(bend)
+        for field, values in (LOWER, lower), (UPPER, upper), (LINEAR, slope):
+            terms.table[:, 0, field] = values
+        E = np.eye(groups)[np.arange(n) * groups // n]
+        self.form = DualForm(StoredPoints.of(K), terms, LAM, E, self.alpha @ E)
+        self.room = np.minimum.outer(upper - self.alpha, self.alpha - lower)
+        rate = self.gradient - self.gradient[:, None]
+        self.rate = np.where((self.room > 0) & (E @ E.T > 0), rate, 0.0).clip(0)
+        self.curvature = (2 - 2 * K) / LAM + bend + bend[:, None] + np.eye(n)
+
+    def decrease(self, tau):
+        return tau * self.rate - self.curvature * tau**2 / 2
+
+    def promise(self, cap):
+        return np.minimum(self.room, cap) * self.rate
+
+    def pair(self, rule):
+        i, j = best(self.rate)
+        around = np.zeros_like(self.rate)
+        around[i] = around[:, j] = 1
+        free_step = self.rate / self.curvature
+        true = self.decrease(np.minimum(free_step, self.room))
+        scores = {
+            "mvp": self.rate,
+            "bamvp": self.promise(LAM),
+            "mudp": around * self.decrease(free_step),
+            "mdp": around * true,
+            "tmdp": true,
+        }
+        return best(scores[rule])
+
+    def safeguarded(self, pair):
+        promise = self.promise(LAM)
+        return pair if promise[pair] >= rules.OMEGA * promise.max() else best(promise)
+
+    def length(self, pair, step):
+        if step == "exact":
+            return min((self.rate / self.curvature)[pair], self.room[pair])
+        first = np.abs(self.form.terms.table[:, 0, [LOWER, UPPER]]).max()
+        tau = min(self.room[pair], first)
+        while self.decrease(tau)[pair] < steps.SUFFICIENT * tau * self.rate[pair]:
+            tau *= steps.BACKTRACK
+        return tau
+
+
+def best(scores):
+    return np.unravel_index(scores.argmax(), scores.shape)
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize("cap", [1e-7, 1e-2, 0.3, 10.0])
+def test_the_bound_aware_violation_is_the_best_of_all_pairs(cap, groups):
+    for seed in SEEDS:
+        case = Boxed(seed, groups)
+        scores, index = case.form.times(case.alpha), np.arange(len(case.alpha))
+        active = activate(Paired.of(case.form), index, case.alpha, scores)
+        scratch = rules.Scratch.of(len(index))
+        value, i, j = bound_aware(active, cap, scratch.rooms, scratch.events)
+        assert value == pytest.approx(case.promise(cap).max())
+        assert value == pytest.approx(case.promise(cap)[i, j])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("step", ["exact", "armijo"])
+@pytest.mark.parametrize("rule", ["mvp", "bamvp", "mudp", "mdp", "tmdp"])
+def test_one_step_is_the_published_one(rule, step, groups):
+    for seed in SEEDS:
+        case = Boxed(seed, groups)
+        pair = case.safeguarded(case.pair(rule))
+        expected = case.alpha.copy()
+        expected[list(pair)] += case.length(pair, step) * np.array([1, -1])
+        found = SMO(rule, step, shrinking=False).solve(
+            case.form, Stop(1e-9, max_steps=1), Solution(case.alpha)
+        )
+        np.testing.assert_allclose(found.alpha, expected, atol=1e-12)
+
+
+def test_the_cases_include_some_that_the_safeguard_overrules():
+    pairs = [(case, case.pair("mvp")) for case in map(Boxed, SEEDS)]
+    assert 0 < sum(case.safeguarded(pair) != pair for case, pair in pairs) < len(pairs)
+
+
+def test_shrinking_ends_near_the_free_set_and_changes_no_result():
+    given = fs.problems.svc(fs.RBF(30), 1e-2), *fs.problems.checkerboard(600)
+    sizes = []
+    shrunk = fs.solve(
+        *given, solver=SMO("mdp"), tol=1e-9, callback=lambda s: sizes.append(s.active)
+    )
+    whole = fs.solve(*given, solver=SMO("mdp", shrinking=False), tol=1e-9)
+    np.testing.assert_allclose(shrunk.alpha, whole.alpha, atol=1e-5)
+    free = np.count_nonzero(np.abs(whole.alpha) % 1)
+    assert free <= min(sizes) <= 1.5 * free and max(sizes) == 600
+
+
+def test_terms_that_were_frozen_wrongly_are_woken(monkeypatch):
+    from fenchelsvm.solvers.smo.textbook import run
+
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(
+        run, "looks_fixed", lambda active, *_: random.random(len(active.alpha)) < 0.3
+    )
+    form = Boxed(0).form
+    found, expected = (
+        SMO("mdp", shrinking=on).solve(form, Stop(1e-9), None) for on in (True, False)
+    )
+    np.testing.assert_allclose(found.alpha, expected.alpha, atol=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["mvp", "mdp", "tmdp"])
+def test_a_tiny_cache_changes_no_step(rule, monkeypatch):
+    form, stop = Boxed(1).form, Stop(1e-9, max_steps=40)
+    expected = SMO(rule).solve(form, stop, None)
+    monkeypatch.setattr(columns, "CACHE_BYTES", 0)
+    found = SMO(rule).solve(replace(form), stop, None)
+    np.testing.assert_array_equal(found.alpha, expected.alpha)
+
+
+def test_the_decrease_rules_need_far_fewer_steps():
+    given = fs.problems.svc(fs.RBF(30), 1e-3), *fs.problems.checkerboard(200)
+    count = {
+        rule: fs.solve(*given, solver=SMO(rule)).history["step"][-1]
+        for rule in ("mvp", "bamvp", "mudp", "mdp", "tmdp")
+    }
+    assert count["tmdp"] < min(count["mdp"], count["mudp"])
+    assert 2 * max(count["mdp"], count["mudp"]) < min(count["mvp"], count["bamvp"])
