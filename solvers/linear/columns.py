@@ -12,7 +12,7 @@ from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.ir.terms import Terms, TermStack
 from fenchelsvm.kernels.features import MatrixFeatures, WithCoordinates, WithOrigin
-from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linear.shrinking import newton
 
 FEW_COLUMNS = 200  # up to this width, all columns are taken at once
@@ -173,7 +173,7 @@ class _Part:
 
 
 def _cut(terms: Terms, kept: Array) -> Terms:
-    """The terms on the kept entries. Those of a multi-class loss go whole or not at all."""
+    """The terms on the kept entries. A multi-class loss stays or goes as a whole."""
     if kept.all():
         return terms
     if isinstance(terms, ScalarTerms):

@@ -16,25 +16,32 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.optimality import assess, violation_at
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
+from fenchelsvm.ir.table import EPS, QUADRATIC
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
 from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.costs import Costs
-from fenchelsvm.solvers.newton.multipliers import _rebalanced as rebalanced
+from fenchelsvm.solvers.newton.proposals import rebalanced
 
 FIRMNESS = 0.05  # of the equalities' penalty, over the curvature that Q gives a term
 OVERSHOOT = 1.6  # takes the many terms of tall data to their bounds in fewer sweeps
-PATIENCE = 0.7  # typical errors by which a term must be from moving to be dropped
-RECHECK = 0.1  # all terms are swept again when the error has fallen by this factor
+SMOOTH_OVERSHOOT = 1.2  # speeds up the slow directions, as in over-relaxation
+PATIENCE = 0.6  # typical errors by which a term must be from moving to be dropped
+SMOOTH_PATIENCE = 0.15  # a smooth term that was dropped too early does little harm
+WIDEN = 0.03  # a sweep of all terms keeps those within this share of its last error
+GOAL = 0.5  # of tol, which bounds twice the error
+SETTLED = 0.05  # below this error, one uneventful sweep of all terms is the last
+RECHECK = 0.05  # all terms are swept again when the error has fallen by this factor
+DIVERGED = 1e4  # a rise of the error by this factor ends the sweeps
 VISIT_NS, CURVED_VISIT_NS = 10, 250  # beside the row itself
 SHORTEST_NS, LONGEST_NS = 2e5, 4e7  # of a call of the compiled loop
 STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear system
 
 
 def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
-    """None if the form does not suit; the status "stalled" hands over to Newton."""
+    """None if the sweeps do not suit the form; "stalled" hands over to Newton."""
     terms, features = form.terms, form.points
     assert isinstance(features, Features)
     suits = isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0
@@ -75,6 +82,15 @@ def _newton_is_quick(form: DualForm) -> bool:
     return _newton_ns(form, len(form)) < 40 * len(form) * _visit_ns(form)
 
 
+def _eased(form: DualForm, bends: Array) -> Array:
+    """Curvatures below the true ones, so that steps go a little beyond the minimum."""
+    assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
+    if not form.terms.is_smooth:
+        return bends / OVERSHOOT if len(form) > 4 * form.points.width else bends
+    own = form.terms.table[:, :, QUADRATIC].min(axis=1)
+    return np.maximum((bends + own) / SMOOTH_OVERSHOOT - own, bends / 2)
+
+
 class _Mark(NamedTuple):
     spent: float
     error: float
@@ -91,9 +107,10 @@ class _Descent:
         typical = float(bends.mean()) or 1 / form.lam
         squares = np.square(E)
         firmness = FIRMNESS * typical / (np.einsum("jp->p", squares) / len(E) + 1e-300)
-        self.bends = bends + np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
-        if len(form) > 4 * form.points.width and not form.terms.is_smooth:
-            self.bends /= OVERSHOOT
+        penalty = np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
+        # The penalty is never overshot: that would make the offsets swing ever wider.
+        self.bends = _eased(form, bends) + penalty
+        self.patience = SMOOTH_PATIENCE if form.terms.is_smooth else PATIENCE
         layout = rows_of(matrix), matrix.shape[0], form.terms.table, E
         self.problem = *layout, self.bends, 1 / form.lam, firmness
         self.alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
@@ -103,13 +120,14 @@ class _Descent:
             scores = form.points.forward(self.w)
             self.offsets += violation_at(form, self.alpha, scores, start.offsets)[1]
         self.active, self.random = np.arange(len(form)), np.ones(1, np.uint64)
-        self.goal = 0.4 * stop.tol * form.scale
+        self.goal = GOAL * stop.tol * form.scale
         self.margin = self.error = self.whole_error = math.inf
         self.steps, self.visit_ns, self.spent = 0, _visit_ns(form), 0.0
+        self.is_settled = False
         self.marks: list[_Mark] = []
 
-    def run(self) -> Solution:
-        is_whole, is_crawling = True, False
+    def run(self) -> Solution | None:
+        is_whole, least = True, math.inf
         while True:
             violation = 2 * min(self.error / self.form.scale, 1e100)
             status = self.stop.check(
@@ -118,11 +136,14 @@ class _Descent:
             if status:
                 return replace(self._solution(), status=status)
             self._sweep(is_whole)
-            if is_whole and self.error <= self.goal:
+            least = min(least, self.error + self.form.scale)
+            if not self.error + self.margin < DIVERGED * least:
+                return None
+            if (is_whole or self.is_settled) and self.error <= self.goal:
                 found = self._solution()
                 if assess(self.form, found).violation <= self.stop.tol:
                     return found
-                self.goal /= 2
+                self.goal /= 2 if is_whole else 1
             is_crawling = self._is_crawling()
             if is_crawling and (is_whole or self.whole_error < 3 * self.error):
                 return replace(self._solution(), status="stalled")
@@ -131,7 +152,7 @@ class _Descent:
     @property
     def _next_recheck(self) -> float:
         near_goal = RECHECK * self.whole_error < 10 * self.goal
-        return self.goal if near_goal else RECHECK * self.whole_error
+        return self.goal if near_goal or self.is_settled else RECHECK * self.whole_error
 
     def _sweep(self, is_whole: bool) -> None:
         """One sweep of all terms, or some of the active ones."""
@@ -145,16 +166,19 @@ class _Descent:
             self.margin = max(self.margin, WIDEN * self.whole_error)
         excess = self.form.totals(self.alpha) - self.form.h if is_whole else self.excess
         self.excess: Array = excess
+        before = self.error
         count, self.error, self.margin, made, rounds = sweeps(
             self.problem,
             (self.alpha, self.w, self.offsets, excess),
             self.active,
             self.random,
-            (self.margin, PATIENCE, goal, max(float(visits), 1.0)),
+            (self.margin, self.patience, goal, max(float(visits), 1.0)),
         )
         self.active, self.steps = self.active[:count], self.steps + rounds
         self.spent += made * self.visit_ns + 10_000
-        self.whole_error = self.error if is_whole else self.whole_error
+        if is_whole:
+            self.is_settled = self.error <= before <= SETTLED * self.form.scale
+            self.whole_error = self.error
 
     def _solution(self) -> Solution:
         """The present point, with the equalities restored by the free terms."""
@@ -165,6 +189,7 @@ class _Descent:
             free = self.active[high - low < 1e-6 * form.scale]
             give[free] = 1 / self.bends[free]
             alpha = rebalanced(form, alpha, Curvature(give))
+            alpha[np.abs(alpha) <= 8 * EPS * np.abs(self.alpha)] = 0.0  # it cancelled
         return Solution(alpha, self.offsets.copy(), steps=self.steps)
 
     def _is_crawling(self) -> bool:
@@ -172,8 +197,6 @@ class _Descent:
 
         Sweeps also pay while they drop terms, which makes that method cheaper.
         """
-        if not self.error < math.inf:
-            return True
         if self.spent < 2 * STEP_NS:
             return False
         now = _Mark(self.spent, self.error, _newton_ns(self.form, len(self.active)))
@@ -187,5 +210,3 @@ class _Descent:
         rate = math.log(max(then.error, self.goal) / now.error) / work
         is_slow = math.log(now.error / self.goal) > rate * now.newton_ns
         return is_slow and then.newton_ns - now.newton_ns < work
-
-WIDEN = 0.05

@@ -8,7 +8,7 @@ import numpy as np
 
 from fenchelsvm.ir.existence import UnboundedError, check_equalities
 from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import Assessment, assess, rounding_level
+from fenchelsvm.ir.optimality import Assessment, assess
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features, WithCoordinates
@@ -18,8 +18,8 @@ from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
 FEW_TERMS = 2000  # a Newton step on these costs little more than its calls
 FIRST_STAGE = 0.3  # a violation at which most terms are known to rest
-MARGIN = 0.3
-STAGE = 1e-3
+MARGIN = 0.3  # of the violation: a term with less room than this may have to move
+STAGE = 1e-3  # a round aims to lower the violation by this factor
 MAX_ROUNDS = 20
 
 
@@ -43,29 +43,23 @@ def newton_with_shrinking(
     """Rounds on the terms near a kink, each of which ends with a check of all."""
     if not _can_shrink(form):
         return newton(form, stop, start)
-    steps, found, chosen = 0, start, np.zeros(len(form), bool)
+    steps, found = 0, start
     for _ in range(MAX_ROUNDS):
-        checked = found and assess(
-            form, replace(found, alpha=form.terms.project(found.alpha))
-        )
-        if found and checked and checked.violation <= stop.tol:
-            return replace(found, alpha=checked.alpha, status="optimal", steps=steps)
-        part = checked and _Part.around(checked, found.offsets, chosen)
+        part, violation = None, np.inf
+        if found is not None:
+            found = replace(found, alpha=form.terms.project(found.alpha))
+            checked = assess(form, found)
+            if (violation := checked.violation) <= stop.tol:
+                return replace(found, status="optimal", steps=steps)
+            part = _Part.around(checked, found.offsets)
         if part:
-            tol = checked.violation * STAGE
-            stage = replace(
-                stop.after(steps, part.whole),
-                tol=stop.tol / 2 if tol < 30 * stop.tol else tol,
-            )
+            tol = STAGE * violation
+            tol = stop.tol / 2 if tol < 30 * stop.tol else tol
+            stage = replace(stop.after(steps, part.whole), tol=tol)
             found = part.whole(newton(part.form, stage, part.start))
         elif steps == 0:
-            stage = replace(
-                stop,
-                tol=max(
-                    stop.tol, min(FIRST_STAGE, checked.violation / 10 if checked else 1)
-                ),
-            )
-            found = newton(form, stage, found)
+            tol = max(stop.tol, min(FIRST_STAGE, violation / 10))
+            found = newton(form, replace(stop, tol=tol), found)
         else:
             break
         steps += found.steps
@@ -100,9 +94,7 @@ class _Part:
         self.index, self.alpha, self.held = index, checked.alpha, checked.weights - w
 
     @classmethod
-    def around(
-        cls, checked: Assessment, offsets: Array | None, chosen: Array
-    ) -> _Part | None:
+    def around(cls, checked: Assessment, offsets: Array | None) -> _Part | None:
         """None if too many terms are near to moving, or if they cannot be balanced."""
         form = checked.form
         assert isinstance(form.points, Features)
