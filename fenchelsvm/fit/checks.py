@@ -27,16 +27,7 @@ def checked_features(X: Any, is_streamed: bool = False) -> Matrix:
         )
     elif X.dtype.kind == "c":
         raise ValueError("X holds complex numbers, which are not supported")
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must be a 2D table of rows × features, but its shape is {X.shape}; "
-            "reshape it with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) "
-            "for one sample"
-        )
-    if X.shape[0] == 0:
-        raise ValueError("X is empty: it has no rows; pass at least one sample")
-    if X.shape[1] == 0:
-        raise ValueError("X has no columns; pass at least one feature")
+    check_table_shape(X.shape)
     X = X if as_given else as_matrix(X)
     if not _all_finite(X.data if sparse.issparse(X) else X):
         if sparse.issparse(X):
@@ -50,6 +41,19 @@ def checked_features(X: Any, is_streamed: bool = False) -> Matrix:
             "remove or impute the values that are not finite"
         )
     return X
+
+
+def check_table_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows × features, but its shape is {shape}; "
+            "reshape it with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) "
+            "for one sample"
+        )
+    if shape[0] == 0:
+        raise ValueError("X is empty: it has no rows; pass at least one sample")
+    if shape[1] == 0:
+        raise ValueError("X has no columns; pass at least one feature")
 
 
 def _all_finite(values: Array) -> bool:

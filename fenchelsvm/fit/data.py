@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.fit import checks
+from fenchelsvm.fit.dask_arrays import checked_on_cluster, computed, is_dask_array
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
-from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.operators import Affine, Pairwise
@@ -23,7 +24,7 @@ class Data:
     """`X` is the caller's whole table; all other arrays cover its `rows` only.
 
     Where there are `classes`, `y` holds ranks into them. If the problem `is_streamed`,
-    `X` may hold any type of real number.
+    `X` may hold any type of real number. With a `client` it may be a `ClusterMatrix`.
     """
 
     X: Matrix
@@ -52,7 +53,13 @@ class Data:
                 "make one with fenchelsvm.Problem(regularizer, operator, loss)"
             )
         names = checks.column_names(X)
-        X = checks.checked_features(X, is_streamed(problem))
+        if client is not None and is_dask_array(X) and _has_features(problem):
+            X = checked_on_cluster(X, client)
+        else:
+            X = checks.checked_features(computed(X, client), is_streamed(problem))
+        y, sample_weight, group = (
+            computed(each, client) for each in (y, sample_weight, group)
+        )
         count = X.shape[0]
         if isinstance(problem.operator.kernel, Precomputed) and X.shape[1] != count:
             raise ValueError(
@@ -90,6 +97,13 @@ def is_streamed(problem: Problem) -> bool:
     is_given = isinstance(problem.operator.kernel, Precomputed)
     needs_lengths = isinstance(problem.loss, Ball)
     return problem._penalties.subspace is not None and not (is_given or needs_lengths)
+
+
+def _has_features(problem: Problem) -> bool:
+    """Whether each row's feature vector is explicit, and comes from that row alone."""
+    kernel = problem.operator.kernel
+    in_subspace = problem._penalties.subspace and not isinstance(kernel, Precomputed)
+    return isinstance(kernel, Linear) or bool(in_subspace)
 
 
 def _targets(

@@ -48,6 +48,11 @@ def geometry_of(problem: Problem, data: Data) -> Geometry:
         from fenchelsvm.fit.subspace import subspace_geometry
 
         return subspace_geometry(problem, data)
+    if isinstance(kernel, Linear) and data.client is not None:
+        from fenchelsvm.fit.cluster_linear import linear_on_cluster
+
+        spread, centre = linear_on_cluster(data, _ignores_translation(problem))
+        return Geometry(spread, Hyperplane, centre=centre)
     if isinstance(kernel, Linear) and _ignores_translation(problem):
         features, centre = centred_linear(data.features)
         return Geometry(features, Hyperplane, centre=centre)

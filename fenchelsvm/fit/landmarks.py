@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
-from fenchelsvm.kernels.points import BLOCK_ENTRIES
+from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.model.kernels import RBF, Kernel, Laplacian, Precomputed
 
 ROWS_PER_LANDMARK, LEAST_ROWS, MOST_VALUES = 20, 2000, 2**23  # of the sample
@@ -30,13 +30,12 @@ def chosen_landmarks(kernel: Kernel, data: Data, count: int) -> Matrix:
     affordable = MOST_VALUES * data.X.shape[0] // max(data.X.size, 1)
     size = max(min(ROWS_PER_LANDMARK * count, affordable), 2 * count, LEAST_ROWS)
     index, weights = _sample(data.weights, size, random)
-    X, weights = _distinct(
-        sparse.csr_array(as_matrix(data.X[data.rows[index]])), weights
-    )
+    drawn = as_matrix(data.X[data.rows[index]])
+    X, weights = _distinct(sparse.csr_array(drawn), weights)
     landmarks = X[_drawn(weights, count, random)]
     if isinstance(kernel, RBF | Laplacian) and count < X.shape[0]:
         landmarks = _centres(kernel, X, weights, landmarks)
-    return landmarks if sparse.issparse(data.X) else landmarks.toarray()
+    return landmarks if sparse.issparse(drawn) else landmarks.toarray()
 
 
 def _drawn(weights: Array, count: int, random: Any) -> Index:
@@ -73,12 +72,10 @@ def _distinct(X: Matrix, weights: Array) -> tuple[Matrix, Array]:
 def _centres(kernel: Kernel, X: Matrix, weights: Array, centres: Matrix) -> Matrix:
     """Lloyd's rounds, with each row going to the centre that is most like it."""
     points, count, most = kernel._points(X), centres.shape[0], MOST_FILL * centres.nnz
-    pieces = np.array_split(
-        np.arange(len(points)), 1 + len(points) * count // BLOCK_ENTRIES
-    )
+    parts = pieces(np.arange(len(points)), count)
     for _ in range(ROUNDS):
         others = points.like(centres)
-        blocks = (points.take(piece).block(others) for piece in pieces)
+        blocks = (points.take(part).block(others) for part in parts)
         found = [(K.argmax(axis=1), K.max(axis=1)) for K in blocks]
         nearest, likeness = map(np.concatenate, zip(*found, strict=True))
         pull = weights * (likeness > 1e-100)  # a row that is like none moves none

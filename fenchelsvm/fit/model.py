@@ -10,6 +10,7 @@ import numpy as np
 
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.checks import checked_features, column_names
+from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
 from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
@@ -83,11 +84,15 @@ class Model:
         ties. For a ball it is R² − ‖φ(x) − centre‖². Operators other than `Affine`
         give ⟨w, φ(x)⟩ alone.
         """
+        if is_dask_array(X):
+            return by_blocks(self, "decision_function", X)
         decisions = self._decisions(self._checked(X))
         return tally(decisions, self._class_count) if self._votes else decisions
 
     def predict(self, X: Any) -> Array:
         """Labels as they were given, targets, or ±1 for inliers and outliers."""
+        if is_dask_array(X):
+            return by_blocks(self, "predict", X)
         decisions, operator = self.decision_function(X), self.problem.operator
         if not isinstance(operator, Affine):
             found = np.asarray(operator.predict(decisions, np.atleast_1d(self.bias)))
@@ -105,6 +110,8 @@ class Model:
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes`, where the loss implies one."""
+        if is_dask_array(X):
+            return by_blocks(self, "predict_proba", X)
         loss, decisions = self.problem.loss, self._decisions(self._checked(X))
         found = loss._probabilities(decisions)
         if found is None or not isinstance(self.problem.operator, Affine):

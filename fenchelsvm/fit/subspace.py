@@ -1,12 +1,13 @@
 """A subspace of landmarks, as explicit features K_nm·B with BᵀK_mm·B = I.
 
 They are stored only if they are few. Otherwise the rows stream by in blocks, and
-no more than `KEPT_BYTES` of them stay in memory between one pass and the next.
+no more than `KEPT_BYTES` of them stay in memory between one pass and the next. On a
+cluster, the workers make them anew from their blocks of the data in each pass.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
@@ -16,6 +17,7 @@ from fenchelsvm.fit.geometry import Geometry, is_convex
 from fenchelsvm.fit.landmarks import chosen_landmarks
 from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.ir.table import EPS
+from fenchelsvm.kernels.cluster_rows import ClusterBlocks, ClusterMatrix
 from fenchelsvm.kernels.features import STORED_ENTRIES, Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.kernels.points import Points
@@ -54,26 +56,25 @@ def landmarks_of(problem: Problem, data: Data) -> Matrix:
 
 def subspace_geometry(problem: Problem, data: Data) -> Geometry:
     kernel, vectors = problem.operator.kernel, landmarks_of(problem, data)
-    if isinstance(kernel, Precomputed):
-        everything = kernel._points(data.X)
-        landmarks, embed = everything.take(vectors), everything.take
-    else:
-        landmarks = kernel._points(vectors)
-
-        def embed(index: Index) -> Points:
-            is_run = index[-1] - index[0] + 1 == len(index)
-            rows = slice(index[0], index[-1] + 1) if is_run else index
-            return landmarks.like(as_matrix(data.X[rows]))
-
+    everything = kernel._points(data.X) if isinstance(kernel, Precomputed) else None
+    landmarks = (
+        kernel._points(vectors) if everything is None else everything.take(vectors)
+    )
     if not is_convex(problem, landmarks):
         raise ValueError("Subspace needs a positive semidefinite kernel, such as RBF")
     basis, condition = orthonormal_basis(landmarks)
-    values = data.X.size / data.X.shape[0]
     inside = basis if condition > MOST_CONDITION else None
-    features: Features = _blocks(embed, data.rows, values, landmarks, inside)
+    columns = _Columns(landmarks, inside, everything)
+    is_local = data.client is None or everything is not None
+    features: Features
+    if is_local:
+        features = columns.of(data.X, data.rows, KEPT_BYTES)
+    else:
+        X = ClusterMatrix.of(data.client, data.X)
+        features = ClusterBlocks.of(X, data.rows, columns.of)
     if inside is None:
         features = InBasis(features, basis)
-    if len(features) * features.width <= STORED_ENTRIES:
+    if is_local and len(features) * features.width <= STORED_ENTRIES:
         features = MatrixFeatures(features.rows(np.arange(len(features))))
     return Geometry(features, lambda w: Expansion(kernel, vectors, basis @ w))
 
@@ -95,28 +96,40 @@ def orthonormal_basis(landmarks: Points) -> tuple[Array, float]:
     return basis / lengths[:, None], float(np.square(inverse).sum())
 
 
-def _blocks(
-    embed: Callable[[Index], Points],
-    rows: Index,
-    values: float,
-    landmarks: Points,
-    basis: Array | None,
-) -> RowBlocks:
-    """Kernel values against the landmarks, for rows of that many `values` each."""
-    is_dear = landmarks.entry_ns > WORTH_KEEPING_NS
-    held = len(landmarks) if is_dear else 2 * values + 4
-    height = max(int(BLOCK_VALUES / max(held, values)), 64)
-    kept = int(KEPT_BYTES / (8 * held * height))
-    parts = [rows[top : top + height] for top in range(0, len(rows), height)]
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """Kernel values against the landmarks, times the `basis` if there is one.
 
-    def make(k: int) -> Features:
-        block: Features = KernelColumns(embed(parts[k]), landmarks)
-        if basis is not None:
-            block = InBasis(block, basis, by_rows=True)
-        if is_dear and k < kept:
-            block = MatrixFeatures(
-                np.ascontiguousarray(block.rows(np.arange(len(block))))
-            )
-        return block
+    Under a precomputed kernel, `everything` holds the points of all rows.
+    """
 
-    return RowBlocks(map(len, parts), make, kept)
+    landmarks: Points
+    basis: Array | None
+    everything: Points | None
+
+    def of(self, X: Matrix, rows: Index | None = None, kept_bytes: int = 0) -> Features:
+        rows = np.arange(X.shape[0]) if rows is None else rows
+        values = X.size / X.shape[0]
+        is_dear = self.landmarks.entry_ns > WORTH_KEEPING_NS
+        held = len(self.landmarks) if is_dear else 2 * values + 4
+        height = max(int(BLOCK_VALUES / max(held, values)), 64)
+        kept = int(kept_bytes / (8 * held * height))
+        parts = [rows[top : top + height] for top in range(0, len(rows), height)]
+
+        def make(k: int) -> Features:
+            block: Features = KernelColumns(self._points(X, parts[k]), self.landmarks)
+            if self.basis is not None:
+                block = InBasis(block, self.basis, by_rows=True)
+            if not (is_dear and k < kept):
+                return block
+            stored = block.rows(np.arange(len(block)))
+            return MatrixFeatures(np.ascontiguousarray(stored))
+
+        return RowBlocks(map(len, parts), make, kept)
+
+    def _points(self, X: Matrix, index: Index) -> Points:
+        if self.everything is not None:
+            return self.everything.take(index)
+        is_run = index[-1] - index[0] + 1 == len(index)
+        rows = slice(index[0], index[-1] + 1) if is_run else index
+        return self.landmarks.like(as_matrix(X[rows]))

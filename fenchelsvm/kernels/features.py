@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,14 +12,8 @@ from scipy import sparse
 from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
-from fenchelsvm.kernels.threads import (
-    LONGEST_SLICE_NS,
-    WORTH_SHARING_NS,
-    in_slices,
-    raise_if_abandoned,
-    side_by_side,
-    thread_count,
-)
+from fenchelsvm.kernels.sums import pieces, summed_over, weighted_gram
+from fenchelsvm.kernels.threads import in_slices
 
 STORED_ENTRIES = 2**24  # rows that are not stored may be formed up to this size
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
@@ -96,6 +89,11 @@ class Features(Points):
         """The largest squared length of a row, or close to it."""
         return float(self.diagonal().max())
 
+    def diagonal_in(self, basis: Array) -> Array:
+        """The squared length of each row of F·basis."""
+        parts = pieces(np.arange(len(self)), self.width)
+        return np.concatenate([squared_norms(self.rows(p) @ basis) for p in parts])
+
     def _normal_by_rows(self, H: Array) -> Array:
         """`normal` by BLAS, on pieces that stay in the cache if the width allows."""
         used = np.flatnonzero(H != 0)
@@ -104,7 +102,7 @@ class Features(Points):
         def add(total: Array, start: int, stop: int) -> None:
             for top in range(start, stop, height):
                 index = used[top : min(top + height, stop)]
-                total += _weighted_gram(dense(self.rows(index)), H[index])
+                total += weighted_gram(dense(self.rows(index)), H[index])
 
         return summed_over(add, (self.width,) * 2, len(used), len(used) * self.outer_ns)
 
@@ -128,36 +126,6 @@ class Features(Points):
         return (self if targets is None else targets).product(self, coefficients)
 
 
-def summed_over(
-    add: Callable[[Array, int, int], object], shape: Any, size: int, cost_ns: float
-) -> Array:
-    """The total that add(total, start, stop) builds up over slices of range(size).
-
-    Each thread has a total and slices of its own, so the result is repeatable.
-    """
-    shared = cost_ns > 2 * WORTH_SHARING_NS + 5 * np.prod(shape)
-    threads = thread_count() if shared else 1
-    slices = threads * int(1 + cost_ns / threads / LONGEST_SLICE_NS)
-
-    def share(first: int) -> Array:
-        total = np.zeros(shape)
-        for k in range(first, slices, threads):
-            raise_if_abandoned()
-            add(total, size * k // slices, size * (k + 1) // slices)
-        return total
-
-    return sum(side_by_side(share, range(threads))) if threads > 1 else share(0)  # type: ignore[return-value]
-
-
-def _weighted_gram(rows: Array, weights: Array) -> Array:
-    """Σ weights_i·x_i·x_iᵀ by BLAS's symmetric product. `rows` is overwritten."""
-    rows *= np.sqrt(np.abs(weights))[:, None]
-    if weights.min(initial=0.0) >= 0:
-        return rows.T @ rows
-    rising, falling = rows[weights > 0], rows[weights < 0]
-    return rising.T @ rising - falling.T @ falling
-
-
 class MatrixFeatures(Features):
     """Features that are stored, as an array or in CSR."""
 
@@ -170,7 +138,7 @@ class MatrixFeatures(Features):
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
-    @property
+    @cached_property
     def row_entries(self) -> float:
         return self._entries / max(len(self), 1)
 
@@ -208,7 +176,7 @@ class MatrixFeatures(Features):
     def adjoint(self, coefficients: Array) -> Array:
         if not self._is_sparse or coefficients.ndim > 1:
             return self._transposed @ coefficients
-        return self._sum(loops.add_rows, coefficients, self.width, self.row_ns)
+        return self._sum(loops.add_rows, coefficients, (self.width,), self.row_ns)
 
     @cached_property
     def _transposed(self) -> Matrix:
@@ -230,7 +198,7 @@ class MatrixFeatures(Features):
 
     def column_squares(self, weights: Array) -> Array:
         if self._is_sparse:
-            return self._sum(loops.add_squares, weights, self.width, self.row_ns)
+            return self._sum(loops.add_squares, weights, (self.width,), self.row_ns)
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
 

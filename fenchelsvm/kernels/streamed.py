@@ -12,16 +12,34 @@ from scipy import sparse
 from fenchelsvm.kernels.features import BLAS_NS, Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
+from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 SAMPLE_ROWS = 500  # give the sizes that only steer a solver or scale a tolerance
 
 
+def by_block(starts: Index, index: Index) -> tuple[list[tuple[int, Index]], Index]:
+    """The blocks with their own row numbers, and the order that these are in."""
+    blocks = np.searchsorted(starts, index, side="right") - 1
+    order = np.argsort(blocks, kind="stable")
+    ends = np.cumsum(np.bincount(blocks))
+    runs = enumerate(np.split(index[order], ends[:-1]))
+    picks = [(k, own - starts[k]) for k, own in runs if len(own)]
+    return picks or [(0, index)], order
+
+
+def joined(parts: list[Matrix], order: Index) -> Matrix:
+    """The rows that `by_block` picked, back in the order of its index."""
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")[np.argsort(order)]
+    return np.concatenate(parts)[np.argsort(order)]
+
+
 class RowBlocks(Features):
     """The rows of make(0), make(1), ..., of which the first `kept` stay in memory.
 
-    All work on the blocks passes through `each`, so a subclass that holds them
-    elsewhere needs to replace only that, `first` and `take` or `can_take`.
+    All work on the blocks passes through `each` and `total`, so a subclass that
+    holds them elsewhere needs to replace only these and `on_rows`.
     """
 
     def __init__(
@@ -51,25 +69,26 @@ class RowBlocks(Features):
             raise_if_abandoned()
             yield getattr(self._block(k), method)(*arguments)
 
+    def total(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Any:
+        """The sum of `each`."""
+        return sum(self.each(method, jobs))
+
+    def on_rows(self, picks: list[tuple[int, Index]]) -> RowBlocks:
+        """Some rows of some blocks."""
+        return RowBlocks(
+            (len(own) for _, own in picks),
+            lambda k: self._block(picks[k][0]).take(picks[k][1]),
+            sum(k < self.kept for k, _ in picks),
+        )
+
     def _everywhere(self, method: str, *arguments: Any) -> Array:
         jobs = ((k, *arguments) for k in range(len(self.starts) - 1))
         return np.concatenate([*self.each(method, jobs)])
 
-    def _summed(self, method: str, by_row: Array, total: Array) -> Array:
+    def _summed(self, method: str, by_row: Array, zero: Array) -> Array:
         """A block whose share of `by_row` is zero is not even made."""
         shares = enumerate(np.split(by_row, self.starts[1:-1]))
-        for part in self.each(method, (job for job in shares if job[1].any())):
-            total += part
-        return total
-
-    def _split(self, index: Index) -> tuple[list[tuple[int, Index]], Index]:
-        """The blocks with their own row numbers, and the order that these are in."""
-        blocks = np.searchsorted(self.starts, index, side="right") - 1
-        order = np.argsort(blocks, kind="stable")
-        ends = np.cumsum(np.bincount(blocks))
-        pieces = enumerate(np.split(index[order], ends[:-1]))
-        jobs = [(k, own - self.starts[k]) for k, own in pieces if len(own)]
-        return jobs or [(0, index)], order
+        return zero + self.total(method, (job for job in shares if job[1].any()))
 
     def forward(self, weights: Array) -> Array:
         return self._everywhere("forward", weights)
@@ -77,9 +96,12 @@ class RowBlocks(Features):
     def diagonal(self) -> Array:
         return self._everywhere("diagonal")
 
+    def diagonal_in(self, basis: Array) -> Array:
+        return self._everywhere("diagonal_in", basis)
+
     def adjoint(self, coefficients: Array) -> Array:
-        total = np.zeros((self.width, *coefficients.shape[1:]))
-        return self._summed("adjoint", coefficients, total)
+        zero = np.zeros((self.width, *coefficients.shape[1:]))
+        return self._summed("adjoint", coefficients, zero)
 
     def column_squares(self, weights: Array) -> Array:
         return self._summed("column_squares", weights, np.zeros(self.width))
@@ -90,24 +112,17 @@ class RowBlocks(Features):
         return self._summed("normal", H, np.zeros((self.width, self.width)))
 
     def rows(self, index: Index) -> Matrix:
-        jobs, order = self._split(index)
-        parts = [*self.each("rows", jobs)]
-        if sparse.issparse(parts[0]):
-            return sparse.vstack(parts, format="csr")[np.argsort(order)]
-        return np.concatenate(parts)[np.argsort(order)]
+        jobs, order = by_block(self.starts, index)
+        return joined([*self.each("rows", jobs)], order)
 
     def can_take(self, count: int) -> bool:
         return True
 
     def take(self, index: Index) -> Features:
-        jobs, order = self._split(index)
+        jobs, order = by_block(self.starts, index)
         if (np.diff(order) < 0).any() or len(index) * self.row_entries <= BLOCK_ENTRIES:
             return super().take(index)
-        return RowBlocks(
-            (len(own) for _, own in jobs),
-            lambda k: self._block(jobs[k][0]).take(jobs[k][1]),
-            sum(k < self.kept for k, _ in jobs),
-        )
+        return self.on_rows(jobs)
 
     @property
     def row_entries(self) -> float:
@@ -116,6 +131,10 @@ class RowBlocks(Features):
     @property
     def row_ns(self) -> float:
         return self.first.row_ns
+
+    @property
+    def outer_ns(self) -> float:
+        return self.first.outer_ns
 
 
 class KernelColumns(Features):
@@ -147,11 +166,12 @@ class KernelColumns(Features):
         return self._normal_by_rows(H)
 
     def column_squares(self, weights: Array) -> Array:
-        parts = _pieces(np.flatnonzero(weights), self.width)
+        parts = pieces(np.flatnonzero(weights), self.width)
         return sum(weights[part] @ np.square(self.rows(part)) for part in parts)  # type: ignore[return-value]
 
     def diagonal(self) -> Array:
-        return _diagonal(self)
+        parts = pieces(np.arange(len(self)), self.width)
+        return np.concatenate([squared_norms(self.rows(part)) for part in parts])
 
     def can_take(self, count: int) -> bool:
         return True
@@ -189,7 +209,7 @@ class InBasis(Features):
 
     def rows(self, index: Index) -> Array:
         out, top = np.empty((len(index), self.width)), 0
-        for part in _pieces(index, self.base.width):
+        for part in pieces(index, self.base.width):
             raw = dense(self.base.rows(part))
             with blas_for(2 * raw.size * self.width):
                 np.matmul(raw, self.basis, out=out[top : top + len(part)])
@@ -219,7 +239,7 @@ class InBasis(Features):
         return float(squared_norms(self._sample(np.ones(len(self)))).max())
 
     def diagonal(self) -> Array:
-        return _diagonal(self)
+        return self.base.diagonal_in(self.basis)
 
     def can_take(self, count: int) -> bool:
         return self.base.can_take(count)
@@ -228,12 +248,3 @@ class InBasis(Features):
         if len(index) * self.width <= BLOCK_ENTRIES:
             return MatrixFeatures(self.rows(index))
         return InBasis(self.base.take(index), self.basis, self.by_rows)
-
-
-def _pieces(index: Index, width: int) -> list[Index]:
-    return np.array_split(index, 1 + len(index) * width // BLOCK_ENTRIES)
-
-
-def _diagonal(features: Features) -> Array:
-    parts = _pieces(np.arange(len(features)), features.width)
-    return np.concatenate([squared_norms(features.rows(part)) for part in parts])

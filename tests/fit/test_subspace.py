@@ -32,6 +32,7 @@ def stream(monkeypatch, kept_bytes=0):
     monkeypatch.setattr("fenchelsvm.fit.subspace.STORED_ENTRIES", 10_000)
     monkeypatch.setattr("fenchelsvm.kernels.features.STORED_ENTRIES", 10_000)
     monkeypatch.setattr("fenchelsvm.kernels.streamed.BLOCK_ENTRIES", 10_000)
+    monkeypatch.setattr("fenchelsvm.kernels.sums.BLOCK_ENTRIES", 10_000)
     monkeypatch.setattr(subspace, "BLOCK_VALUES", 8000)
     monkeypatch.setattr(subspace, "KEPT_BYTES", kept_bytes)
 

@@ -1,0 +1,102 @@
+"""Dask arrays as input: checked, and predicted on, one block of rows at a time."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fenchelsvm.fit.checks import check_table_shape, checked_features
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.threads import using_threads
+
+if TYPE_CHECKING:
+    from fenchelsvm.fit.model import Model
+    from fenchelsvm.kernels.cluster_rows import ClusterMatrix
+
+
+def is_dask_array(X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def computed(values: Any, client: Any) -> Any:
+    """A Dask array or frame as a local one; anything else as it is."""
+    if not hasattr(values, "__dask_graph__"):
+        return values
+    return values.compute() if client is None else client.compute(values, sync=True)
+
+
+def checked_on_cluster(X: Any, client: Any) -> ClusterMatrix:
+    """The blocks of rows of a Dask array, which the workers check and then keep."""
+    from fenchelsvm.kernels.cluster_rows import ClusterMatrix
+
+    blocks = client.compute([*_in_whole_rows(X).to_delayed().ravel()])
+    numbered = enumerate(blocks)
+    checks = [client.submit(_measured, each, k, pure=False) for k, each in numbered]
+    heights, sizes = zip(*client.gather(checks), strict=True)
+    check_table_shape((sum(heights), X.shape[1]))
+    blocks = [block for block, rows in zip(blocks, heights, strict=True) if rows]
+    layout = [*filter(None, heights)], X.shape[1], sum(sizes)
+    return ClusterMatrix(client, blocks, [None] * len(blocks), *layout)
+
+
+def _in_whole_rows(X: Any) -> Any:
+    check_table_shape(X.shape)
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _checked_block(block: Any, number: int) -> Any:
+    try:
+        return checked_features(block, is_streamed=True)
+    except ValueError as error:
+        raise ValueError(f"in block {number} of the Dask array, {error}") from None
+
+
+def _measured(block: Any, number: int) -> tuple[int, int]:
+    """The rows of a block, and its stored values."""
+    rows = block.shape[0]
+    return rows, rows and _checked_block(block, number).size
+
+
+def by_blocks(model: Model, method: str, X: Any) -> Any:
+    """The Dask array of model.method(X), which is computed when it is asked for."""
+    from dask import delayed
+
+    X, none = _in_whole_rows(X), np.zeros(0)
+    empty = getattr(model, method)(np.zeros((1, X.shape[1])))[:0]
+    # What the model knows of its training rows would be costly to send.
+    record = replace(model._record, y=none, weights=none, group=None, decisions=none)
+    light = replace(model, alpha=none, support=none, history=none, _record=record)
+    return X.map_blocks(
+        _predicted,
+        delayed(_Sealed(light), traverse=False),
+        method,
+        empty.shape[1:],
+        empty.dtype,
+        chunks=(X.chunks[0], *((size,) for size in empty.shape[1:])),
+        drop_axis=[1] if empty.ndim == 1 else [],
+        meta=empty,
+    )
+
+
+class _Sealed:
+    """Keeps Dask from taking a dataclass apart."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+
+def _predicted(
+    block: Any,
+    sealed: _Sealed,
+    method: str,
+    shape: tuple[int, ...],
+    dtype: Any,
+    block_id: tuple[int, ...] = (0,),
+) -> Array:
+    if not block.shape[0]:
+        return np.zeros((0, *shape), dtype)
+    with using_threads(1):
+        return getattr(sealed.model, method)(_checked_block(block, block_id[0]))

@@ -1,0 +1,130 @@
+"""Linear and subspace problems on a Dask cluster, against the same fits made locally."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import fenchelsvm as fs
+from fenchelsvm import problems
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+LINEAR, RBF = fs.Affine(fs.Linear()), fs.Affine(fs.RBF(0.3))
+RIDGE, SUBSPACE = fs.L2(1.0), fs.L2(1.0) + fs.Subspace(20)
+CASES = {
+    "hinge": (fs.Problem(RIDGE + fs.BiasPenalty(1.0), LINEAR, fs.Hinge()), 2),
+    "formula": (fs.Problem(RIDGE, LINEAR, fs.Loss("log(cosh(y - t))")), 0),
+    "lasso": (fs.Problem(fs.L1(200.0), LINEAR, fs.Squared()), 0),
+    "softmax": (fs.Problem(RIDGE, LINEAR, fs.Softmax()), 3),
+    "subspace": (fs.Problem(SUBSPACE, RBF, fs.SquaredHinge()), 2),
+    "flat": (fs.Problem(SUBSPACE, fs.Affine(fs.RBF(1e-4)), fs.Squared()), 0),
+    "one against one": (fs.Problem(SUBSPACE, RBF, fs.SquaredHinge()), 3),
+    "exact": (fs.Problem(RIDGE, RBF, fs.Hinge()), 2),
+}
+
+
+def sample(classes=2, rows=3000):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 4))
+    t = X[:, 0] - X[:, 1] ** 2 / 2 + 0.5 * random.normal(size=rows)
+    return X, np.digitize(t, [-0.5, 0.5][: classes - 1]) if classes else t
+
+
+@pytest.fixture(autouse=True)
+def too_large_to_fetch(monkeypatch):
+    monkeypatch.setattr("fenchelsvm.kernels.features.STORED_ENTRIES", 1000)
+    monkeypatch.setattr("fenchelsvm.kernels.streamed.BLOCK_ENTRIES", 4000)
+
+
+def assert_same(spread, local, X):
+    assert spread.status == "optimal"
+    assert spread.certificate.primal == pytest.approx(local.certificate.primal)
+    np.testing.assert_allclose(
+        spread.decision_function(X), local.decision_function(X), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_dask_arrays_give_the_local_optimum(name, client):
+    problem, classes = CASES[name]
+    X, y = sample(classes, 300 if name == "exact" else 3000)
+    weights = np.arange(len(y)) % 10 / 5  # a tenth of the rows are dropped
+    lazy = da.from_array(X, (1100, 3)), da.from_array(y, 700), da.from_array(weights)
+    spread = fs.solve(problem, *lazy, client=client)
+    assert_same(spread, fs.solve(problem, X, y, weights), X)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["formula", "subspace"])
+def test_local_arrays_are_sent_to_the_workers(name, layout, client):
+    (problem, classes), far = CASES[name], np.array([0, 0, 0, 1e6])
+    X, y = sample(classes)
+    X = layout(X + far)
+    with distributed.get_task_stream(client) as stream:
+        spread = fs.solve(problem, X, y, client=client)
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert_same(spread, fs.solve(problem, X, y), X)
+
+
+def test_many_blocks_of_unknown_height_and_empty_ones(client):
+    (problem, _), (X, y) = CASES["flat"], sample(0)
+    X[:250, 2] = 9.0
+    lazy, kept = da.from_array(X.astype(np.float32), (250, 4)), X[:, 2] < 1
+    spread = fs.solve(problem, lazy[lazy[:, 2] < 1], y[kept], client=client)
+    assert_same(spread, fs.solve(problem, X[kept].astype(np.float32), y[kept]), X)
+    found = spread.predict(lazy[lazy[:, 2] < 1]).compute(scheduler="sync")
+    np.testing.assert_allclose(found, spread.predict(X[kept].astype(np.float32)))
+
+
+def test_a_killed_worker_changes_only_the_time(client):
+    (problem, _), (X, y) = CASES["subspace"], sample()
+    killed = []
+
+    def kill_once(step):
+        if step.step >= 2 and not killed:
+            held = client.has_what()
+            killed.append(max(held, key=lambda worker: len(held[worker])))
+            client.restart_workers(killed)
+
+    lazy = da.from_array(X, (1000, 4))
+    spread = fs.solve(problem, lazy, y, client=client, callback=kill_once)
+    assert killed and killed[0] not in client.nthreads()
+    assert_same(spread, fs.solve(problem, X, y), X)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (np.where(np.arange(40).reshape(20, 2) == 27, np.nan, 1), "block 2 .*row 3, c"),
+        (np.ones(20), "must be a 2D table"),
+        (np.ones((0, 2)), "no rows"),
+        (np.ones((15, 2)), "X has 15 rows but y has 20"),
+        (np.full((20, 2), "a"), "must hold real numbers"),
+    ],
+)
+def test_bad_blocks_are_named(X, message, client):
+    with pytest.raises(ValueError, match=message):
+        fs.solve(
+            CASES["hinge"][0], da.from_array(X, 5), np.arange(20) % 2, client=client
+        )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_prediction_gives_a_dask_array(classes, client):
+    X, y = sample(classes, 200)
+    problem = fs.Problem(RIDGE, RBF, fs.Logistic())
+    model = fs.solve(problem, X, np.array(["no", "yes", "perhaps"])[y])
+    for method in model.decision_function, model.predict, model.predict_proba:
+        lazy, expected = method(da.from_array(X, (70, 3))), method(X)
+        assert lazy.numblocks[0] == 3
+        assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+        assert client.compute(lazy, sync=True) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="X has 2 features"):
+        model.predict(da.ones((9, 2)))
+
+
+def test_without_a_client_a_dask_array_is_computed():
+    X, _ = sample(rows=100)
+    problem = problems.one_class(fs.RBF(0.3), 0.2)
+    assert_same(fs.solve(problem, da.from_array(X, 30)), fs.solve(problem, X), X)
