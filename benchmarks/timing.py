@@ -29,13 +29,17 @@ def best_times(entrants, repeat=3, budget=3.0):
     return {name: min(each) for name, each in times.items()}, results
 
 
-def _with_peak(function, args):
-    result = function(*args)
+def peak_memory():
+    """Of this process so far, in MB."""
     if sys.platform == "linux":  # ru_maxrss would include the parent's peak
         with open("/proc/self/status") as status:  # noqa: PTH123
             line = next(line for line in status if line.startswith("VmHWM"))
-        return result, int(line.split()[1]) / 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        return int(line.split()[1]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _with_peak(function, args):
+    return function(*args), peak_memory()
 
 
 def in_new_process(function, *args):
