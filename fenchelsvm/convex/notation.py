@@ -110,8 +110,18 @@ def math(template: str, *parts: Math, **named: Math) -> Math:
 def verbatim(text: str, font: str = "mathtt") -> Math:
     """A user's text, which no character of it can turn into markup."""
     text = "".join(c if c.isprintable() else " " for c in text)
-    escaped = "".join(_ESCAPES.get(c) or (_SIGNS[c] if c in GREEK else c) for c in text)
-    return Math(text, f"\\{font}{{{escaped}}}")
+    return Math(text, f"\\{font}{{{''.join(map(_escaped, text))}}}")
+
+
+def _escaped(character: str) -> str:
+    if character.isascii():
+        return _ESCAPES.get(character, character)
+    return _SIGNS[character] if character in GREEK else f"\\text{{{character}}}"
+
+
+def _leading(latex: str) -> str:
+    """A formula that starts a cell, where a sign is no operator and [ no option."""
+    return re.sub(r"^[-+[]", r"{\g<0>}", latex)
 
 
 def join(separator: str, parts: Iterable[Math]) -> Math:
@@ -155,7 +165,10 @@ def over(top: Math, bottom: Math) -> Math:
     product = re.match(r"\d+[^\d.]", bottom.text)
     loose = product or _has_outside_brackets(bottom.text, "+−·/")
     below = f"({bottom.text})" if loose else bottom.text
-    return Math(f"{above}/{below}", f"\\frac{{{top.latex}}}{{{bottom.latex}}}")
+    latex = f"\\frac{{{top.latex}}}{{{bottom.latex}}}"
+    if above.startswith("Σ"):
+        latex = f"\\frac{{1}}{{{bottom.latex}}} {top.latex}"
+    return Math(f"{above}/{below}", latex)
 
 
 def times(*factors: Math) -> Math:
@@ -195,7 +208,7 @@ def cases(rows: Sequence[tuple[Math, Math]]) -> Math:
     text = "\n".join(
         f"{value.text:{width}}   {when.text}".rstrip() for value, when in rows
     )
-    latex = r" \\ ".join(f"{{}}{value.latex} & {when.latex}" for value, when in rows)
+    latex = r" \\ ".join(f"{_leading(v.latex)} & {when.latex}" for v, when in rows)
     return Math(text, f"\\begin{{cases}} {latex} \\end{{cases}}")
 
 
@@ -214,11 +227,13 @@ def rows_as_text(rows: Sequence[Row]) -> str:
 
 
 def rows_as_latex(rows: Sequence[Row]) -> str:
-    lines = (
-        f"&\\text{{{label}}} && {formula.latex}" if label else f"& && {formula.latex}"
-        for label, formula in rows
-    )
-    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+    body = ""
+    for label, formula in rows:
+        if body:
+            body += " \\\\[0.7ex]\n" if label else " \\\\\n"
+        head = f"\\text{{{label}}}" if label else ""
+        body += f"&{head} && {_leading(formula.latex)}"
+    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
 
 
 @dataclass(frozen=True)

@@ -114,18 +114,18 @@ def _duality(statement: Statement) -> Step:
 
 def _adjoint(statement: Statement) -> Step:
     wording, k = statement.wording, statement.operator.output
-    rows = [("of w", math(f"v{k} = ") + wording.expansion)]
+    rows = [("weights", math(f"v{k} = ") + wording.expansion)]
     if not statement.problem._penalties.coordinates:
         kernel = math("`, with `Kᵢⱼ = ⟨φ(xᵢ), φ(xⱼ)⟩")
         rows.append(("", math("‖v‖² = ") + wording.square + kernel))
     if wording.bias:
-        rows.append(("of b", math("v_(0k) = " if k else "v₀ = ") + wording.bias))
+        rows.append(("bias", math("v_(0k) = " if k else "v₀ = ") + wording.bias))
     reason = (
         "$T*$ is defined by $⟨α, Tω⟩ = ⟨T*α, ω⟩$: multiply each decision by its "
         "multiplier, add up, and collect the coefficient of each variable."
     )
     if statement.problem._penalties.budget:
-        rows.append(("of the budget", math("v_ρ = ") + wording.spent))
+        rows.append(("budget", math("v_ρ = ") + wording.spent))
         reason += " A decision that moves by $ρ$ moves the way in which its loss falls."
     return Step("The adjoint of the operator", Prose(reason), rows)
 

@@ -18,11 +18,26 @@ from fenchelsvm.model.operators import Affine, Pairwise
 STATES = np.array(["inactive", "free", "bound"])
 
 
-class KKTTable(pd.DataFrame):
-    """A data frame that also has `bias_interval` and `other_gap`.
+class _Table(pd.DataFrame):
+    """A data frame whose labels a notebook leaves as text, as with all cut from it."""
 
-    Whatever is derived from it is a plain data frame.
-    """
+    @property
+    def _constructor(self) -> type[_Table]:
+        return _Table
+
+    def _footer(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self._footer()}".rstrip()
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and as_text(f"{table}<p>{self._footer()}</p>")
+
+
+class KKTTable(_Table):
+    """A data frame that also has `bias_interval` and `other_gap`."""
 
     _metadata = ["bias_interval", "other_gap"]  # noqa: RUF012  (pandas declares it)
     bias_interval: Any = None
@@ -34,13 +49,6 @@ class KKTTable(pd.DataFrame):
         ends = np.reshape(self.bias_interval, (-1, 2))
         shown = [f"[{low:.6g}, {high:.6g}]" for low, high in ends[:6]]
         return "optimal biases: " + ", ".join(shown + ["..."] * (len(ends) > 6))
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self._footer()}".rstrip()
-
-    def _repr_html_(self) -> str | None:
-        table = super()._repr_html_()
-        return table and as_text(f"{table}<p>{self._footer()}</p>")
 
 
 def kkt(model: Model) -> KKTTable:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from fenchelsvm.kernels.matrices import Array
 
@@ -35,6 +36,16 @@ def axes(ax: Any, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
 def grid(ax: Axes) -> None:
     ax.grid(True, color="#e6e6e6")
     ax.set_axisbelow(True)
+
+
+def logarithmic(ax: Axes, axis: str, values: Array) -> None:
+    """A logarithmic axis, whose labels do not collide over a narrow range."""
+    ax.set(**{f"{axis}scale": "log"})
+    if values.max() < 300 * values.min():
+        own = getattr(ax, f"{axis}axis")
+        own.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        own.set_major_formatter("{x:g}")
+        own.set_minor_formatter(NullFormatter())
 
 
 def colours(count: int) -> Array:

@@ -30,20 +30,20 @@ def convergence(
     for (name, model), colour in zip(named, canvas.colours(len(named)), strict=True):
         history = model.history
         gap = history["primal"] - history["dual"]
-        dots = "." if len(history) <= FEW else None
         label = canvas.literal(name)
         for values, style in (
             (gap, {"lw": 1.8, "label": label}),
             (history["violation"], {"lw": 1.0, "ls": "--"}),
         ):
             shown = np.where(np.isfinite(values) & (values > 0), values, np.nan)
+            dots = "." if np.isfinite(shown).sum() <= FEW else None
             ax.plot(history[x], shown, color=colour, marker=dots, **style)
     ax.plot([], [], color=canvas.INK, lw=1.8, label="duality gap")
     ax.plot([], [], color=canvas.INK, lw=1.0, ls="--", label="violation")
     if any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
         ax.set_yscale("log")
     ends = [max(model.history[x][-1], 1e-9) for _, model in named]
-    if x == "step" and max(ends) > 8 * min(ends):
+    if x == "step" and max(ends) > 20 * min(ends):
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
     ax.set_xlim(left=0)
     if all(len(model.history) == 1 for _, model in named):

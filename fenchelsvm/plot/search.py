@@ -66,7 +66,7 @@ def tuning(
     for axis, name, values in zip("xy", names, places, strict=False):
         ax.set(**{f"{axis}label": canvas.literal(name)})
         if values.dtype.kind == "f" and 0 < 5 * values.min() < values.max():
-            ax.set(**{f"{axis}scale": "log"})
+            canvas.logarithmic(ax, axis, values)
     canvas.grid(ax)
     canvas.legend(ax)
     return ax

@@ -120,7 +120,7 @@ def test_without_a_free_support_vector_the_bias_fills_an_interval():
     assert table.bias_interval == pytest.approx((-0.5, 0.5))
     assert "optimal biases: [-0.5, 0.5]" in repr(table)
     assert pickle.loads(pickle.dumps(table)).bias_interval == table.bias_interval
-    assert type(table[table.state == "bound"]) is pd.DataFrame
+    assert "optimal biases" not in repr(table.describe())
 
 
 def optimal_biases(scores, y, price):
