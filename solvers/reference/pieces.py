@@ -67,10 +67,13 @@ def add_model(
     slope, bend, units = slope[used], bend[used], units[used]
     move = cp.Variable(len(units))
     cost = (slope * units / size) @ move
+    stiffness = bend * units**2 / (2 * size)
     if len(bent := np.flatnonzero(bend)):
-        stiffness = (bend * units**2 / (2 * size))[bent]
-        cost += stiffness @ cp.square(move[bent])
-    floor, ceiling = np.isfinite(low), np.isfinite(high)
+        cost += stiffness[bent] @ cp.square(move[bent])
+    with np.errstate(over="ignore", invalid="ignore"):
+        floor, ceiling = (
+            np.isfinite(end) & (stiffness * end**2 < _TOO_STEEP) for end in (low, high)
+        )
     programme.add(
         cost,
         move[floor] >= low[floor].clip(-_TOO_FAR),
