@@ -79,6 +79,8 @@ def find(solver: Any) -> Solver:
         return getattr(import_module(f"fenchelsvm.solvers.{module}"), name)()
     if solver in _registered:
         return _registered[solver]
+    if solver not in _installed():
+        _installed.cache_clear()  # it may have been installed since
     if solver in _installed():
         return _instance(_installed()[solver].load())
     names = ", ".join([*_BUILT_IN, *plug_in_names()])
