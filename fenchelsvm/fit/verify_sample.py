@@ -10,7 +10,7 @@ import numpy as np
 from fenchelsvm.convex.function import select
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.operators import Affine, Design
 from fenchelsvm.model.problem import Problem
 
 MAX_ROWS = 200
@@ -45,7 +45,8 @@ def _terms(problem: Problem, data: Data) -> int:
         return len(data.y) * len(data.classes)
     if isinstance(problem.operator, Affine):
         return 0
-    return len(problem.operator.design(data.y, data.weights, data.group).y)
+    design = problem.operator.design(data.y, data.weights, data.group)
+    return len(design.y) if isinstance(design, Design) else 0  # lowering names faults
 
 
 def _order(data: Data) -> Index:
