@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fenchelsvm.cli.console import note
 from fenchelsvm.io.data import read_training
-from fenchelsvm.io.text import FileError
+from fenchelsvm.io.text import FileError, quoted
 
 if TYPE_CHECKING:
     from fenchelsvm.cli.naming import Naming
@@ -52,6 +52,11 @@ def training_data(path: Path, reading: ReadOptions, naming: Naming) -> TrainingD
     )
     for text in data.notes:
         note(text)
+    target = data.preprocessing.target
+    if target and len(target.labels) == 1:
+        cause = f"the target has only one class, {quoted(target.labels[0])}"
+        remedy = "name another with --target, or find outliers with --task unsupervised"
+        raise FileError.at(f"{cause}; {remedy}", path)
     if data.groups is not None and data.task != "ranking":
         note("The groups only keep folds whole; --task ranking ranks within them.")
     return data

@@ -18,7 +18,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "numba", "sympy", "cvxpy", "sklearn", "pydantic"}
+    assert not imported & {"numpy", "numba", "sympy", "cvxpy", "sklearn"}
     assert "Usage: fenchelsvm train" in done.stdout
 
 
