@@ -123,6 +123,11 @@ def checked_weights(sample_weight: Any, rows: int) -> Array:
         )
     if not weights.any():
         raise ValueError("every sample_weight is zero; give some row a positive weight")
+    if weights.max() > np.finfo(float).max / rows:
+        raise ValueError(
+            "the sum of sample_weight may overflow; divide the weights and lam by one "
+            "large number"
+        )
     return weights
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,9 +25,28 @@ if TYPE_CHECKING:
 # such a fit is finished exactly, and no longer depends on the solver's path.
 FEW_ROWS, EXACT = 64, 1e-10
 
+_fits = count()
+
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by filters for scikit-learn's warning and for the library's own."""
+
+
+@contextmanager
+def _quick_start() -> Iterator[None]:
+    """Collect garbage less often during the first fit of a process.
+
+    That fit loads numba, whose many new objects set off full collections that find
+    nothing and take a quarter of the time.
+    """
+    thresholds = None if next(_fits) else gc.get_threshold()
+    if thresholds:
+        gc.set_threshold(50 * thresholds[0], *thresholds[1:])
+    try:
+        yield
+    finally:
+        if thresholds:
+            gc.set_threshold(*thresholds)
 
 
 @dataclass(frozen=True)
@@ -40,8 +63,9 @@ class Settings:
     def aim(self, weights: Array) -> float:
         """The violation to solve for."""
         few = np.count_nonzero(weights) <= FEW_ROWS and self.solver == "auto"
-        return min(self.tol, EXACT) if few else self.tol
+        return float(min(self.tol, EXACT) if few else self.tol)
 
+    @_quick_start()
     def solve(
         self,
         problem: Problem,

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from fenchelsvm.fit import checks
@@ -109,9 +108,12 @@ class Labels:
         self, estimator: Any, y: Any, sample_weight: Any, rows: int, class_weight: Any
     ) -> None:
         y = checks.checked_labels(_column(estimator, y, rows), "y", rows)
-        if y.dtype.kind not in "iubU":
-            check_classification_targets(y)
         classes = np.unique(y)
+        if isinstance(classes[0], float | np.floating) and (classes % 1).any():
+            raise ValueError(
+                "Unknown label type: continuous. y holds fractions, which are taken "
+                "for targets; use a regressor, or turn labels into integers or text"
+            )
         ranks = np.searchsorted(classes, y)
         self.sample_weights = sample_weights(sample_weight, rows)
         totals = np.bincount(ranks, self.sample_weights)
