@@ -17,21 +17,25 @@ from benchmarks.data import load
 
 CLASSIFICATION = {"magic": 5000, "cod-rna": 6000, "ijcnn1": 6000}
 REGRESSION = {"abalone": 3300, "cpusmall": 3300, "cadata": 3300}
+REGRESSION_SETS = *REGRESSION, "space_ga", "housing", "mpg", "triazines", "pyrim"
+TEST_ROWS = 5000
 C_VALUES = 10.0 ** np.arange(-1, 4)
 GAMMAS = 10.0 ** np.linspace(-1.5, 0.5, 5)  # over the number of features
 NOISE_COLUMNS, NOISE_ROWS = 10, 2000
 
 
 def prepared(name, rows):
-    """Standardised training and test rows; a regression's targets are too."""
+    """Standardised training and test rows, with standardised targets or whole labels."""
     (X, y), (X_test, y_test) = load(name, rows, "standard")
-    if is_regression(y):
+    if name in REGRESSION_SETS:
         y, y_test = ((each - y.mean()) / y.std() for each in (y, y_test))
-    return X, y, X_test, y_test
+    else:
+        y, y_test = y.astype(int), y_test.astype(int)
+    return X, y, X_test[:TEST_ROWS], y_test[:TEST_ROWS]
 
 
 def is_regression(y):
-    return y.dtype.kind == "f" and (len(np.unique(y)) > 26 or (y % 1).any())
+    return y.dtype.kind == "f"
 
 
 def error(model, X, y):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.problem import Problem
@@ -14,16 +14,20 @@ from fenchelsvm.svm.general import Classifier, ProblemEstimator, Regressor
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
 
-_SVC, _SVR = svc(), svr()
-
 
 class _Tuned(ProblemEstimator):
+    _default: ClassVar[Problem]
+
+    problem: Any
     params: Any
     cv: Any
     validation: Any
     scoring: Any
     refit: Any
     bounds: Any
+
+    def _declared(self) -> Problem:
+        return self._default if self.problem is None else super()._declared()
 
     def _tuned(self, X: Matrix, y: Array, weights: Array, groups: Any) -> Model:
         from fenchelsvm.fit.tuning.grid import grid
@@ -42,7 +46,7 @@ class _Tuned(ProblemEstimator):
         options = {name: getattr(self, name) for name in (*shared, *own)}
         search: Any = grid if on_grid else tune
         result = search(
-            self.problem,
+            self._declared(),
             X,
             y,
             self.params,
@@ -66,9 +70,11 @@ class TunedClassifier(_Tuned, Classifier):
     sets; `problem_` is the tuned problem.
     """
 
+    _default = svc()
+
     def __init__(
         self,
-        problem: Problem = _SVC,
+        problem: Problem | None = None,
         params: Any = None,
         *,
         cv: Any = 5,
@@ -104,9 +110,11 @@ class TunedRegressor(_Tuned, Regressor):
     support vector regression with `RBF()` and a tube of half-width 0.1.
     """
 
+    _default = svr()
+
     def __init__(
         self,
-        problem: Problem = _SVR,
+        problem: Problem | None = None,
         params: Any = None,
         *,
         cv: Any = 5,

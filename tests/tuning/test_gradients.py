@@ -117,7 +117,7 @@ def test_gradient_matches_finite_differences(name):
     X = sparse.csr_array(X) if options.get("sparse") else X
     data = Data.checked(problem, X, y, weights, None)
     judge = options.get("validation") or default_validation(problem.loss, data)
-    loss = CrossValidation(problem, data, splits_of(data, 3, None), judge, 1e-13)
+    loss = CrossValidation(problem, data, splits_of(data, y, 3, None), judge, 1e-13)
     here = {
         s.path: np.array(s.value, float) for s in chosen_slots(problem, data, names)
     }

@@ -63,7 +63,7 @@ def adjoint_of(
 
 
 def _curvature(trained: Trained) -> Curvature:
-    """A regularizer may have kinks. Where one pins a coordinate, H is all but infinite."""
+    """Where a regularizer's kink pins a coordinate, H is all but infinite."""
     form, checked = trained.fit.lowering.form, trained.fit.checked
     softness = 0.0
     if not (isinstance(form.terms, ScalarTerms) and form.terms.is_smooth):

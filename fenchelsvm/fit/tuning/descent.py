@@ -100,7 +100,7 @@ class Descent:
         return False
 
     def _visit(self, x: Array) -> Point:
-        """Evaluate a proposal, unless it is one too many of those that do not matter."""
+        """Evaluate a proposal, unless it is one too many that does not matter."""
         if (known := self._seen.get(x.tobytes())) is not None:
             return known
         here, slight = self._here, self.min_gain * self._here.loss.error

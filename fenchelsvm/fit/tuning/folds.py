@@ -27,6 +27,9 @@ from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
 
+Place = tuple[int, int]
+"""The numbers of a fold and of a pair of classes."""
+
 
 @dataclass(frozen=True, eq=False)
 class Contest:
@@ -44,6 +47,10 @@ class Contest:
     everyone: Index
     sample: Sample
     design: Design
+
+    @property
+    def place(self) -> Place:
+        return self.fold, self.pair
 
 
 def contests_of(

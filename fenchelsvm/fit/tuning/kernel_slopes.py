@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -31,7 +31,8 @@ from fenchelsvm.model.kernels import (
 )
 
 DIFFERENTIABLE = RBF, Laplacian, Polynomial, Constant
-HEIGHT, WIDTH = 128, 512  # a block and its weights stay in the cache
+HEIGHT, WIDTH = 256, 512  # a block stays in the cache
+NEGLIGIBLE = 1e-20  # a kernel value; far smaller ones make slow, subnormal products
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,29 @@ class _Node:
     points: Points
     parts: tuple[_Node, ...]
 
-    def block(self, rows: Index, columns: Index) -> Array:
-        return self.points.take(rows).block(self.points.take(columns))
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Some rows and columns. Entry ij weighs ⟨a_i, c_j⟩ times each of the `factors`."""
+
+    rows: Index
+    a: Array
+    columns: Index
+    c: Array
+    single: bool
+    factors: tuple[Array, ...] = ()
+
+    def of(self, points: Points) -> Array:
+        points = points.single() if self.single else points
+        return points.take(self.rows).block(points.take(self.columns))
+
+    def weighted(self, M: Array) -> Array:
+        return reduce(np.multiply, self.factors, M * np.dot(self.a, self.c.T))
+
+    def total(self, M: Array) -> float:
+        """The sum of `weighted`, which need not be formed."""
+        M, size = reduce(np.multiply, self.factors, M), np.abs(self.c).max()
+        return size * float(np.vdot(self.a, M @ (self.c / size).astype(M.dtype)))
 
 
 class KernelSlopes:
@@ -54,7 +76,7 @@ class KernelSlopes:
         self, kernel: Kernel, points: Points, X: Matrix, wanted: Collection[Path]
     ) -> None:
         self.X, self.wanted = X, wanted
-        self.lower_degree: dict[Path, _Node] = {}
+        self.lower_degree: dict[Path, Points] = {}
         self.root = self._node(kernel, KERNEL, points)
 
     @cached_property
@@ -65,7 +87,7 @@ class KernelSlopes:
     def _node(self, kernel: Any, path: Path, points: Points) -> _Node:
         if isinstance(kernel, Polynomial):
             lower = kernel.replace(degree=max(kernel.degree - 1, 0))
-            self.lower_degree[path] = _Node(lower, path, lower._points(self.X), ())
+            self.lower_degree[path] = lower._points(self.X)
         own = enumerate(getattr(kernel, "parts", ()))
         parts = tuple(
             self._node(part, (*path, "parts", k), part._points(self.X))
@@ -73,8 +95,13 @@ class KernelSlopes:
         )
         return _Node(kernel, path, points, parts)
 
-    def of(self, rows: Index, a: Array, columns: Index, c: Array) -> dict[Path, Any]:
-        """`a` has a value, or a row of them, for each of `rows`; `c` for `columns`."""
+    def of(
+        self, rows: Index, a: Array, columns: Index, c: Array, single: bool
+    ) -> dict[Path, Any]:
+        """`a` has a value, or a row of them, for each of `rows`; `c` for `columns`.
+
+        `single` says that kernel values in float32 are accurate enough.
+        """
         (rows, a), (columns, c) = _used(rows, a), _used(columns, c)
         found: dict[Path, Any] = defaultdict(float)
         for left in range(0, len(columns), WIDTH):
@@ -82,44 +109,41 @@ class KernelSlopes:
             for top in range(0, len(rows), HEIGHT):
                 raise_if_abandoned()
                 down = slice(top, top + HEIGHT)
-                weights = np.dot(a[down], c[across].T)
-                self._descend(self.root, rows[down], columns[across], weights, found)
+                block = _Block(rows[down], a[down], columns[across], c[across], single)
+                self._descend(self.root, block, found)
         return found
 
-    def _descend(
-        self, node: _Node, rows: Index, columns: Index, W: Array, found: dict[Path, Any]
-    ) -> None:
+    def _descend(self, node: _Node, block: _Block, found: dict[Path, Any]) -> None:
         if not any(path[: len(node.path)] == node.path for path in self.wanted):
             return
         if isinstance(node.kernel, KernelSum):
             for part in node.parts:
-                self._descend(part, rows, columns, W, found)
+                self._descend(part, block, found)
         elif isinstance(node.kernel, KernelProduct):
-            blocks = [part.block(rows, columns) for part in node.parts]
+            values = [block.of(part.points) for part in node.parts]
             for k, part in enumerate(node.parts):
-                others = reduce(np.multiply, blocks[:k] + blocks[k + 1 :], W)
-                self._descend(part, rows, columns, others, found)
+                others = (*block.factors, *values[:k], *values[k + 1 :])
+                self._descend(part, replace(block, factors=others), found)
         else:
-            for name, slope in self._leaf(node, rows, columns, W).items():
+            for name, slope in self._leaf(node, block).items():
                 found[*node.path, name] += slope
 
-    def _leaf(
-        self, node: _Node, rows: Index, columns: Index, W: Array
-    ) -> dict[str, Any]:
-        kernel = node.kernel
+    def _leaf(self, node: _Node, block: _Block) -> dict[str, Any]:
+        kernel, rows, columns = node.kernel, block.rows, block.columns
         if isinstance(kernel, Constant):
-            return {"value": W.sum()}
+            return {"value": block.total(np.ones((len(rows), len(columns))))}
         if isinstance(kernel, Polynomial):
-            M = self.lower_degree[node.path].block(rows, columns) * W * kernel.degree
+            M = block.of(self.lower_degree[node.path]) * kernel.degree
             inner = dense(self.X[rows] @ self.X[columns].T)
-            return {"gamma": np.vdot(M, inner), "coef0": M.sum()}
-        K = node.block(rows, columns)
-        W = W * K
+            return {"gamma": block.total(M * inner), "coef0": block.total(M)}
+        K = block.of(node.points)
         if not isinstance(kernel.gamma, tuple):  # the distances are −log(K)/gamma
-            np.log(np.maximum(K, 1e-300, out=K), out=K)
-            return {"gamma": np.einsum("ij,ij", W, K) / kernel.gamma}
+            K += NEGLIGIBLE
+            K *= np.log(K)
+            return {"gamma": block.total(K) / kernel.gamma}
         gaps = _squared_gaps if isinstance(kernel, RBF) else _absolute_gaps
-        return {"gamma": -gaps(W, self._centred[rows], self._centred[columns])}
+        ends = self._centred[rows], self._centred[columns]
+        return {"gamma": -gaps(block.weighted(K), *ends)}
 
 
 def _used(index: Index, values: Array) -> tuple[Index, Array]:

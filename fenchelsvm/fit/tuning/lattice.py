@@ -75,7 +75,8 @@ def _paths(problem: Problem, names: list[str]) -> dict[str, Any]:
                 f"the problem has several parameters called {name!r}; choose from: "
                 + ", ".join(slot.name for slot in found)
             )
-        paths |= {name: slot.path for slot in found}
+        if found:
+            paths[name] = found[0].path
     return paths
 
 

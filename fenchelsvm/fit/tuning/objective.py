@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from fenchelsvm.fit.training import Start
 from fenchelsvm.fit.tuning.folds import (
     Candidate,
     Contest,
+    Place,
     contests_of,
     data_for,
 )
@@ -32,6 +33,7 @@ from fenchelsvm.fit.tuning.parameters import (
 from fenchelsvm.fit.tuning.sharing import Geometries
 from fenchelsvm.fit.tuning.slopes import Slopes
 from fenchelsvm.fit.tuning.splits import Split
+from fenchelsvm.fit.tuning.spreading import Cluster
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.loss import BaseLoss
@@ -54,9 +56,19 @@ class Evaluation:
     slopes: dict[Path, Any]
 
 
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    """One contest's held-out losses, and the slopes of their weighted sum."""
+
+    losses: Array
+    weights: Array
+    slopes: dict[Path, Any]
+    solution: Start
+
+
 @dataclass(eq=False)
 class CrossValidation:
-    """Each contest starts from its own last solution."""
+    """Each contest starts from its own last solution, kept by fold and pair."""
 
     problem: Problem
     data: Data
@@ -64,13 +76,31 @@ class CrossValidation:
     validation: BaseLoss
     tol: float
     deadline: float = math.inf
+    cluster: Cluster | None = None
+    starts: dict[Place, Start] = field(default_factory=dict)
     _judges: dict[Contest, Callable[..., Array]] = field(
         default_factory=dict, init=False
     )
-    _starts: dict[Contest, Start] = field(default_factory=dict, init=False)
     _latest: tuple[Any, Geometry] | None = field(default=None, init=False)
 
     def __call__(self, setting: Setting, with_slopes: bool = True) -> Evaluation:
+        run = self._run_on_cluster if self.cluster else self.run_here
+        found = run(setting, with_slopes)
+        self.starts = {place: each.solution for place, each in found.items()}
+        outcomes = [found[place] for place in sorted(found)]
+        weights = np.concatenate([each.weights for each in outcomes])
+        slopes = {
+            path: sum(each.slopes[path] for each in outcomes) / weights.sum()
+            for path in outcomes[0].slopes
+        }
+        losses = np.concatenate([each.losses for each in outcomes])
+        return Evaluation(Mean.of(losses, weights), slopes)
+
+    def on(self, splits: list[Split]) -> CrossValidation:
+        """The same on other splits, and in this process."""
+        return replace(self, splits=splits, cluster=None, starts={})
+
+    def run_here(self, setting: Setting, with_slopes: bool) -> dict[Place, _Outcome]:
         problem, data = applied(setting, self.problem, self.data)
         geometry = self._geometry(problem)
         candidate = Candidate(problem, data, geometry, self.tol, self.deadline)
@@ -85,19 +115,26 @@ class CrossValidation:
             kernel = KernelSlopes(
                 problem.operator.kernel, geometry.points, data.features, wanted
             )
-        losses, slopes = zip(
-            *side_by_side(
-                lambda contest: self._run(candidate, contest, slots, kernel),
-                list(self._judges),
-            ),
-            strict=True,
+        contests = list(self._judges)
+        outcomes = side_by_side(
+            lambda contest: self._run(candidate, contest, slots, kernel), contests
         )
-        weights = np.concatenate([each.design.weights for each in self._judges])
-        totals = zip(slots, zip(*slopes, strict=True), strict=True)
-        return Evaluation(
-            Mean.of(np.concatenate(losses), weights),
-            {slot.path: sum(each) / weights.sum() for slot, each in totals},
-        )
+        return {c.place: each for c, each in zip(contests, outcomes, strict=True)}
+
+    def _run_on_cluster(
+        self, setting: Setting, with_slopes: bool
+    ) -> dict[Place, _Outcome]:
+        assert self.cluster is not None
+        shared = self.problem, self.validation, self.tol, setting, with_slopes
+        tasks = []
+        for fold in range(len(self.splits)):
+            starts = {(0, k): s for (f, k), s in self.starts.items() if f == fold}
+            tasks.append(partial(_run_fold, *shared, fold, starts))
+        return {
+            (fold, pair): outcome
+            for fold, found in self.cluster.finished(tasks, self.deadline)
+            for (_, pair), outcome in found.items()
+        }
 
     @cached_property
     def _geometries(self) -> Geometries:
@@ -115,18 +152,38 @@ class CrossValidation:
         contest: Contest,
         slots: list[Slot],
         kernel: KernelSlopes | None,
-    ) -> tuple[Array, list[Any]]:
-        trained = candidate.train(contest, self._starts.get(contest))
-        self._starts[contest] = trained.fit.as_start()
-        held, design = candidate.geometry.points.take(contest.held), contest.design
-        scores = trained.scores(held)
-        t = trained.decisions(scores)
-        losses = self._judges[contest](t)
-        if not slots:
-            return losses, []
-        pull = (self._judges[contest](t, "t").T * design.weights).T
-        slopes = Slopes(candidate, trained, held, scores, pull, kernel)
-        return losses, [slopes.by(slot) for slot in slots]
+    ) -> _Outcome:
+        trained = candidate.train(contest, self.starts.get(contest.place))
+        held, weights = (
+            candidate.geometry.points.take(contest.held),
+            contest.design.weights,
+        )
+        scores, judge = trained.scores(held), self._judges[contest]
+        t, found = trained.decisions(scores), {}
+        if slots:
+            pull = (judge(t, "t").T * weights).T
+            slopes = Slopes(candidate, trained, held, scores, pull, kernel)
+            found = {slot.path: slopes.by(slot) for slot in slots}
+        return _Outcome(judge(t), weights, found, trained.fit.as_start())
+
+
+def _run_fold(
+    problem: Problem,
+    validation: BaseLoss,
+    tol: float,
+    setting: Setting,
+    with_slopes: bool,
+    fold: int,
+    starts: dict[Place, Start],
+    data: Data,
+    splits: list[Split],
+    deadline: float,
+) -> dict[Place, _Outcome]:
+    """On a worker, where the fold is number 0 of a cross-validation of its own."""
+    alone = CrossValidation(
+        problem, data, [splits[fold]], validation, tol, deadline, starts=starts
+    )
+    return alone.run_here(setting, with_slopes)
 
 
 def _slots(setting: Setting, problem: Problem) -> list[Slot]:

@@ -7,7 +7,6 @@ is a constant. The loss is flat there, and a local method would stop at once.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +31,7 @@ def scanned_start(validation: CrossValidation, space: Space) -> Array:
     on_gamma, on_lam = space.direction(is_bandwidth), space.direction(is_strength)
     if not (on_gamma.any() or on_lam.any()):
         return space.start
-    small = replace(validation, splits=_few_rows(validation.data, validation.splits))
+    small = validation.on(_few_rows(validation.data, validation.splits))
     strengths = STRENGTHS if on_gamma.any() else STRENGTHS_ALONE
     best, least, tried = space.start, Mean(math.inf, 0.0), set()
     for rung in range(-1, 9):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.dualize.lower import loss_values
-from fenchelsvm.fit.tuning.adjoint import Adjoint, adjoint_of
+from fenchelsvm.fit.tuning.adjoint import SINGLE_ROUNDING, Adjoint, adjoint_of
 from fenchelsvm.fit.tuning.folds import Candidate, Trained
 from fenchelsvm.fit.tuning.kernel_slopes import KernelSlopes
 from fenchelsvm.fit.tuning.losses import Formula
@@ -83,7 +83,7 @@ class Slopes:
 
     @cached_property
     def _loss_terms(self) -> Array:
-        """For each of the form's terms that belong to the loss, its term of the design."""
+        """For each of the loss's terms in the form, its term of the design."""
         lowering = self.trained.fit.lowering
         whole = np.arange(len(lowering.design.y))
         return whole if lowering.origin is None else lowering.origin
@@ -103,7 +103,7 @@ class Slopes:
         )
 
     def _by_class_weight(self, factors: Array) -> Array:
-        """A row's weight multiplies its slope g = −α, and counts in the total weight."""
+        """A row's weight multiplies its slope g = −α, and counts in the total."""
         fit, terms = self.trained.fit, self._loss_terms
         products = (self._adjoint.u * fit.checked.alpha).reshape(
             -1, self.trained.sample.outputs
@@ -166,4 +166,8 @@ class Slopes:
         )
         rows = np.concatenate([contest.held, contest.train])
         a = np.concatenate([self._on_scores, -eta])
-        return self.kernel.of(rows, a, contest.train, trained.coefficients)
+        # Single precision will do if it blurs the decisions less than the fit's tol.
+        length = float(trained.fit.lowering.form.diagonal.max())
+        blur = SINGLE_ROUNDING * length * np.linalg.norm(trained.coefficients)
+        single = bool(blur < self.candidate.tol * trained.sample.scale)
+        return self.kernel.of(rows, a, contest.train, trained.coefficients, single)

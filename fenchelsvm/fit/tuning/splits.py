@@ -12,19 +12,24 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index
 
 Split = tuple[Index, Index]
+FOLDS = 5
 
 
-def splits_of(data: Data, cv: Any, groups: Any) -> list[Split]:
-    """Positions in `data.rows`. Ranking queries stay whole unless `groups` is given."""
-    if groups is None:
-        groups = data.group
-    else:
-        groups = checked_labels(groups, "groups", data.X.shape[0])[data.rows]
-    if isinstance(cv, Integral) and not isinstance(cv, bool):
-        splits = _counted(data, int(cv), groups)
+def splits_of(data: Data, y: Any, cv: Any, groups: Any) -> list[Split]:
+    """Positions in `data.rows`. Ranking queries stay whole unless `groups` is given.
+
+    A splitter sees all of the caller's rows and `y`, as it would in scikit-learn.
+    """
+    if groups is not None:
+        groups = checked_labels(groups, "groups", data.X.shape[0])
+    elif data.group is not None:
+        groups = data.spread(data.group, -1)
+    if cv is None or (isinstance(cv, Integral) and not isinstance(cv, bool)):
+        count = FOLDS if cv is None else int(cv)
+        splits = _counted(data, count, None if groups is None else groups[data.rows])
     elif hasattr(cv, "split") and not isinstance(cv, str):
         _check_class_sizes(data, _folds_if_stratified(cv))
-        splits = list(cv.split(data.features, data.y, groups))
+        splits = _listed(data, list(cv.split(data.X, np.ravel(y), groups)))
     else:
         splits = _listed(data, cv)
     if not splits:
@@ -39,16 +44,17 @@ def _counted(data: Data, count: int, groups: Array | None) -> list[Split]:
     if count < 2:
         raise ValueError(f"cv must be at least 2 folds; got {count}")
     if units < count:
+        kind = "sample" if groups is None else "group"
         raise ValueError(
-            f"cv={count} folds need as many {'rows' if groups is None else 'groups'}, "
-            f"and there are {units}; lower cv"
+            f"cv={count} folds need as many {kind}s, and the data have only {units} "
+            f"{kind}{'s' * (units > 1)}; lower cv"
         )
     _check_class_sizes(data, count)
     if groups is not None:
         from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-        kind = GroupKFold if data.classes is None else StratifiedGroupKFold
-        return list(kind(count).split(data.y, data.y, groups))
+        splitter = GroupKFold if data.classes is None else StratifiedGroupKFold
+        return list(splitter(count).split(data.y, data.y, groups))
     # Dealing the shuffled rows out class by class stratifies them.
     order = np.random.default_rng(0).permutation(units)
     if data.classes is not None:

@@ -26,6 +26,8 @@ from fenchelsvm.fit.tuning.parameters import CLASS_WEIGHT
 from fenchelsvm.fit.tuning.result import Journal, Tuning, refitted
 from fenchelsvm.fit.tuning.scan import scanned_start
 from fenchelsvm.fit.tuning.splits import splits_of
+from fenchelsvm.fit.tuning.spreading import cluster_of
+from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.loss import BaseLoss
@@ -57,6 +59,7 @@ def tune(
     tol: float = 1e-6,
     n_jobs: int | None = None,
     progress: bool | None = None,
+    client: Any = None,
 ) -> Tuning:
     """Tune continuous parameters of `problem`, and train it on all rows with the best.
 
@@ -78,13 +81,15 @@ def tune(
         max_evaluations: of the cross-validation loss.
         time_limit: seconds, after which the best setting so far is refitted.
         tol, n_jobs, progress: as in `solve`; `tol` is for the final model.
+        client: a `dask.distributed.Client`, whose workers then run the folds.
     """
     _check_options(refit, min_gain, max_evaluations)
     deadline = deadline_after(time_limit, tol)
+    client = client if client is None else checked_client(client)
     data = Data.checked(problem, X, y, sample_weight, group)
     tunable.check_supervised(problem)
     tunable.check_differentiable(problem, data)
-    splits = splits_of(data, cv, groups)
+    splits = splits_of(data, y, cv, groups)
     with using_threads(n_jobs), closing(Journal(progress)) as journal:
         regression = problem.loss._purpose() == "regression"
         scale = _target_scale(problem, data) if regression else 1.0
@@ -94,14 +99,15 @@ def tune(
         axes = with_bounds(default_axes(slots, twin, data, scale), bounds)
         own, space = Space(axes), Space(with_start(axes, start, bounds))
         fold_tol = max(FOLD_TOL * min(min_gain / MIN_GAIN, 1), FINEST_FOLD_TOL)
-        descent = Descent(
-            CrossValidation(twin, data, splits, judge, fold_tol, deadline),
-            space,
-            min_gain,
-            max_evaluations,
-            lambda setting, loss: journal.add(_named(setting, space, data), loss),
-        )
-        x, status = _search(descent, own, bool(start))
+        with cluster_of(client, data, splits) as cluster:
+            descent = Descent(
+                CrossValidation(twin, data, splits, judge, fold_tol, deadline, cluster),
+                space,
+                min_gain,
+                max_evaluations,
+                lambda setting, loss: journal.add(_named(setting, space, data), loss),
+            )
+            x, status = _search(descent, own, bool(start))
         journal.close()
         setting = space.setting(x)
         final, weighted = applied(setting, twin, data)
@@ -185,6 +191,11 @@ def _end_notes(descent: Descent, x: Array, status: str) -> Iterator[str]:
         yield "The time limit came before any setting was judged; this is the start."
     elif status != "finished":
         yield f"The search ended at its {status}; this is the best setting so far."
+    elif not descent.best.gradient.any():
+        yield (
+            "The validation loss is flat here, so nothing was learnt. The model may be "
+            "a constant, as when eps exceeds the spread of the targets."
+        )
     at_end = np.split((x <= space.low) | (x >= space.high), np.cumsum(space.sizes)[:-1])
     for axis, ends in zip(space.axes, at_end, strict=True):
         if ends.all():

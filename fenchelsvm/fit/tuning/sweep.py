@@ -1,0 +1,162 @@
+"""Training a grid's settings on all folds, in an order that lets them share work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.errors import NoSolutionError
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.geometry import Geometry, geometry_of
+from fenchelsvm.fit.tuning.folds import Candidate, Contest, Place, contests_of, data_for
+from fenchelsvm.fit.tuning.lattice import Cell
+from fenchelsvm.fit.tuning.losses import Mean
+from fenchelsvm.fit.tuning.result import Journal, Trial
+from fenchelsvm.fit.tuning.scoring import Scoring
+from fenchelsvm.fit.tuning.sharing import Geometries
+from fenchelsvm.fit.tuning.splits import Split
+from fenchelsvm.fit.tuning.spreading import Cluster
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.threads import side_by_side
+from fenchelsvm.model.problem import Problem
+
+Found = list[Array | NoSolutionError]
+"""A contest's held-out decisions under each problem of a chain, or why it has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Chain:
+    """Problems with one geometry, from the strongest ridge down; each starts the next.
+
+    `by_vote` asks for decisions on the held-out rows of all classes, not only a pair's.
+    """
+
+    problems: list[Problem]
+    by_vote: bool
+    tol: float
+
+    def follow(
+        self, data: Data, geometry: Geometry, contest: Contest, deadline: float
+    ) -> Iterator[Array | NoSolutionError]:
+        rows = contest.everyone if self.by_vote else contest.held
+        held, start = geometry.points.take(rows), None
+        for problem in self.problems:
+            own = data_for(problem, data)
+            candidate = Candidate(problem, own, geometry, self.tol, deadline)
+            try:
+                trained = candidate.train(contest, start)
+            except NoSolutionError as error:
+                yield error
+            else:
+                start = trained.fit.as_start()
+                scores = trained.scores(held) if len(rows) else np.zeros(0)
+                yield trained.decisions(scores)
+
+    def in_fold(
+        self, fold: int, data: Data, splits: list[Split], deadline: float
+    ) -> dict[Place, Found]:
+        """The task of a cluster's worker."""
+        first = self.problems[0]
+        geometry = Geometries(data).of(first)
+        contests = contests_of(first, data_for(first, data), geometry, [splits[fold]])
+        found = side_by_side(
+            lambda contest: list(self.follow(data, geometry, contest, deadline)),
+            contests,
+        )
+        return {(fold, c.pair): each for c, each in zip(contests, found, strict=True)}
+
+
+@dataclass(eq=False)
+class _Progress:
+    """What is known of a chain until all its contests have ended."""
+
+    cells: list[Cell]
+    chain: _Chain
+    geometry: Geometry | None = None
+    found: dict[Place, Found] = field(default_factory=dict)
+    lock: Lock = field(default_factory=Lock)
+
+
+class Sweep:
+    """Fills `trials`, and `failures` for the cells that have no solution in a fold."""
+
+    def __init__(
+        self,
+        data: Data,
+        splits: list[Split],
+        cells: list[Cell],
+        scoring: Scoring,
+        by_vote: bool,
+        tol: float,
+        journal: Journal,
+    ) -> None:
+        self.data, self.scoring, self.journal = data, scoring, journal
+        self.folds, self.lock = len(splits), Lock()
+        self.trials: dict[Cell, Trial] = {}
+        self.failures: dict[Cell, NoSolutionError] = {}
+        first = cells[0].problem
+        own = data_for(first, data)
+        self.contests = contests_of(first, own, geometry_of(first, own), splits)
+        alike: dict[Any, list[Cell]] = {}
+        for cell in sorted(cells, key=lambda cell: -cell.problem._penalties.ridge):
+            alike.setdefault(_geometry_key(cell.problem), []).append(cell)
+        self.chains = [
+            _Progress(each, _Chain([cell.problem for cell in each], by_vote, tol))
+            for each in alike.values()
+        ]
+
+    def run(self, deadline: float, cluster: Cluster | None) -> None:
+        """Threads take one contest of one chain at a time, and workers one fold."""
+        if cluster is None:
+            follow = partial(self._follow, Geometries(self.data), deadline)
+            side_by_side(follow, list(product(self.chains, self.contests)))
+            return
+        owners = list(product(self.chains, range(self.folds)))
+        tasks = [partial(progress.chain.in_fold, fold) for progress, fold in owners]
+        for number, found in cluster.finished(tasks, deadline):
+            self._report(owners[number][0], found)
+
+    def _follow(
+        self, geometries: Geometries, deadline: float, task: tuple[_Progress, Contest]
+    ) -> None:
+        progress, contest = task
+        with progress.lock:
+            geometry = progress.geometry or geometries.of(progress.chain.problems[0])
+            progress.geometry = geometry
+        found = list(progress.chain.follow(self.data, geometry, contest, deadline))
+        self._report(progress, {contest.place: found})
+
+    def _report(self, progress: _Progress, found: dict[Place, Found]) -> None:
+        with self.lock:
+            progress.found |= found
+            if len(progress.found) == len(self.contests):
+                self._judge(progress)
+                progress.geometry, progress.found = None, {}
+
+    def _judge(self, progress: _Progress) -> None:
+        contests = sorted(self.contests, key=lambda contest: contest.place)
+        for k, cell in enumerate(progress.cells):
+            score, decisions = Mean(math.nan, math.nan), []
+            for contest in contests:
+                found = progress.found[contest.place][k]
+                if isinstance(found, NoSolutionError):
+                    self.failures[cell] = found
+                else:
+                    decisions.append((contest, found))
+            if cell not in self.failures:
+                score = self.scoring.of(cell.problem, decisions)
+            self.trials[cell] = self.journal.add(cell.params, score)
+
+
+def _geometry_key(problem: Problem) -> Any:
+    """Explicit features are centred unless the bias has a price."""
+    penalties = problem._penalties
+    priced = bool(penalties.bias_cost or penalties.bias_penalty)
+    return problem.operator.kernel, penalties.subspace, priced
