@@ -25,7 +25,6 @@ from fenchelsvm.model.operators import Affine, Design
 
 INACTIVE, FREE, BOUND = range(3)
 DUST = 1e-12  # a multiplier this close to a bound, relatively, is at it
-ROUNDING = 1e-15  # of a Fenchel–Young term, relative to its summands
 DEFAULT_TOL = 1e-6
 
 
@@ -49,7 +48,7 @@ class Balance:
     def states(self) -> Index:
         """INACTIVE, FREE or BOUND for each term; of several outputs, the highest."""
         terms, alpha = self.loss.terms, self.alpha
-        lower, upper = -np.inf, np.inf
+        lower, upper = np.array([[-np.inf], [np.inf]])
         if isinstance(terms, ScalarTerms):
             lower, upper = terms.lower, terms.upper
         elif isinstance(terms, MarginTerms):
@@ -65,11 +64,9 @@ class Balance:
         # The certificate has decided whether the constraints count as met.
         met = math.isfinite(self.model.certificate.primal)
         losses = loss.losses(t, math.inf if met else DEFAULT_TOL)
-        summands = np.stack([losses, loss.terms.values(alpha), alpha * t])
-        gaps = np.bincount(origin, summands.sum(axis=0))
-        noise = ROUNDING * np.bincount(origin, np.abs(summands).sum(axis=0))
-        gaps[(gaps < 0) & (gaps > -4 * noise)] = 0.0
-        return gaps
+        gaps = np.bincount(origin, losses + loss.terms.values(alpha) + alpha * t)
+        # Only a constraint that is met within tol has a share below 0 beyond rounding.
+        return gaps if loss.terms.has_constraints else np.maximum(gaps, 0.0)
 
     def intervals(self) -> Array | None:
         """The least and the greatest optimal value of each unpenalised variable."""

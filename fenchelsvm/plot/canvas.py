@@ -98,7 +98,8 @@ def ring_support(ax: Axes, points: Array, states: Sequence[str] | Array | None) 
         own = points[np.asarray(states) == state]
         if len(own):
             ax.scatter(
-                *own.T,
+                own[:, 0],
+                own[:, 1],
                 s=(4.5 if state == "free" else 3.2) * size,
                 facecolors="none",
                 edgecolors=INK if state == "free" else "#555555",

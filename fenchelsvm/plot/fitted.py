@@ -14,8 +14,11 @@ from fenchelsvm.fit.tuning.result import Tuning
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.losses import SquaredEpsilonInsensitive, SquaredHinge
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.plot.canvas import literal
+
+_SQUARES = SquaredHinge, SquaredEpsilonInsensitive  # their multipliers have no bound
 
 
 def unwrapped(given: Any) -> tuple[Any, list[Any]]:
@@ -144,7 +147,7 @@ class Fitted:
             if not self.holds_support_vectors():
                 return None
             is_support = np.isin(np.arange(len(self.X)), self.core.support_)
-        has_bound = not getattr(self.core, "loss", "").startswith("squared")
+        has_bound = not isinstance(self.problem.loss, _SQUARES)
         kinds = np.where((depth > blur) & has_bound, "bound", "free")
         return np.where(is_support, kinds, "inactive")
 

@@ -12,6 +12,7 @@ from fenchelsvm.fit.model import Model
 from fenchelsvm.plot import canvas
 
 FEW = 40  # up to this many records each get a dot
+_DASHED: dict[str, Any] = {"lw": 1.0, "ls": "--"}
 
 
 def convergence(
@@ -31,15 +32,13 @@ def convergence(
         history = model.history
         gap = history["primal"] - history["dual"]
         label = canvas.literal(name)
-        for values, style in (
-            (gap, {"lw": 1.8, "label": label}),
-            (history["violation"], {"lw": 1.0, "ls": "--"}),
-        ):
+        styles: list[dict[str, Any]] = [{"lw": 1.8, "label": label}, _DASHED]
+        for values, style in zip((gap, history["violation"]), styles, strict=True):
             shown = np.where(np.isfinite(values) & (values > 0), values, np.nan)
             dots = "." if np.isfinite(shown).sum() <= FEW else None
             ax.plot(history[x], shown, color=colour, marker=dots, **style)
     ax.plot([], [], color=canvas.INK, lw=1.8, label="duality gap")
-    ax.plot([], [], color=canvas.INK, lw=1.0, ls="--", label="violation")
+    ax.plot([], [], color=canvas.INK, label="violation", **_DASHED)
     if any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
         ax.set_yscale("log")
     ends = [max(model.history[x][-1], 1e-9) for _, model in named]

@@ -105,7 +105,7 @@ def _multipliers(ax: Axes, lams: Array, models: list[Model]) -> None:
     used = np.flatnonzero(sum(model.alpha.ravel() != 0 for model in models))
     used = used[:: max(1, -(-len(used) // MOST_LINES))]
     alpha = np.array([model.alpha.ravel()[used] for model in models])
-    names, kinds = [None], np.zeros(len(used), np.intp)
+    names, kinds = [""], np.zeros(len(used), np.intp)
     if first.classes is not None and isinstance(first.problem.operator, Affine):
         names = [canvas.literal(label, 24) for label in first.classes]
         kinds = first._record.y[np.unravel_index(used, first.alpha.shape)[0]]

@@ -15,6 +15,7 @@ from fenchelsvm.plot.fitted import Fitted
 
 TINT = 0.14  # of a class's colour, in its region
 PAD = 0.07
+_HINGES = CrammerSinger, WestonWatkins
 
 
 def boundary(
@@ -79,7 +80,7 @@ def _leads(fit: Fitted, points: Array) -> tuple[Array, bool]:
         return np.hstack([-t, t]), False
     if t.shape[1] > 1 and not fit.votes:
         second, first = np.sort(t)[:, -2:, None].transpose(1, 0, 2)
-        has_margin = isinstance(fit.problem.loss, CrammerSinger | WestonWatkins)
+        has_margin = isinstance(fit.problem.loss, _HINGES)
         return t - np.where(t == first, second, first), has_margin
     margins = _margins(fit, t.shape[1])
     has_margin = bool((np.isfinite(margins) & (margins > 0)).all())
@@ -92,7 +93,8 @@ def _leads(fit: Fitted, points: Array) -> tuple[Array, bool]:
 
 def _margins(fit: Fitted, pairs: int) -> Array:
     """For each pair and side, the size of the decision from which the loss is flat."""
-    assert isinstance(fit.problem.loss, ScalarLoss)
+    if not isinstance(fit.problem.loss, ScalarLoss):  # two outputs, given as one
+        return np.full((pairs, 2), float(isinstance(fit.problem.loss, _HINGES)))
     low, high = fit.flat_range(np.array([-1.0, 1.0]))
     rho = fit.core.rho if fit.is_model else 0.0  # an estimator has divided by 1 − ρ
     return np.array([-high[0], low[1]]) - np.broadcast_to(rho, pairs)[:, None]

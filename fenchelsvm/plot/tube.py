@@ -28,8 +28,8 @@ def regression(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     fit = Fitted(model, X)
     if fit.task != "regression":
         raise ValueError(
-            "this is no regression model; draw a classifier or a one-class model with "
-            "fenchelsvm.plot.boundary"
+            "this needs a regression loss under the Affine operator; a classifier or a "
+            "one-class model is drawn by fenchelsvm.plot.boundary"
         )
     name = getattr(y, "name", None)
     y = checks.checked_numbers(y, "y", len(fit.X), "pass the targets of X")
@@ -45,8 +45,8 @@ def regression(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     below, above = _tube(fit, y, predicted)
     if np.isfinite([below, above]).all() and (above > below).any():
         order = np.argsort(x)
-        ends = [curve + np.interp(xs, x[order], end[order]) for end in (below, above)]
-        ax.fill_between(xs, *ends, color=red, alpha=0.18, lw=0, label="tube")
+        low, high = (curve + np.interp(xs, x[order], e[order]) for e in (below, above))
+        ax.fill_between(xs, low, high, color=red, alpha=0.18, lw=0, label="tube")
     if fit.is_model:
         states = fit.model_states(y)
     else:

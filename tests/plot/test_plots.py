@@ -45,6 +45,7 @@ def contours(ax):
     [
         lambda: fs.solve(problems.svc(KERNEL, 0.2), X, Y),
         lambda: svm.SVC(C=5, gamma=1.0, tol=1e-6).fit(X, Y),
+        lambda: svm.LinearSVC(multi_class="crammer_singer", tol=1e-7).fit(X, Y),
         lambda: fs.Classifier(problems.svc(KERNEL, 0.2)).fit(X, Y),
         lambda: make_pipeline(StandardScaler(), svm.NuSVC(nu=0.3, tol=1e-6)).fit(X, Y),
     ],
