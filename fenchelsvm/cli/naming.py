@@ -117,8 +117,8 @@ class Naming:
             if task == "classification":
                 budget["equality"] = True
             regularizer += part_from_data("regularizer", budget, "--param")
-        operator = Pairwise(kernel) if task == "ranking" else Affine(kernel)
-        return Problem(regularizer, operator, loss)
+        operator = (Pairwise if task == "ranking" else Affine)(kernel=kernel)
+        return Problem(regularizer=regularizer, operator=operator, loss=loss)
 
     def _default_kernel(self, data: TrainingData | None) -> str:
         if {"degree", "coef0"} & self.values.keys():

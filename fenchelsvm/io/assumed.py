@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def assumed_preprocessing(
         if model.n_features > MAX_INDEX:
             cause = f"the model has over {MAX_INDEX:,} features, the limit for svmlight"
             raise FileError.at(f"{cause}; predict in Python", first.labels.source)
-        base = 0 if np.any(first.X.indices == 0) else 1
+        base: Literal[0, 1] = 0 if np.any(first.X.indices == 0) else 1
         report(f"Features are taken to be numbered from {base}, and are not scaled.")
         return Preprocessing(**common, target=_target(model, "label"), index_base=base)
     place = None if target is None else first.chosen(target, "for the target")

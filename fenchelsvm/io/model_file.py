@@ -89,7 +89,7 @@ def save(model: Model, path: FilePath) -> None:
         values |= {f"scaling/{key}": learnt["scaling"].pop(key) for key in _SCALING}
     arrays = flattened(values)
     try:
-        _built(_Header.model_validate(header), model.problem, Arrays(arrays))
+        _built(_Header.model_validate(header), model.problem, Arrays(arrays), path)
     except ValueError as error:
         raise ValueError(f"this model could not be loaded again: {error}") from None
     archive.write_archive(path, header, arrays)
@@ -136,7 +136,7 @@ def load(path: FilePath, code: Mapping[str, Any] | None = None) -> Model:
         header = _Header.model_validate(fields)
         with trusted():
             problem = problem_from_data(header.problem, path, code)
-        model = _built(header, problem, Arrays(stored))
+        model = _built(header, problem, Arrays(stored), path)
     except FileError:
         raise
     except ValidationError as error:
@@ -161,7 +161,7 @@ def _check_kernel(found: Array | None, sample: Array, path: FilePath) -> None:
         raise FileError.at(f"{cause}; supply that one, with the same parameters", path)
 
 
-def _built(header: _Header, problem: Problem, arrays: Arrays) -> Model:
+def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) -> Model:
     if header.feature_names and len(header.feature_names) != header.n_features:
         raise ValueError("there must be a name for each feature")
     classes = _classes(header, problem, arrays)
@@ -190,7 +190,7 @@ def _built(header: _Header, problem: Problem, arrays: Arrays) -> Model:
     )
     if header.preprocessing is None:
         return model
-    return _prepared(model, header.preprocessing, arrays)
+    return _prepared(model, header.preprocessing, arrays, path)
 
 
 def _is_affine(problem: Problem) -> bool:
@@ -255,11 +255,13 @@ def _predictor(
     return Expansion(kernel, vectors, arrays.matrix("coefficients", count, *outputs))
 
 
-def _prepared(model: Model, learnt: dict[str, Any], arrays: Arrays) -> PreparedModel:
+def _prepared(
+    model: Model, learnt: dict[str, Any], arrays: Arrays, path: FilePath
+) -> PreparedModel:
     from fenchelsvm.io.preprocessing import Preprocessing
 
     if not isinstance(scaling := learnt.get("scaling"), dict):
         raise ValueError("the preprocessing has no scaling")
     vectors = {key: arrays.get(f"scaling/{key}", "if", (None,)) for key in _SCALING}
     whole = {**learnt, "scaling": scaling | vectors}
-    return PreparedModel.of(model, Preprocessing.model_validate(whole))
+    return PreparedModel.of(model, Preprocessing.from_data(whole, path))

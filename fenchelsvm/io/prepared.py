@@ -26,7 +26,8 @@ class PreparedModel(Model):
         if preprocessing.width != model.n_features:
             raise ValueError("the preprocessing must give the model's features")
         names = preprocessing.feature_names()
-        own = _fields(model) | {"feature_names": names and tuple(names)}
+        own = _fields(model)
+        own["feature_names"] = tuple(names) if names else None
         return cls(**own, _preprocessing=preprocessing)
 
     def transform(self, X: Any) -> Matrix:
