@@ -1,6 +1,9 @@
-"""`Subspace` against Nystroem with LinearSVC on covtype: time, accuracy and memory.
+"""`Subspace` at scale.
 
-python -m benchmarks.subspace [--rows N] [--landmarks M] [--loss hinge] [--alone]
+python -m benchmarks.subspace covtype [--rows N] [--landmarks M] [--loss hinge] [--alone]
+    against Nystroem with LinearSVC: time, test accuracy and memory
+python -m benchmarks.subspace cluster [--rows N] [--landmarks M] [--loss hinge]
+    generated rows on a local Dask cluster whose workers cannot hold them
 """
 
 import argparse
@@ -13,6 +16,7 @@ import numpy as np
 
 from benchmarks.timing import (
     in_new_process,
+    peak_memory,
     print_header,
     print_machine,
     print_row,
@@ -20,16 +24,24 @@ from benchmarks.timing import (
 )
 
 C, GAMMA, TOL = 32, 32, 1e-4  # the tolerance is LinearSVC's default
+WIDTH, CHUNK, WORKERS, LIMIT = 20, 250_000, 2, 1e9
+
+
+def declared(landmarks, loss, C, gamma):
+    import fenchelsvm as fs
+
+    lam = (1.0 if loss == "hinge" else 0.5) / C  # SquaredHinge has a factor ½
+    return fs.Problem(
+        fs.L2(lam) + fs.BiasPenalty(lam) + fs.Subspace(landmarks),
+        fs.Affine(fs.RBF(gamma)),
+        fs.Hinge() if loss == "hinge" else fs.SquaredHinge(),
+    )
 
 
 def ours(landmarks, loss):
     import fenchelsvm as fs
 
-    problem = fs.Problem(
-        fs.L2(1 / C) + fs.BiasPenalty(1 / C) + fs.Subspace(landmarks),
-        fs.Affine(fs.RBF(GAMMA)),
-        fs.Hinge() if loss == "hinge" else fs.SquaredHinge(),
-    )
+    problem = declared(landmarks, loss, C, GAMMA)
     return lambda X, y: fs.solve(problem, X, y, tol=TOL, progress=False)
 
 
@@ -54,18 +66,10 @@ def measure(entrant, folder, landmarks, loss):
     return seconds, np.mean(np.concatenate([*map(model.predict, pieces)]) == y_test)
 
 
-def main():
+def covtype(given):
     from benchmarks.cases import COVTYPE
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=COVTYPE.rows)
-    parser.add_argument("--landmarks", type=int, default=1000)
-    losses = "squared_hinge", "hinge"
-    parser.add_argument("--loss", choices=losses, default=losses[0])
-    parser.add_argument("--alone", action="store_true", help="leave out the peer")
-    given = parser.parse_args()
     entrants = {"fenchelsvm": ours, "Nystroem + LinearSVC": peer}
-    print_machine()
     print_header(
         f"covtype, {given.rows:,} rows, {given.landmarks:,} landmarks, {given.loss}",
         *("", "seconds", "test accuracy", "peak MB"),
@@ -87,6 +91,67 @@ def main():
         print_verdict("points of accuracy gained", gain, 0)
         print_verdict("share of the peer's memory", 1 / ratios[2], 1, at_most=True)
 
+
+def generated(rows, seed):
+    """Dask arrays: a ring in two of the features, with a twentieth of the labels wrong."""
+    import dask.array as da
+
+    random = da.random.default_rng(seed)
+    X = random.random((rows, WIDTH), chunks=(CHUNK, WIDTH))
+    ring = abs((X[:, 0] - 0.5) ** 2 + (X[:, 1] - 0.5) ** 2 - 0.15) < 0.09
+    return X, ring ^ (random.random(rows, chunks=CHUNK) < 0.05)
+
+
+def cluster(given):
+    from distributed import Client, LocalCluster
+
+    import fenchelsvm as fs
+
+    (X, y), (X_test, y_test) = generated(given.rows, 0), generated(CHUNK, 1)
+    gamma = [20.0, 20.0] + [0.001] * (WIDTH - 2)
+    problem = declared(given.landmarks, given.loss, 0.01, gamma)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
+    with (
+        LocalCluster(
+            n_workers=WORKERS, threads_per_worker=1, memory_limit=LIMIT, **options
+        ) as workers,
+        Client(workers) as client,
+    ):
+        fs.solve(problem, X[:3000], y[:3000], client=client)  # loads the code
+        start = perf_counter()
+        model = fs.solve(problem, X, y, tol=TOL, progress=False, client=client)
+        seconds = perf_counter() - start
+        accuracy = (model.predict(X_test) == y_test).mean().compute()
+        peaks = client.run(peak_memory).values()
+    print_header(
+        f"{given.rows:,} rows on {WORKERS} workers, {given.landmarks} landmarks",
+        *("data MB", "limit MB", "worker's peak MB", "caller's peak MB", "seconds"),
+        *("steps", "violation", "test accuracy (best: 95%)"),
+    )
+    memory = X.nbytes / 2**20, LIMIT / 2**20, max(peaks), peak_memory()
+    outcome = model._record.steps[0], model.certificate.violation, f"{accuracy:.2%}"
+    print_row(*memory, seconds, *outcome)
+    print_verdict("a worker's limit over the data", LIMIT / X.nbytes, 1, at_most=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("section", nargs="?", choices=SECTIONS, default="covtype")
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--landmarks", type=int)
+    losses = "squared_hinge", "hinge"
+    parser.add_argument("--loss", choices=losses, default=losses[0])
+    parser.add_argument("--alone", action="store_true", help="leave out the peer")
+    given = parser.parse_args()
+    run, rows, landmarks = SECTIONS[given.section]
+    given.rows, given.landmarks = given.rows or rows, given.landmarks or landmarks
+    print_machine()
+    run(given)
+
+
+SECTIONS = {"covtype": (covtype, 100_000, 1000), "cluster": (cluster, 10_000_000, 64)}
 
 if __name__ == "__main__":
     main()

@@ -76,7 +76,7 @@ class Features(Points):
         return count * self.row_entries <= STORED_ENTRIES
 
     def stored(self) -> Matrix | None:
-        """F as a matrix, if that is at hand or small. Zero rows may be cut off its end."""
+        """F as a matrix, if that is at hand or small. Final zero rows may be cut."""
         small = len(self) * self.row_entries <= STORED_ENTRIES
         return self.rows(np.arange(len(self))) if small else None
 
@@ -114,6 +114,11 @@ class Features(Points):
 
     def take(self, index: Index) -> Features:
         return MatrixFeatures(self.rows(index))
+
+    def for_many_passes(self, index: Index) -> Features:
+        """`take`, with the rows formed once and for all if they fit."""
+        fits = len(index) * self.row_entries <= STORED_ENTRIES
+        return MatrixFeatures(self.rows(index)) if fits else self.take(index)
 
     def block(self, others: Features) -> Array:
         left, right = (p.rows(np.arange(len(p))) for p in (self, others))

@@ -17,7 +17,7 @@ from fenchelsvm.solvers.newton.multipliers import minimise
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
 FEW_TERMS = 2000  # a Newton step on these costs little more than its calls
-FIRST_STAGE = 0.3  # a violation at which most terms are known to rest
+FIRST_STAGE = 1.0  # a violation at which most terms are known to rest
 MARGIN = 0.3  # of the violation: a term with less room than this may have to move
 STAGE = 1e-3  # a round aims to lower the violation by this factor
 MAX_ROUNDS = 20
@@ -85,7 +85,7 @@ class _Part:
     def __init__(self, checked: Assessment, offsets: Array, index: Index) -> None:
         form, alpha = checked.form, checked.alpha[index]
         assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
-        points, E = form.points.take(index), form.E[index]
+        points, E = form.points.for_many_passes(index), form.E[index]
         w = points.adjoint(alpha) / form.lam
         terms = form.terms.take(index).tilted(checked.scores[index] - points.forward(w))
         h = form.h - form.totals(checked.alpha) + alpha @ E

@@ -21,6 +21,8 @@ class Costs:
     points: int
     outputs: int = 1
     is_scalar: bool = True
+    fresh: float = 1.0
+    """The share of the curved points that `normal` must add; it keeps the others."""
 
     @property
     def narrows(self) -> bool:
@@ -49,7 +51,7 @@ class Costs:
     def normal(self) -> float:
         """Adding up the curved points' shares of the whole matrix."""
         pairs = (self.curved / max(self.points, 1) + 1) / 2
-        return self.curved * pairs * self.data.outer_ns
+        return self.fresh * self.curved * pairs * self.data.outer_ns
 
     @property
     def woodbury(self) -> float:

@@ -16,11 +16,13 @@ from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.newton.costs import Costs
+from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
 Inverse = Callable[[Array], Array]
 
 LEAST_PIVOT = 1e-11  # below it Cholesky has too few digits left, and QR takes over
 QR_FLOPS = 1e10
+WORTH_UPDATING_NS = 1e6
 LEAST_RIDGE = 1e-10  # over the diagonal; Woodbury's identity loses that many digits
 
 
@@ -32,7 +34,12 @@ class Hessian:
     """
 
     def __init__(
-        self, form: DualForm, features: Features, H: Curvature, ridge: Array
+        self,
+        form: DualForm,
+        features: Features,
+        H: Curvature,
+        ridge: Array,
+        running: RunningNormal | None = None,
     ) -> None:
         self.form, self.features, self.H, self.ridge = form, features, H, ridge
         self.data = features.base if isinstance(features, WithCoordinates) else features
@@ -40,6 +47,8 @@ class Hessian:
         self.cut = len(self.data) * self.outputs
         self.is_scalar = type(H) is Curvature and H.mixing is None
         self.curved = H.index[: np.searchsorted(H.index, self.cut)]
+        is_dear = len(self.curved) * self.data.outer_ns > WORTH_UPDATING_NS
+        self.running = running if is_dear and self.outputs == 1 else None
 
     @cached_property
     def points(self) -> Index:
@@ -50,7 +59,9 @@ class Hessian:
     @cached_property
     def costs(self) -> Costs:
         counts = self.size, len(self.curved), len(self.points), self.outputs
-        return Costs(self.data, *counts, self.is_scalar)
+        work = self.running and self.running.work(self.H.diagonal[: self.cut])
+        fresh = 1.0 if work is None else work / len(self.curved)
+        return Costs(self.data, *counts, self.is_scalar, fresh)
 
     @cached_property
     def _narrowed(self) -> tuple[Features, Array, Array]:
@@ -127,6 +138,18 @@ class Hessian:
         return np.where(drawn, 1 / np.where(drawn, chance, 1.0), 0.0)
 
     def _matrix(self, factors: Array | None) -> Array:
+        if self.running and factors is None:
+            bend = self.H.diagonal[: self.cut]
+            matrix = self.running.updated(bend, self._normal, self._own).copy()
+        else:
+            matrix = self._coupled_normal(factors)
+        if self.is_scalar or self.data is self.features:
+            np.einsum("ii->i", matrix)[:] += self._own
+            return matrix
+        half = self._coordinate_half()
+        return matrix + dense(half.T @ half) + np.diag(self.ridge)
+
+    def _coupled_normal(self, factors: Array | None) -> Array:
         order, outputs = self.size // self.outputs, self.outputs
         blocks = np.empty((order, outputs, order, outputs))
         for k in range(outputs):
@@ -134,12 +157,7 @@ class Hessian:
             for m in range(k + 1):
                 bend = bends[:, m] if factors is None else bends[:, m] * factors
                 blocks[:, k, :, m] = blocks[:, m, :, k] = self._normal(bend)
-        matrix = blocks.reshape(self.size, self.size)
-        if self.is_scalar or self.data is self.features:
-            np.einsum("ii->i", matrix)[:] += self._own
-            return matrix
-        half = self._coordinate_half()
-        return matrix + dense(half.T @ half) + np.diag(self.ridge)
+        return blocks.reshape(self.size, self.size)
 
     def _couplings(self, output: int) -> Array:
         """For each point of the data, one column of its block of H."""

@@ -1,4 +1,4 @@
-"""Newton directions for an explicit w, which stay accurate however features are scaled."""
+"""Newton directions for an explicit w, accurate however the features are scaled."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.hessian import Hessian
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.weight_system import WeightSystems
+from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
 
 class WeightSpace:
-    """With D = [F E] and x = (w, b), the system is (diag(λ, 0) + DᵀHD)·Δx = −gradient."""
+    """With D = [F E] and x = (w, b), it solves (diag(λ, 0) + DᵀHD)·Δx = −gradient."""
 
     max_sigma = np.inf
 
@@ -28,7 +29,7 @@ class WeightSpace:
         deadline: float = math.inf,
     ) -> None:
         self.form, self.features = form, features
-        self.systems = WeightSystems(deadline)
+        self.systems, self.running = WeightSystems(deadline), RunningNormal()
         self._damped: tuple[Array, Array] | None = None
         self.size = features.width * form.outputs
         self.w = np.zeros(self.size)
@@ -50,7 +51,7 @@ class WeightSpace:
         gradient = np.concatenate([on_w, form.h - form.totals(alpha)])
         if self._damped is None or not np.array_equal(self._damped[0], damping):
             self._damped = damping, self._ridge(damping)
-        hessian = Hessian(form, self.features, H, self._damped[1])
+        hessian = Hessian(form, self.features, H, self._damped[1], self.running)
         change = self.systems.solve(hessian, -gradient)
         w, offsets = change[: self.size], change[self.size :]
         scores = self._forward(w)

@@ -1,4 +1,4 @@
-"""Linear and subspace problems on a Dask cluster, against the same fits made locally."""
+"""Linear and subspace problems on a Dask cluster, against the same local fits."""
 
 import numpy as np
 import pytest
