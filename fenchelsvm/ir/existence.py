@@ -13,10 +13,12 @@ from fenchelsvm.kernels.matrices import Array
 # counts as infeasible. Through a kernel matrix only half of the digits are left.
 BEYOND_REACH = 1e10
 BEYOND_KERNEL_REACH = 1e6
+FAR_AWAY = 1e60  # decisions at which every loss has its final slope
+DUST = 1e-9  # of the largest entry of a direction, or of the summands of a slope
 
 
 class UnboundedError(NoSolutionError):
-    """The equalities of the dual cannot be met."""
+    """The objective falls without end, or towards a value that it never reaches."""
 
 
 def check_equalities(form: DualForm) -> None:
@@ -32,14 +34,14 @@ def check_equalities(form: DualForm) -> None:
             blur = 8 * EPS * abs(total) * np.sqrt(len(form))
             if room < -blur:
                 raise UnboundedError(
-                    f"the objective is unbounded below: it goes to −∞ as the bias {way}. "
-                    "Use a loss that is bounded below, or add BiasPenalty(mu)"
+                    f"the objective is unbounded below: it goes to −∞ as the bias "
+                    f"{way}. Use a loss that is bounded below, or add BiasPenalty(mu)"
                 )
             if room <= blur and terms.steep_at(ends)[members].any():
                 raise UnboundedError(
-                    "the optimum is not attained: the objective keeps decreasing as the "
-                    f"bias {way} without end. Check the targets (are they all alike?), "
-                    "or add BiasPenalty(mu)"
+                    "the optimum is not attained: the objective keeps decreasing as "
+                    f"the bias {way} without end. Check the targets (are they all "
+                    "alike?), or add BiasPenalty(mu)"
                 )
 
 
@@ -68,4 +70,40 @@ def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
             "rounding. The classes cannot be separated by a hard margin, or the tube "
             "is too narrow. Use a soft loss such as Hinge() or EpsilonInsensitive(), "
             "widen the tube, or choose a richer kernel"
+        )
+
+
+def check_descent(form: DualForm, scores: Array, offsets: Array) -> None:
+    """Raise if the primal objective never rises on the ray through a stalled iterate.
+
+    The objective is convex, so its slope far out bounds that everywhere before. A
+    ridge holds w back, which leaves only the offsets to run off.
+    """
+    if form.lam > 0 and form.groups is not None:
+        return  # check_equalities has settled it
+    ray = form.lift(offsets) + (0.0 if form.lam > 0 else scores)
+    size = float(np.abs(ray).max())
+    if not form.scale < size < np.inf:
+        return
+    ray[np.abs(ray) < DUST * size] = 0.0
+    q = np.full(
+        len(form), EPS * form.scale / (form.terms.magnitudes(form.scale).max() or 1)
+    )
+
+    def slope_at(t: Array) -> tuple[float, float]:
+        alpha = form.terms.respond(t, np.zeros(len(form)), q)[0]
+        return form.h @ offsets - alpha @ ray, DUST * np.abs(alpha * ray).sum()
+
+    last, blur = slope_at(ray * (FAR_AWAY * form.scale / size))
+    if last < -blur:
+        raise UnboundedError(
+            "the objective is unbounded below: the loss falls faster than the "
+            "regularizer rises. Use a loss that is bounded below, or a stronger "
+            "regularizer such as L2(lam) + BiasPenalty(mu)"
+        )
+    if last <= blur and slope_at(scores + form.lift(offsets))[0] < last - blur:
+        raise UnboundedError(
+            "the optimum is not attained: the objective keeps decreasing as the "
+            "decisions grow without end, as it does when nothing penalises a model "
+            "that separates the classes. Add L2(lam), or BiasPenalty(mu)"
         )

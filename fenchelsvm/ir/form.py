@@ -14,6 +14,7 @@ from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.terms import Terms
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.symmetric import own_product
 
 Status = Literal["optimal", "stalled", "time_limit", "max_steps", "stopped"]
 
@@ -102,7 +103,7 @@ class DualForm:
 
     def times(self, alpha: Array) -> Array:
         """Qα/lam in float64."""
-        return self.points.combination(self.columns(alpha)).ravel() / self.lam
+        return own_product(self.points, self.columns(alpha)).ravel() / self.lam
 
     def scores(self, alpha: Array) -> Array:
         """`times`, remembered: a solver's last check also serves the certificate.

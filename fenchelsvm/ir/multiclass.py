@@ -23,6 +23,8 @@ from fenchelsvm.kernels.threads import in_slices
 TIE = 1e-11  # multipliers this close count as equal, at that relative cost in the gap
 ENTRY_NS = 30
 
+RowMap = tuple[Callable[..., None], tuple[Array, ...]]
+
 
 class RowTerms(Terms):
     """A sum over rows. What belongs to a whole row is reported at its label's entry."""
@@ -46,6 +48,11 @@ class RowTerms(Terms):
     @property
     def is_smooth(self) -> bool:
         return False
+
+    @property
+    def row_map(self) -> RowMap | None:
+        """`respond` for one row, compiled, and its data; if most α end at bounds."""
+        return None
 
     @abstractmethod
     def losses(self, t: Array, slack: float) -> Array:
@@ -169,6 +176,10 @@ class MarginTerms(BalancedTerms):
     @abstractmethod
     def box(self) -> tuple[Array, Array]:
         """Bounds that, with Σ_k α_k = 0, make up the domain; none is redundant."""
+
+    @property
+    def row_map(self) -> RowMap:
+        return maps.margin_row, (self.labels, *self.box)
 
     def respond(self, t: Array, anchor: Array, q: Array) -> tuple[Array, Curvature]:
         alpha, bend = self._mapped(maps.fill_margins, self.box, t, anchor, q)

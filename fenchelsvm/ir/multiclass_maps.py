@@ -53,7 +53,9 @@ def _proximal_softmax(v: Any, r: float, p: Any) -> None:
 
 
 @helper
-def entropy_row(data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any) -> None:
+def entropy_row(
+    data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any
+) -> None:
     """For f(α) = c·Σ p·log p, with d the curvature of each entry on its own."""
     y, c = data[0][i], data[1][i]
     for k in range(len(t)):
@@ -76,7 +78,9 @@ def fill_entropy(
 
 
 @helper
-def margin_row(data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any) -> None:
+def margin_row(
+    data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any
+) -> None:
     """For f(α) = −α_y on a box: a = clip((pull − μ)/q), with the μ that makes Σa = 0.
 
     Each pass fixes the side of the box that is overshot more, and d marks the entries

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from time import monotonic
-
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
-from fenchelsvm.solvers.newton.space import OutOfTimeError
+from fenchelsvm.kernels.threads import blas_for
+from fenchelsvm.solvers.newton.space import raise_if_late
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
-ONE_CALL = 4000  # LAPACK factors this order within half a second
+ONE_CALL = 3000  # LAPACK factors this order within half a second
 PANEL = 512
 
 
@@ -34,7 +32,7 @@ def solve_directly(
     return y + response @ offsets, offsets
 
 
-def _matrix(system: CurvedSystem) -> Array:
+def _matrix(system: CurvedSystem, deadline: float) -> Array:
     """BᵀQB/λ, formed a panel at a time so that only the result is held."""
     H, form = system.H, system.form
     rows, outputs = np.divmod(H.index, system.outputs)
@@ -42,7 +40,7 @@ def _matrix(system: CurvedSystem) -> Array:
     matrix = np.empty((len(rows), len(rows)))
     panels = [slice(start, start + PANEL) for start in range(0, len(rows), PANEL)]
     for panel in panels:
-        raise_if_abandoned()
+        raise_if_late(deadline)
         Q = points.take(np.arange(len(rows))[panel]).block(points)
         if system.outputs > 1:
             Q *= outputs == outputs[panel, None]
@@ -55,7 +53,7 @@ def _matrix(system: CurvedSystem) -> Array:
 def _cholesky(system: CurvedSystem, deadline: float) -> Array:
     """The upper factor. A given kernel may be indefinite by rounding, so try harder."""
     for boost in 1e-15, 1e-12, 1e-9, 1e-6, 1e-3:
-        matrix = _matrix(system)
+        matrix = _matrix(system, deadline)
         diagonal = np.einsum("ii->i", matrix)
         diagonal += 1 + diagonal * boost
         with blas_for(len(matrix) ** 3 / 3):
@@ -73,9 +71,7 @@ def _factor_in_place(A: Array, deadline: float) -> bool:
     if len(A) <= ONE_CALL:
         return not dpotrf(A.T, clean=0, overwrite_a=1)[1]
     for start in range(0, len(A), PANEL):
-        raise_if_abandoned()
-        if monotonic() >= deadline:
-            raise OutOfTimeError
+        raise_if_late(deadline)
         stop = start + PANEL
         panel = A[start:, start:stop]
         panel -= A[start:, :start] @ A[start:stop, :start].T
@@ -83,6 +79,8 @@ def _factor_in_place(A: Array, deadline: float) -> bool:
         if failed:
             return False
         below = panel[PANEL:].T
-        panel[PANEL:] = solve_triangular(corner, below, lower=True, check_finite=False).T
+        panel[PANEL:] = solve_triangular(
+            corner, below, lower=True, check_finite=False
+        ).T
         panel[:PANEL] = corner
     return True

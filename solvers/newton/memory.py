@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from pathlib import Path
+
 from fenchelsvm.ir.form import DualForm
 
 WORKSPACE = 256e6  # bytes of a stored kernel block, and of a preconditioner
 MAX_MATRIX = 800e6  # bytes of a system that is factored: 10,000 unknowns
 VECTORS = 60  # arrays of one number for each entry that are alive at the peak
 ALWAYS_THERE = 100e6  # a need below this is not worth asking the system about
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def available() -> float:
+    """Free bytes, within the limits of this process and of its container."""
     import psutil
 
-    return float(psutil.virtual_memory().available)
+    process, free = psutil.Process(), psutil.virtual_memory().available
+    if hasattr(psutil, "RLIMIT_AS"):
+        limit = process.rlimit(psutil.RLIMIT_AS)[0]
+        if limit != psutil.RLIM_INFINITY:
+            free = min(free, limit - process.memory_info().vms)
+    with suppress(OSError, ValueError):  # no container, or the word "max"
+        free = min(free, int(CONTAINER_LIMIT.read_text()) - process.memory_info().rss)
+    return float(max(free, 0))
 
 
 def can_factor(order: int) -> bool:

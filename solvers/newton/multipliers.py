@@ -13,21 +13,24 @@ from functools import partial
 
 import numpy as np
 
-from fenchelsvm.ir.existence import check_ray
+from fenchelsvm.ir.existence import check_descent, check_ray
 from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.optimality import assess, violation_at
+from fenchelsvm.ir.optimality import assess, rounding_level, violation_at
 from fenchelsvm.ir.stop import Stop
+from fenchelsvm.ir.table import EPS
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.newton.equalities import balancing_offsets, feasible
 from fenchelsvm.solvers.newton.line_search import search
 from fenchelsvm.solvers.newton.proposals import Proposal
-from fenchelsvm.solvers.newton.proposals import rebalanced as _rebalanced
 from fenchelsvm.solvers.newton.space import Direction, OutOfTimeError, Space, Steered
 
 SMOOTH_GROWTH, MAX_GROWTH = 1e10, 1e13  # of σ over its natural size
 DAMPING = 1e-8
 SETTLED = 0.1  # an inner problem ends when the terms respond this nearly as predicted
+SUSPECT_GROWTH = 1e4  # constraints that are still far from met here may be infeasible
+STANDSTILL = 256 * EPS  # a step that changes the decisions this little is rounding
 INNER_STEPS, MAX_STEPS = 60, 3000
 PATIENCE = 5  # outer steps without progress, once σ can no longer help
 
@@ -64,20 +67,30 @@ class _Run:
         self.violation, self.offsets = violation_at(
             form, self.anchor, space.scores, start and start.offsets
         )
-        self.growth = 1.0
-        if start is not None:
-            self.growth = float(np.clip(1 / (self.violation + 1e-300), 1, 1e4))
-        elif form.terms.is_smooth:
+        self.is_warm = start is not None
+        self.growth = self._first_growth()
+        if form.terms.is_smooth and start is None:
             self.offsets = np.zeros(len(form.h))
-        self.growth = SMOOTH_GROWTH if form.terms.is_smooth else self.growth
-        if not form.terms.is_smooth:
-            self.growth = min(self.growth, self.max_growth)
-        self.steps = 0
+        elif form.terms.is_smooth and not self.violation < 1:
+            self.offsets = self._fitted_offsets()
+        self.steps, self.at_floor = 0, False
         self.best = Solution(self.anchor, self.offsets, start and start.weights)
         self.latest = Proposal(form, self.best, Curvature(np.zeros(len(form))))
         self.least, self.descent, self.total_descent = np.inf, 0.0, 0.0
         self.verified: Proposal | None = None
         self.steered = space if isinstance(space, Steered) else None
+
+    def _first_growth(self) -> float:
+        if self.form.terms.is_smooth:
+            return SMOOTH_GROWTH
+        growth = np.clip(1 / (self.violation + 1e-300), 1, 1e4) if self.is_warm else 1.0
+        return float(min(growth, self.max_growth))
+
+    def _fitted_offsets(self) -> Array:
+        """The best offsets for w. Those that suit a rough α can be anywhere."""
+        q = 1 / (self.growth * self.sigma)
+        respond = partial(self.form.terms.respond, anchor=self.anchor, q=q)
+        return balancing_offsets(self.form, respond, self.space.scores, self.sigma)[0]
 
     def run(self) -> Solution:
         idle, status = 0, None
@@ -87,22 +100,42 @@ class _Run:
             if status is None:
                 self._verify()
                 check_ray(self.form, self.anchor, self.offsets)
-            idle = idle + self._is_exhausted() if self.least > 0.7 * least else 0
+            idle = idle + self._is_exhausted() if self.least >= 0.7 * least else 0
             if self.least <= self.stop.tol:
                 status = "optimal"
             elif idle >= PATIENCE or self.steps >= MAX_STEPS:
                 status = status or "stalled"
-            if self.growth < 1e3 or self.least > 0.1 * least:
+            if self.at_floor and not self.form.terms.is_smooth:
+                self.growth /= 10  # σ magnifies the rounding of the decisions into α
+            elif self.growth < 1e3 or self.least > 0.1 * least:
                 self._grow(self.steps - steps)
-        found = self.best if status in ("optimal", "stalled") else self.latest.solution
-        return replace(found, status=status, steps=self.steps)
+        if status == "stalled":
+            check_descent(self.form, self.space.scores, self.offsets)
+        return replace(self._result(status), status=status, steps=self.steps)
+
+    def _result(self, status: Status) -> Solution:
+        if status == "optimal":
+            return self.best
+        found = self.best if status == "stalled" else self.latest.solution
+        found = replace(found, alpha=feasible(self.form, found.alpha))
+        if status == "time_limit" and self.is_warm and self.form.lam > 0:
+            # The first steps with a soft σ can be far worse than the start.
+            return max(found, self.best, key=lambda s: assess(self.form, s).dual)
+        return found
 
     def _is_exhausted(self) -> bool:
         """Whether neither a larger σ nor more Newton steps can be expected to help."""
         descending = (
             self.descent > 1e-9 * self.total_descent and self.form.terms.is_smooth
         )
-        return not descending and (self.growth >= self.max_growth or self.least < 1e-6)
+        floor = max(1e-6, rounding_level(self.form, self.best.alpha))
+        at_rounding = self.at_floor or self.least < floor
+        return not descending and (self.growth >= self.max_growth or at_rounding)
+
+    def _settled(self) -> float:
+        """Only exact inner solutions run off along a ray that proves infeasibility."""
+        suspect = self.growth >= SUSPECT_GROWTH and self.violation > 1e-3
+        return 1e-8 if suspect and self.form.terms.has_constraints else SETTLED
 
     def _grow(self, steps: int) -> None:
         """A larger σ needs fewer inner problems but makes each harder."""
@@ -116,6 +149,7 @@ class _Run:
         respond = partial(form.terms.respond, anchor=self.anchor, q=q)
         t = space.scores + form.lift(self.offsets)
         alpha, H = respond(t)
+        self.at_floor, standstills = False, 0
         for _ in range(INNER_STEPS):
             status = self.stop.check(
                 self.steps, self.violation, len(H.index), lambda: self.latest.solution
@@ -129,7 +163,7 @@ class _Run:
                 return "time_limit"
             self.steps += 1
             self._propose(direction, H)
-            if self.violation <= max(self.stop.tol, self._drift()) and self._verify():
+            if self.violation <= self._worth_checking() and self._verify():
                 return None
             move = direction.scores + form.lift(direction.offsets)
             found = search(respond, t, move, alpha, direction)
@@ -138,13 +172,18 @@ class _Run:
             step, (alpha, H) = found
             self._advance(direction, step)
             t = t + step * move
+            noise = STANDSTILL * np.abs(t).max()
+            if step * np.abs(move).max() <= noise:
+                self.at_floor = self.violation * form.scale <= 100 * noise
+                if self.at_floor or (standstills := standstills + 1) > 2:
+                    break
             # A smooth loss gains nothing from a new anchor while Newton's method works.
             if form.terms.is_smooth and self.violation < 0.7 * before:
                 continue
             surprise = np.square(alpha - direction.alpha) @ q
-            if surprise <= SETTLED**2 * (np.square(alpha - self.anchor) @ q):
+            if surprise <= self._settled() ** 2 * (np.square(alpha - self.anchor) @ q):
                 break
-        self.anchor = alpha
+        self.anchor = self.latest.point.alpha if self.at_floor else alpha
         return None
 
     def _advance(self, direction: Direction, step: float) -> None:
@@ -156,6 +195,11 @@ class _Run:
     def _drift(self) -> float:
         """The violation below which the space's own scores cannot be believed."""
         return self.steered.drift / self.form.scale if self.steered else 0.0
+
+    def _worth_checking(self) -> float:
+        """A drift that tol cannot bear is removed before steps are wasted on it."""
+        tol, drift = self.stop.tol, self._drift()
+        return max(tol, 5 * drift) if drift > tol else tol
 
     def _propose(self, direction: Direction, H: Curvature) -> None:
         """The point after a full step, with a guess of its violation."""

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
 
+from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import in_slices, side_by_side
+from fenchelsvm.solvers.newton.space import raise_if_late
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
 FLOP_NS = 0.01  # in float32
 CHUNK_FLOPS = 4e9  # of one call, which Ctrl-C has to wait for
 OVERSAMPLING = 1.3  # candidates for each landmark
-SHIFT = 1.0
+LEAST_OVERLAP = 0.4  # of the curvature for which landmarks were drawn, with today's
+SIMILAR, SAME = 1.0, 1e-2  # changes in the logarithm of a curvature
+PANELS = 4  # of a triangular matrix, which skip most of its zeros
 
 
 def nystrom_ns(system: CurvedSystem, order: int) -> float:
@@ -21,54 +27,94 @@ def nystrom_ns(system: CurvedSystem, order: int) -> float:
     return flops * FLOP_NS * np.dtype(system.points.dtype).itemsize / 4
 
 
+class LowRank:
+    """Q/λ ≈ FFᵀ on the rows of a system. `F` ends with the columns of E."""
+
+    def __init__(self, system: CurvedSystem, rank: int, deadline: float) -> None:
+        self.rows, self.asked, self.shares = system.rows, rank, _shares(system)
+        self.F, self.rank = _features(system, rank, deadline)
+        whole = system.form.diagonal[system.rows] / system.form.lam
+        known = np.einsum("ij,ij->i", self.F[:, : self.rank], self.F[:, : self.rank])
+        self.missed = (1 - known / (whole + 1e-300)).clip(0)
+
+    def suits(self, system: CurvedSystem, rank: int) -> bool:
+        """Whether the landmarks still lie where the curvature does."""
+        return bool(
+            rank < 1.5 * self.asked
+            and system.points.dtype == self.F.dtype
+            and np.array_equal(system.rows, self.rows)
+            and np.minimum(_shares(system), self.shares).sum() > LEAST_OVERLAP
+        )
+
+
 class Nystrom:
-    """Q/λ ≈ FFᵀ, with a multiple of the identity for what F misses.
+    """The system's inverse with a `LowRank` kernel, and a diagonal for the rest.
 
     By Woodbury's identity that leaves a system in the weights of [F E]: the Newton
     step of a linear model, whose order does not grow with the rows.
     """
 
-    def __init__(self, system: CurvedSystem, order: int) -> None:
-        self.system, outputs = system, system.outputs
-        self.F, rank = _features(system, max(order // outputs, 1))
-        missed = system.form.diagonal[system.rows] / system.form.lam
-        known = np.einsum("ij,ij->i", self.F[:, :rank], self.F[:, :rank])
-        left = system.stiffness * (1 - known / (missed + 1e-300)).clip(0)
-        self.soft = 1 / (1 + SHIFT * left / min(outputs, 2))
+    def __init__(self, system: CurvedSystem, kernel: LowRank, deadline: float) -> None:
+        self.system, self.kernel, outputs = system, kernel, system.outputs
+        self.soft = 1 / (1 + system.stiffness * kernel.missed / min(outputs, 2))
         self.soft_entries = self.soft[system.H.index // outputs]
-        matrix = self._normal()
+        self.rescaling: Array | float = 1.0
+        matrix = self._normal(deadline)
         diagonal = np.einsum("ii->i", matrix)
-        diagonal[: rank * outputs] += 1
+        diagonal[: kernel.rank * outputs] += 1
         diagonal[diagonal <= 0] = 1.0
-        boost, failed = float(np.finfo(self.F.dtype).eps), True
+        boost, failed = float(np.finfo(kernel.F.dtype).eps), True
         while failed and boost < 1e3:
+            raise_if_late(deadline)
             diagonal *= 1 + boost
             self.factor, failed = dpotrf(matrix.T, clean=0)
             boost *= 10
 
-    def _normal(self) -> Array:
+    def adapts_to(self, system: CurvedSystem) -> bool:
+        """Serve a system on the same rows instead, if its curvature is much the same.
+
+        With B = B₀D its matrix is D(D⁻² + B₀ᵀQB₀/λ)D, which is near to D times ours
+        times D. Coupled entries may not change at all, beyond `SAME`.
+        """
+        old, new = self.system.H, system.H
+        if not np.array_equal(old.index, new.index):
+            return False
+        self.rescaling = old.root / new.root
+        changes = 2 * np.abs(np.log(self.rescaling))
+        is_scalar = type(new) is Curvature and new.mixing is None
+        is_smooth = system.form.terms.is_smooth
+        return is_smooth and changes.max() < (SIMILAR if is_scalar else SAME)
+
+    def _normal(self, deadline: float) -> Array:
         """[F E]ᵀ·H·[F E], with the variables as columns × outputs."""
-        system, outputs, width = self.system, self.system.outputs, self.F.shape[1]
-        matrix = np.empty((width, outputs, width, outputs))
+        system, outputs, F = self.system, self.system.outputs, self.kernel.F
+        matrix = np.empty((F.shape[1], outputs) * 2)
 
         def fill(k: int) -> None:
-            probe = np.zeros((len(self.F), outputs))
+            probe = np.zeros((len(F), outputs))
             probe[:, k] = self.soft
             bends = system.H.times(probe.ravel()).reshape(probe.shape)
             for m in range(k + 1):
-                matrix[:, k, :, m] = matrix[:, m, :, k] = _gram(self.F, bends[:, m])
+                matrix[:, k, :, m] = matrix[:, m, :, k] = _gram(
+                    F, bends[:, m], deadline
+                )
 
         side_by_side(fill, range(outputs - 1, -1, -1))
-        return matrix.reshape(width * outputs, -1)
+        return matrix.reshape(F.shape[1] * outputs, -1)
 
     def __call__(self, residual: Array) -> Array:
-        system, F = self.system, self.F
+        system, F = self.system, self.kernel.F
+        residual = residual * self.rescaling
         local = system.spread(self.soft_entries * residual)
         size = np.abs(local).max() + 1e-300
         pull = F.T @ _flushed(local / size, F.dtype)
         weights = dpotrs(self.factor, pull.ravel())[0].reshape(pull.shape)
         fitted = (F @ weights.astype(F.dtype)) * np.float64(size)
-        return self.soft_entries * (residual - system.gather(fitted))
+        return self.rescaling * self.soft_entries * (residual - system.gather(fitted))
+
+
+def _shares(system: CurvedSystem) -> Array:
+    return system.stiffness / (system.stiffness.sum() + 1e-300)
 
 
 def _flushed(values: Array, dtype: np.dtype) -> Array:
@@ -82,7 +128,7 @@ def _landmarks(system: CurvedSystem, count: int) -> Index:
     return np.argsort(keys / (system.stiffness + 1e-300))[:count]
 
 
-def _features(system: CurvedSystem, rank: int) -> tuple[Array, int]:
+def _features(system: CurvedSystem, rank: int, deadline: float) -> tuple[Array, int]:
     """[F E], and the number of columns of F, which may fall short of `rank`."""
     points, dtype = system.points, system.points.dtype
     chosen = _landmarks(system, int(OVERSAMPLING * rank) + 1)
@@ -100,15 +146,17 @@ def _features(system: CurvedSystem, rank: int) -> tuple[Array, int]:
         landmarks = points.take(chosen[order])
 
         def fill(start: int, stop: int) -> None:
+            raise_if_late(deadline)
             K = points.take(np.arange(start, stop)).block(landmarks)
             K += 1e-15 * lengths.min() ** 2  # no subnormal products
-            F[start:stop, :rank] = K @ mix
+            for left, right in pairwise(rank * k // PANELS for k in range(PANELS + 1)):
+                F[start:stop, left:right] = K[:, :right] @ mix[:right, left:right]
 
-        in_slices(fill, len(F), 2 * F.size * rank * FLOP_NS)
+        in_slices(fill, len(F), F.size * (rank * FLOP_NS / 2 + points.entry_ns))
     return F, rank
 
 
-def _gram(F: Array, weights: Array) -> Array:
+def _gram(F: Array, weights: Array, deadline: float) -> Array:
     """Fᵀ·diag(weights)·F in float64."""
     size = np.abs(weights).max()
     used = np.flatnonzero(np.abs(weights) > 1e-12 * size)
@@ -118,6 +166,7 @@ def _gram(F: Array, weights: Array) -> Array:
         chunks = np.array_split(rows, 1 + len(rows) * total.size // int(CHUNK_FLOPS))
 
         def square(rows: Index) -> Array:
+            raise_if_late(deadline)
             half = F[rows]
             half *= np.sqrt(np.abs(weights[rows, None]) / size).astype(F.dtype)
             return half.T @ half

@@ -13,6 +13,8 @@ from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 
+DUST = 1e-10  # a weight that changes the decisions this little is 0 if α allows it
+
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
@@ -59,7 +61,10 @@ def _with_exact_coordinates(form: DualForm, found: Solution) -> Solution:
         return found
     n, w = len(points.base), form.columns(found.weights).copy()
     t = points.forward(w).ravel()
-    snapped = form.columns(form.terms.snap(found.alpha, t))[n:]
+    snapped = form.columns(form.terms.snap(found.alpha, t))[n:].copy()
+    effects = (np.abs(w).T * points.base.column_norms).T[points.coordinates]
+    at_zero = form.columns(form.terms.distances(found.alpha, np.zeros(len(t))))[n:] == 0
+    snapped[at_zero & (effects <= DUST * form.scale)] = 0.0
     pinned = np.nonzero(snapped != form.columns(t)[n:])
     w[points.coordinates[pinned[0]], *pinned[1:]] = snapped[pinned]
     alpha = form.columns(found.alpha).copy()

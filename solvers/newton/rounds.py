@@ -1,115 +1,155 @@
-"""Rounds of coordinate descent on the dual, which start Newton's method on large forms.
+"""Coordinate descent on the dual, for large forms whose terms couple a row's outputs.
 
-A Newton step costs several products with the whole kernel matrix, and so does a
-preconditioner for it. Minimising over one point at a time, in random order, costs
-about one product for each pass, and its rate depends on the mean eigenvalue where that
-of conjugate gradients depends on the largest. The equalities are held by an augmented
-Lagrangian.
+Where such a loss has kinks, Newton's method needs dozens of steps to find the free
+multipliers, each with several unknowns for every row. Minimising over one row at a
+time finds them for far less. The equalities are held by an augmented Lagrangian.
 """
 
 from __future__ import annotations
 
-import math
-import os
-from time import monotonic
+from dataclasses import replace
 
 import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution, Status
+from fenchelsvm.ir.multiclass import RowTerms
 from fenchelsvm.ir.optimality import assess
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.simd import aligned
+from fenchelsvm.solvers.newton.equalities import feasible
+from fenchelsvm.solvers.newton.memory import WORKSPACE
 from fenchelsvm.solvers.newton.proposals import rebalanced
 from fenchelsvm.solvers.newton.sweeps import sweeper
-from fenchelsvm.solvers.newton.system import entries_of, product
+from fenchelsvm.solvers.newton.system import product
 
-G=lambda k,v: float(os.environ.get(k,v))
-BLOCK = int(G("BLOCK",512))
-PENALTY = G("PEN",0.25)
-UPDATES = G("UPD",4)
-VISITS = G("VIS",1)
-MAX_VISITS = int(G("MV",8))
-SWEEPS = int(G("SW",1))
+FEW_ENTRIES = 1500  # Newton's method is quick on these
+PENALTY = 0.05  # on the equalities, relative to the curvature of a point
+GREED = 0.15  # a row moves if its urge is this part of the last sweep's largest
+ROUND_GAIN = 0.1  # a round ends at this part of the violation that it began with
+MAX_SWEEPS = 100  # or after this many
+SINGLE_GAIN = 1e-5  # of the violation, after which float32 has drifted as far
+MARGIN = 0.7  # rounds aim below tol, to leave room for their own rounding
+MOVE_NS, VISIT_NS = 0.3, 20  # for each row of the block, and for each output
+PATIENCE = 15  # the Newton steps that the work since the last halving may be worth
+
+
+def suits_rounds(form: DualForm) -> bool:
+    by_row = isinstance(form.terms, RowTerms) and form.terms.row_map is not None
+    return by_row and len(form) > FEW_ENTRIES and not isinstance(form.points, Features)
 
 
 class Rounds:
+    """One run, steered in float32. It stalls when Newton's method looks cheaper."""
+
     def __init__(self, form: DualForm, stop: Stop, start: Solution | None) -> None:
+        assert isinstance(form.terms, RowTerms) and form.terms.row_map
         self.form, self.stop, self.points = form, stop, form.points.single()
-        self.sweep, self.data = sweeper(form.terms)
+        row_map, self.data = form.terms.row_map
+        self.sweep, self.rng = sweeper(row_map), np.random.default_rng(0)
         alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
-        self.alpha = alpha.reshape(-1, form.outputs).copy()
-        self.scores = form.scores(alpha).reshape(self.alpha.shape).copy()
+        self.alpha = form.columns(alpha).copy()
+        self.scores = form.columns(form.scores(alpha)).copy()
         lengths = np.square(form.E).sum(axis=1)
-        self.penalty = PENALTY * form.diagonal.mean() / form.lam / (lengths.mean() or 1)
-        self.q = form.diagonal / form.lam + self.penalty * lengths
-        self.offsets = self.penalty * self._excess()
-        self.rng, self.steps = np.random.default_rng(0), 0
-        self.buffer = aligned((3 * BLOCK + 64) ** 2, self.points.dtype)
-        self.active = np.arange(len(self.alpha))
-        self.synced = self.alpha.copy()
+        bend = form.diagonal / form.lam
+        self.penalty = PENALTY * bend.mean() / (lengths.mean() or 1.0)
+        self.q = np.maximum(bend + self.penalty * lengths, 1e-12 * bend.max() + 1e-100)
+        self.offsets = self._drag()
+        self.max_rows = int((WORKSPACE / np.dtype(self.points.dtype).itemsize) ** 0.5)
+        side = min(self.max_rows, len(self.alpha)) + 64
+        self.buffer = aligned(side * side, self.points.dtype)
+        self.steps, self.work = 0, 0.0
 
-    def _excess(self) -> Array:
-        return self.form.E.T @ self.alpha - self.form.h.reshape(-1, self.form.outputs)
+    def run(self) -> Solution:
+        halved, checked, status = np.inf, np.inf, None
+        while status is None:
+            distances, H = self._survey()
+            violation = max(distances.max(), 2 * np.abs(self._drag()).max(initial=0.0))
+            violation /= self.form.scale
+            if violation <= max(
+                MARGIN * self.stop.tol, SINGLE_GAIN * min(checked, 1.0)
+            ):
+                before, checked = checked, self._recheck(H)
+                if checked <= self.stop.tol:
+                    return self._solution()
+                status, halved = "stalled" if checked > before / 2 else None, np.inf
+                continue
+            if violation < halved / 2:
+                halved, self.work = violation, 0.0
+            if not (violation < np.inf and self.work < self._patience(H)):
+                status = "stalled"
+            status = status or self._round(self._choose(distances, H), violation)
+        alpha = feasible(self.form, rebalanced(self.form, self.alpha.ravel(), H))
+        return replace(self._solution(status), alpha=alpha)
 
-    def run(self):
-        import time
-        form=self.form
-        full=np.inf
-        smooth=form.terms.is_smooth
-        while True:
-            act=self.active
-            terms=form.terms.take(act)
-            t=(self.scores[act]+form.E[act]@self.offsets).ravel()
-            a=self.alpha[act].ravel()
-            d=2*terms.distances(a,t).reshape(len(act),-1).max(axis=1)/form.scale
-            viol=d.max()
-            if len(act)<len(self.alpha) and viol<max(G("RE",.3)*full,.8*self.stop.tol):
-                rest=np.setdiff1d(np.arange(len(self.alpha)),act)
-                self.scores[rest]=self.saved[rest]+product(self.points.take(rest),self.points,form.columns((self.alpha-self.synced).ravel())).reshape(len(rest),-1)/form.lam
-                self.active=np.arange(len(self.alpha)); continue
-            if len(act)==len(self.alpha): full=viol; self.saved=self.scores.copy(); self.synced=self.alpha.copy()
-            new,H=terms.respond(t,a,self.q[act].repeat(form.outputs))
-            give=(entries_of(H).reshape(len(act),-1).max(axis=1)*self.q[act]).clip(0,1-1e-9)
-            if os.environ.get("NW") and (smooth or self.steps%10==0): print(self.steps,f"{time.process_time():.2f} viol {viol:.1e} {len(act)} curved {len(H.index)} exc {np.abs(self._excess()).max():.1e} rms {np.sqrt(np.mean(np.square(new-a))):.1e}",getattr(self,'tot',0))
-            if viol<=.8*self.stop.tol or monotonic()>self.stop.deadline: print('visits/n',self.tot/len(self.alpha),end=' '); break
-            if smooth:
-                visits=np.minimum(1+VISITS*give/(1-give)+self.rng.random(len(act)),MAX_VISITS).astype(int) if self.steps else np.ones(len(act),int)
-            else:
-                self.active=act[(d>0)|(give>0)]; visits=np.ones(len(self.active),int)
-            if self.steps and G("P",0):
-                gain=np.linalg.norm((new-a).reshape(len(act),-1),axis=1)
-                if smooth: gain=gain/np.sqrt(give+1e-300)/(1-give)**G("R",.5)
-                else: gain=gain[(d>0)|(give>0)]
-                gain=gain**G("P",0); want=gain/gain.mean()*G("SH",1)+G("FL",0)
-                if smooth: want=want+(d>G("DV",.3)*viol)
-                visits=np.minimum(want+self.rng.random(len(want)),MAX_VISITS).astype(int)
-            self.tot=getattr(self,'tot',0)+visits.sum()
-            self._pass(visits); self.steps+=1
-        return Solution(self.alpha.ravel(),self.offsets.ravel(),steps=self.steps)
+    def _solution(self, status: Status = "optimal") -> Solution:
+        alpha, offsets = self.alpha.flatten(), self.offsets.flatten()
+        return Solution(alpha, offsets, status=status, steps=self.steps)
 
-    def _pass(self, visits):
-        form=self.form
-        count=max(-(-int(visits.sum())//BLOCK),1)
-        visits=np.minimum(visits,count)
-        who=np.repeat(np.arange(len(visits)),visits)
-        turn=np.arange(len(who))-np.repeat(np.cumsum(visits)-visits,visits)
-        first=self.rng.permutation(len(visits))%count
-        block=(first[who]+turn*count//visits[who])%count
-        if G("CL",0):
-            lm=self.points.take(self.rng.choice(self.active,4*count))
-            near=self.points.take(self.active[who]).block(lm).argmax(axis=1)
-            block=np.empty(len(who),int); block[np.argsort(near,kind='stable')]=np.arange(len(who))*count//len(who)
-        members=np.split(self.active[who[np.argsort(block,kind="stable")]],np.cumsum(np.bincount(block))[:-1])
-        targets=self.points.take(self.active)
-        for rows in members:
-            rows=np.unique(rows)
-            points=self.points.take(rows)
-            K=points.padded_block(points,self.buffer)
-            old=self.alpha[rows]
-            order=np.concatenate([self.rng.permutation(len(rows)) for _ in range(SWEEPS)])
-            self.sweep(self.data,rows,order,K,float(form.lam),self.scores[rows],(form.E,self.penalty,self.offsets),self.q/G('OM',1),self.alpha)
-            change=form.columns((self.alpha[rows]-old).ravel())
-            self.scores[self.active]+=product(targets,points,change).reshape(len(self.active),-1)/form.lam
-            self.offsets+=min(1,UPDATES/count)*self.penalty*self._excess()
+    def _drag(self) -> Array:
+        """The slope of the penalty on the equalities."""
+        form = self.form
+        return self.penalty * (form.E.T @ self.alpha - form.h.reshape(-1, form.outputs))
+
+    def _survey(self) -> tuple[Array, Curvature]:
+        """Each row's violation, and the curvature, which marks the free multipliers."""
+        form, alpha = self.form, self.alpha.ravel()
+        t = (self.scores + form.E @ self.offsets).ravel()
+        distances = 2 * form.columns(form.terms.distances(alpha, t)).max(axis=1)
+        return distances, form.terms.respond(t, alpha, self.q.repeat(form.outputs))[1]
+
+    def _recheck(self, H: Curvature) -> float:
+        """Go on from balanced multipliers and float64 scores; returns the violation."""
+        self.alpha = self.form.columns(rebalanced(self.form, self.alpha.ravel(), H))
+        checked = assess(self.form, self._solution())
+        self.scores = self.form.columns(checked.scores).copy()
+        return checked.violation
+
+    def _patience(self, H: Curvature) -> float:
+        """A Newton step takes a factorisation, or some hundreds of products."""
+        size, rows = float(len(H.index)), len(self.alpha)
+        products = 300 * rows**2 * (self.form.points.entry_ns + 1)
+        return PATIENCE * (min(size**2 * (20 + size / 50), products) + 1e7)
+
+    def _choose(self, distances: Array, H: Curvature) -> Index:
+        """The rows that are free or violate; of too many, the worst."""
+        is_free = self.form.columns(H.diagonal).any(axis=1)
+        rows = np.flatnonzero(is_free | (distances > 0))
+        if len(rows) > self.max_rows:
+            need = distances[rows] + is_free[rows] * np.median(distances[rows])
+            rows = np.sort(rows[np.argsort(-need)[: self.max_rows]])
+        return rows
+
+    def _round(self, rows: Index, violation: float) -> Status | None:
+        """Sweeps on a working set, whose moves are then passed on to all rows."""
+        form, points, old = self.form, self.points.take(rows), self.alpha[rows]
+        K = points.padded_block(points, self.buffer)
+        moved = np.zeros((form.outputs, K.shape[1]), K.dtype)
+        block = rows, K, float(form.lam), self.q, self.scores[rows], moved
+        border = form.E, float(self.penalty), self.offsets
+        urge = violation * form.scale / 4
+        goal = max(ROUND_GAIN * urge, self.stop.tol * form.scale / 8)
+        is_last = False
+        for sweeps in range(MAX_SWEEPS):
+            status = self.stop.check(self.steps, violation, len(rows), self._solution)
+            if status:
+                return status
+            order = self.rng.permutation(len(rows))
+            # The last moves all rows: one that is just off a bound can violate much.
+            least = 0.0 if is_last else GREED * urge
+            urge, moves = self.sweep(self.data, block, border, order, least, self.alpha)
+            drag = self._drag()
+            self.offsets += drag
+            self.steps += 1
+            self.work += len(rows) * (moves * MOVE_NS + form.outputs * VISIT_NS) + 1e5
+            if is_last:
+                break
+            is_last = max(urge, np.abs(drag).max(initial=0.0)) <= goal
+            is_last = is_last or sweeps == MAX_SWEEPS - 2
+        change = self.alpha[rows] - old
+        self.scores += product(self.points, points, change) / form.lam
+        entries = len(rows) ** 2 + len(self.alpha) * change.any(axis=1).sum()
+        self.work += entries * (self.points.entry_ns + 1)
+        return None

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution
+from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.newton.factor import factored
 from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.newton.multipliers import minimise
+from fenchelsvm.solvers.newton.rounds import Rounds, suits_rounds
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
@@ -26,6 +28,7 @@ class Newton:
 
     A differentiable loss is minimised as it stands. Any other is smoothed by the
     method of multipliers, which needs no extrapolation to reach the exact optimum.
+    A large multi-class hinge loss gets coordinate descent first, which often suffices.
     """
 
     name = "newton"
@@ -36,16 +39,32 @@ class Newton:
         return shortage(dual)
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        if isinstance(dual.points, Features):
-            return minimise(
-                dual, WeightSpace(dual, dual.points, start, stop.deadline), stop, start
-            )
+        if not suits_rounds(dual):
+            return _newton(dual, stop, start)
+        first = Rounds(dual, stop, start).run()
+        if first.status != "stalled":
+            return replace(first, note="coordinate descent on the rows was enough")
+        second = _newton(dual, stop.after(first.steps), first)
+        return replace(second, steps=first.steps + second.steps)
+
+
+def _newton(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
+    if isinstance(dual.points, Features):
+        features: Features | None = dual.points
+    else:
         features = factored(dual.points) if _is_stiff(dual) else None
-        if features is not None:
-            return minimise(
-                dual, WeightSpace(dual, features, start, stop.deadline), stop, start
-            )
+        if start and _has_run_off(dual, start):
+            start = None
+    if features is None:
         return minimise(dual, TermSpace(dual, start, stop), stop, start)
+    return minimise(
+        dual, WeightSpace(dual, features, start, stop.deadline), stop, start
+    )
+
+
+def _has_run_off(dual: DualForm, start: Solution) -> bool:
+    """Infeasible constraints drive multipliers so far that their scores are noise."""
+    return dual.terms.has_constraints and rounding_level(dual, start.alpha) > 1e-3
 
 
 def _is_stiff(dual: DualForm) -> bool:

@@ -1,4 +1,4 @@
-"""Exact minimisation over one point's multipliers at a time, on a dense kernel block."""
+"""Exact minimisation over one point's multipliers at a time, on a kernel block."""
 
 from __future__ import annotations
 
@@ -8,69 +8,46 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.multiclass import EntropyTerms, MarginTerms
-from fenchelsvm.ir.multiclass_maps import entropy_row, margin_row
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import response
-from fenchelsvm.ir.terms import Terms
-from fenchelsvm.kernels.jit import helper, jit
+from fenchelsvm.kernels.jit import jit
 
-
-@helper
-def _scalar_row(data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, _: Any) -> None:
-    a[0] = response(data[0][i], t[0], anchor[0], q)[0]
-
-
-_ROWS = {"scalar": _scalar_row, "entropy": entropy_row, "margin": margin_row}
-_row: Any = None
-
-
-def sweeper(terms: Terms) -> tuple[Callable[..., None], tuple[Any, ...]] | None:
-    """The compiled `_sweep` for these terms and its `data`, if they have one."""
-    if isinstance(terms, ScalarTerms):
-        return _compiled("scalar"), (terms.table,)
-    if isinstance(terms, EntropyTerms):
-        return _compiled("entropy"), (terms.labels, terms.weights)
-    if isinstance(terms, MarginTerms):
-        return _compiled("margin"), (terms.labels, *terms.box)
-    return None
+_respond: Any = None
 
 
 @cache
-def _compiled(kind: str) -> Callable[..., None]:
+def sweeper(row_map: Any) -> Callable[..., tuple[float, int]]:
+    """`_sweep`, compiled for the terms that have this `row_map`."""
     # As a global of the loop, not the cell of a closure: numba keys its cache on cells.
-    bound = type(_sweep)(_sweep.__code__, {**globals(), "_row": _ROWS[kind]})
-    return jit(bound, kind)
+    bound = type(_sweep)(_sweep.__code__, {**globals(), "_respond": row_map})
+    return jit(bound, row_map.__name__)  # type: ignore[no-any-return]
 
 
 def _sweep(
-    data: Any,
-    rows: Any,
-    order: Any,
-    K: Any,
-    lam: float,
-    scores: Any,
-    border: Any,
-    q: Any,
-    alpha: Any,
-) -> None:
-    """Visit the `rows`, whose kernel block is K, in the given order; α is updated.
+    data: Any, block: Any, border: Any, order: Any, least: float, alpha: Any
+) -> tuple[float, int]:
+    """Visit the rows of a block in `order`; returns the largest urge and the moves.
 
-    `border` is (E, penalty, offsets): the offsets follow Eᵀα as a penalty's slope does.
-    The change of the `scores` is kept apart, in the precision of K.
+    A row's urge is how far its best move would shift its own decisions. Finding it is
+    cheap beside passing the move on, so a row moves only if its urge exceeds `least`.
+
+    `block` is (rows, K, λ, q, scores, moved), where `moved` is the change of the scores
+    so far, transposed and in the precision of K. `border` is (E, penalty, offsets):
+    the offsets follow Eᵀα, as the slope of a penalty does.
     """
+    rows, K, lam, q, scores, moved = block
     E, penalty, offsets = border
-    outputs = alpha.shape[1]
-    moved = np.zeros((outputs, K.shape[1]), K.dtype)
+    outputs, largest, moves = alpha.shape[1], 0.0, 0
     t, new, work = np.empty(outputs), np.empty(outputs), np.empty(outputs)
     for p in order:
-        i = rows[p]
+        i, urge = rows[p], 0.0
         for k in range(outputs):
             t[k] = scores[p, k] + moved[k, p]
             for e in range(E.shape[1]):
                 t[k] += E[i, e] * offsets[e, k]
-        _row(data, i, t, alpha[i], q[i], new, work)
+        _respond(data, i, t, alpha[i], q[i], new, work)
         for k in range(outputs):
+            urge = max(urge, q[i] * abs(new[k] - alpha[i, k]))
+        largest = max(largest, urge)
+        for k in range(outputs if urge > least else 0):
             change, alpha[i, k] = new[k] - alpha[i, k], new[k]
             for e in range(E.shape[1]):
                 offsets[e, k] += penalty * E[i, e] * change
@@ -78,3 +55,5 @@ def _sweep(
                 factor, target, source = K.dtype.type(change / lam), moved[k], K[p]
                 for j in range(len(source)):
                     target[j] += factor * source[j]
+                moves += 1
+    return largest, moves

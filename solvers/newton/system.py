@@ -11,6 +11,7 @@ from fenchelsvm.ir.form import DualForm
 from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.symmetric import halves_work, own_product
 from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.solvers.newton.memory import WORKSPACE
 
@@ -30,7 +31,9 @@ def entries_of(H: Curvature) -> Array:
 
 
 def product(targets: Points, sources: Points, coefficients: Array) -> Array:
-    """Σ_j k(target, sources_j)·coefficients_j. Dense columns are shared among threads."""
+    """Σ_j k(target, sources_j)·coefficients_j. Threads share dense columns."""
+    if coefficients.ndim == 1 and targets is sources:
+        return own_product(sources, coefficients)
     if coefficients.ndim == 1 or np.count_nonzero(coefficients) <= 4 * len(sources):
         return sources.combination(coefficients, targets)
     out = np.zeros((len(targets), coefficients.shape[1]))
@@ -100,6 +103,8 @@ class CurvedSystem:
     def product_ns(self) -> float:
         """The cost of `scores`."""
         entry_ns = min(self.points.entry_ns, 0.3 if self._stores else np.inf)
+        if self.outputs == 1 and halves_work(self.points) and not self._stores:
+            entry_ns *= 0.6
         filled = min(len(self) / len(self.rows) * 4, self.outputs) - 1
         return len(self.rows) ** 2 * (entry_ns + OUTPUT_NS * filled) + 200_000
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.ir.table import EPS
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.ir.terms import Curvature, Terms
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.solvers.newton.iterative import Iterate
@@ -22,8 +23,18 @@ MAX_CONDITION = 1e13
 SINGLE_CONDITION = 3e6  # the largest trace of BᵀQB/λ at which float32 can steer
 SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
 NEGLIGIBLE = 0.1  # a part of that trace which may be left out of the system
+WORTH_LEAVING = 0.15  # of the rows; a change of rows costs a new preconditioner
 FORCING = 0.1  # the error of an inexact direction, relative to its length
+ROUGH_FORCING = 0.4  # while the steps are too long for the curvature to hold
 FAR = 1e3  # in the decisions; a multiplier further than this from its response is reset
+
+
+def _is_quadratic(terms: Terms) -> bool:
+    """Whether one exact Newton step solves the problem."""
+    if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
+        return False
+    whole_line = np.isinf(terms.lower).all() and np.isinf(terms.upper).all()
+    return bool(terms.table.shape[1] == 1 and whole_line)
 
 
 class TermSpace:
@@ -45,7 +56,8 @@ class TermSpace:
         self.reach = float(form.diagonal.max()) / form.lam  # of a unit multiplier
         self.systems = TermSystems(form.terms.is_smooth, stop.deadline)
         self.drift = self._rounding = 0.0
-        self._corrections = 0
+        self._corrections, self._is_quadratic = 0, _is_quadratic(form.terms)
+        self._is_rough = form.terms.is_smooth and not self._is_quadratic
 
     def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
         form, z = self.form, self.beta - alpha
@@ -77,7 +89,8 @@ class TermSpace:
         ordered = np.sort(bend[rows])
         total = float(ordered.sum())
         share = np.cumsum(ordered) <= min(NEGLIGIBLE / self.reach, 1e-3 * total)
-        rows = rows[bend[rows] >= ordered[np.count_nonzero(share[:-1])]]
+        if share.mean() > WORTH_LEAVING:
+            rows = rows[bend[rows] >= ordered[np.count_nonzero(share[:-1])]]
         points = form.points
         if total * self.reach <= SINGLE_CONDITION and self._may_steer(z):
             points = self._single
@@ -87,21 +100,15 @@ class TermSpace:
         return system, points
 
     def _may_steer(self, z: Array) -> bool:
-        """A quadratic problem is to be solved in one step, so its drift must be slight."""
+        """A quadratic problem is solved in one step, so its drift must be slight."""
         drift = SINGLE_ROUNDING * self.reach * np.linalg.norm(z)
-        return self._corrections < 4 and (not self._is_quadratic or drift < self.tol / 2)
+        return self._corrections < 4 and (
+            not self._is_quadratic or drift < self.tol / 2
+        )
 
     @cached_property
     def _single(self) -> Points:
         return self.form.points.single()
-
-    @cached_property
-    def _is_quadratic(self) -> bool:
-        terms = self.form.terms
-        if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
-            return False
-        whole_line = np.isinf(terms.lower).all() and np.isinf(terms.upper).all()
-        return bool(terms.table.shape[1] == 1 and whole_line)
 
     def _split(
         self, system: CurvedSystem, z: Array, alpha: Array
@@ -123,12 +130,16 @@ class TermSpace:
         columns = self.form.columns(coefficients)
         return product(points, points, columns).ravel() / self.form.lam
 
-    def _goal(self, system: CurvedSystem, zeta: Array, right: Array, bend: float):  # type: ignore[no-untyped-def]
+    def _goal(
+        self, system: CurvedSystem, zeta: Array, right: Array, bend: float
+    ) -> Callable[[Iterate], bool]:
         """When an inexact solve may end.
 
         The residual bounds the direction's error in the norm of the Hessian, so one
         that is small beside the direction itself guarantees descent.
         """
+
+        forcing = ROUGH_FORCING if self._is_rough else FORCING
 
         def is_enough(found: Iterate) -> bool:
             y, residual = found.y, found.residual
@@ -136,7 +147,7 @@ class TermSpace:
                 return bool(np.abs(residual / system.H.root).max() <= self.tol / 5)
             length = np.square(y + residual - zeta).sum() + bend
             length += y @ (2 * (zeta - right) + system.gather(found.scores))
-            return bool(residual @ residual <= FORCING**2 * length)
+            return bool(residual @ residual <= forcing**2 * length)
 
         return is_enough
 
@@ -145,7 +156,10 @@ class TermSpace:
     ) -> Array:
         """QB·y/λ on all rows; an iterative solve already knows it on its own."""
         form = self.form
-        scores, wanted = np.empty((len(points), form.outputs)), np.ones(len(points), bool)
+        scores, wanted = (
+            np.empty((len(points), form.outputs)),
+            np.ones(len(points), bool),
+        )
         if known is not None:
             scores[system.rows], wanted[system.rows] = known, False
         if wanted.any():
@@ -156,7 +170,7 @@ class TermSpace:
         return scores.ravel()
 
     def _after(self, change: Array, alpha: Array, H: Curvature, move: Array) -> Array:
-        """β + Δβ, but the terms' own prediction where the scores cannot tell them apart.
+        """β + Δβ, or the terms' own prediction where no score can tell them apart.
 
         That gives tiny multipliers the relative accuracy which their decisions need.
         """
@@ -169,6 +183,8 @@ class TermSpace:
         moved = self.beta + step * direction.coordinates
         self.beta = direction.alpha if step == 1 else moved
         self.scores = self.scores + step * direction.scores
+        is_far = step * np.abs(direction.scores).max() > self.form.scale
+        self._is_rough = self._is_rough and bool(is_far)
         moves = step * self.reach * float(np.linalg.norm(direction.coordinates))
         self.drift = float(np.hypot(self.drift, self._rounding * moves))
 

@@ -10,12 +10,12 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.direct import solve_directly
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.memory import WORKSPACE, can_factor
-from fenchelsvm.solvers.newton.nystrom import FLOP_NS, Nystrom, nystrom_ns
+from fenchelsvm.solvers.newton.nystrom import FLOP_NS, LowRank, Nystrom, nystrom_ns
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
 FEW_UNKNOWNS = 500  # are always factored
 STIFF_KINKS = 300  # kinks smoothed this little make conjugate gradients crawl
-FIRST_PRODUCTS = 1.5  # the cost of the first preconditioner
+FIRST_PRODUCTS = 2.5  # the cost of the first preconditioner
 USUAL_ITERATIONS, MAX_ITERATIONS = 15, 1000
 MAX_ORDER = 3000
 
@@ -29,6 +29,7 @@ class TermSystems:
 
     def __init__(self, is_smooth: bool, deadline: float) -> None:
         self.is_smooth, self.deadline, self.doublings = is_smooth, deadline, 0
+        self._last: Nystrom | None = None
 
     def _order(self, system: CurvedSystem) -> int:
         unit = nystrom_ns(system, 100) / 100**2
@@ -57,6 +58,17 @@ class TermSystems:
         spent = self.doublings and order == self._max_order(system)
         return bool(spent or exact_ns < inexact_ns * (10 if stiff else 1))
 
+    def _preconditioner(self, system: CurvedSystem, order: int) -> Nystrom:
+        """As much of the last one as still serves. The rest is freed first."""
+        rank, last, self._last = max(order // system.outputs, 1), self._last, None
+        kernel = last.kernel if last and last.kernel.suits(system, rank) else None
+        if not (last and kernel and last.adapts_to(system)):
+            del last
+            kernel = kernel or LowRank(system, rank, self.deadline)
+            last = Nystrom(system, kernel, self.deadline)
+        self._last = last
+        return last
+
     def solve(
         self,
         system: CurvedSystem,
@@ -75,9 +87,10 @@ class TermSystems:
             is_last = order == self._max_order(system) and not can_factor(len(system))
             limit = MAX_ITERATIONS if is_last else self._limit(system)
             done = is_enough(found) or found.improve(
-                Nystrom(system, order), is_enough, limit, self.deadline
+                self._preconditioner(system, order), is_enough, limit, self.deadline
             )
             if done or is_last:
                 return found.y, found.offsets, found.scores
             self.doublings += 1
+        self._last = None
         return *solve_directly(system, right, balance, damping, self.deadline), None

@@ -1,0 +1,94 @@
+"""K·v on one list of points, using each kernel value on both sides of the diagonal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.kernels.jit import inline
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.microkernel import USES
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.simd import (
+    PANEL_BYTES,
+    accumulate,
+    aligned,
+    fma,
+    full,
+    load_panel,
+    store,
+)
+from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_threads
+from fenchelsvm.kernels.tiles import TilePoints
+
+BLOCK = 1024  # points; their sums by lane stay in the second-level cache
+FEW_POINTS = 5 * BLOCK  # with fewer, the gain does not pay for compiling another loop
+DENSE = 0.7  # with fewer non-zero coefficients, it is quicker to skip the zeros
+
+
+def _mirror(shape: Any) -> Any:
+    """The micro-kernel's "fold", and back[source, lane] += the same for the targets."""
+
+    @inline
+    def use(
+        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
+    ) -> None:
+        of_sources, of_targets, back = by
+        lanes = PANEL_BYTES // strip.itemsize
+        total, weights = full(load_panel(strip, 0), 0.0), load_panel(of_targets, at)
+        for r in range(count):
+            value, place = (
+                shape(load_panel(strip, r * lanes), degree),
+                (first + r) * lanes,
+            )
+            total = fma(value, of_sources[first + r], total)
+            store(back, place, fma(value, weights, load_panel(back, place)))
+        accumulate(out, at, total)
+
+    return use
+
+
+USES["mirror"] = _mirror
+
+
+def halves_work(points: Points) -> bool:
+    """Whether `own_product` gains on these points, given one dense vector."""
+    return isinstance(points, TilePoints) and len(points) >= FEW_POINTS
+
+
+def own_product(points: Points, coefficients: Array) -> Array:
+    """`points.combination(coefficients)`, in about half the time if those are dense."""
+    is_dense = np.count_nonzero(coefficients) > DENSE * len(coefficients)
+    if not (halves_work(points) and coefficients.ndim == 1 and is_dense):
+        return points.combination(coefficients)
+    assert isinstance(points, TilePoints)
+    count, size = len(points), 2.0 ** np.frexp(np.abs(coefficients).max())[1]
+    cuts = range(0, count, BLOCK)
+    blocks = [points.take(np.arange(k, min(k + BLOCK, count))) for k in cuts]
+    scaled = aligned(len(blocks) * BLOCK, points.dtype)
+    scaled[:count], scaled[count:] = coefficients / size, 0.0
+    if points.dtype == np.float32:
+        scaled[np.abs(scaled) < 1e-25] = 0.0  # subnormal products are very slow
+    parts, out = scaled.reshape(-1, BLOCK), np.zeros((len(blocks), BLOCK))
+
+    def against_earlier(k: int) -> Array:
+        """What the pairs of block k with itself and those before add to each block."""
+        sums, sources = np.zeros((k + 1, BLOCK)), blocks[k]
+        lanes = PANEL_BYTES // scaled.itemsize
+        back = aligned(BLOCK * lanes, points.dtype)
+        with using_threads(1):  # `back` cannot be shared
+            for j in range(k + 1):
+                raise_if_abandoned()
+                back[:] = 0.0
+                by = parts[k], parts[j], back
+                blocks[j]._sweep(sources, "mirror", by, sums[j : j + 1])
+                if j < k:
+                    sums[k] += back.reshape(BLOCK, lanes) @ np.ones(lanes, back.dtype)
+        return sums
+
+    # In batches, to bound the memory, and added in a fixed order, to be reproducible.
+    for last in range(len(blocks), 0, -64):
+        for sums in side_by_side(against_earlier, range(last)[::-1][:64]):
+            out[: len(sums)] += sums
+    return out.ravel()[:count] * size
