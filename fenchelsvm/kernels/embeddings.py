@@ -101,19 +101,17 @@ def _largest(Z: Matrix) -> float:
 def gaussian(X: Matrix, gamma: Array) -> TilePoints:
     """With z = √(2γ/ln 2)·x and h = −‖z‖²/2, the kernel is 2^(z·z' + h + h')."""
     embed = _Embedding.fitted(X, np.sqrt(2 * gamma / np.log(2)), centred=True)
-    formula = Formula(
-        "product", "exp2", embed, _minus_half_square, partial(_constant, 1.0)
-    )
-    points = TilePoints.of(formula, embed(X))
-    offset = -points.embedded.h.min(initial=0.0)
+    one = partial(_constant, 1.0)
+    formula = Formula("product", "exp2", embed, _minus_half_square, one, decay=2)
+    Z = embed(X)
+    offset = 0.5 * squared_norms(Z).max(initial=0.0)
     if not np.isfinite(offset):
         raise ValueError(
             "gamma·‖x‖² overflows: the features are too large; scale them first"
         )
     if offset <= LARGE_OFFSET:
-        return points
-    Z = points.embedded.Z
-    if embed.is_sparse and (offset < 1e6 or X.shape[1] * len(points) > 50 * Z.nnz):
+        return TilePoints.of(formula, Z)
+    if embed.is_sparse and (offset < 1e6 or X.shape[1] * X.shape[0] > 50 * Z.nnz):
         return TilePoints.of(replace(formula, single_is_enough=offset < 1e4), Z)
     differences = replace(
         formula,
@@ -136,6 +134,7 @@ def laplacian(X: Matrix, gamma: Array) -> TilePoints:
         _minus_absolute if embed.is_sparse else partial(_constant, 0.0),
         partial(_constant, 1.0),
         single_is_enough=_largest(Z) < LARGE_FOR_SINGLE,
+        decay=1,
     )
     return TilePoints.of(formula, Z)
 

@@ -10,19 +10,23 @@ from numba.core import event
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def jit(function: Callable[..., Any], variant: object = None) -> Any:
+def jit(
+    function: Callable[..., Any], variant: object = None, allocates: bool = True
+) -> Any:
     """Compile at the first call, and keep the code on disk where that is possible.
 
     Closures that share their source must each name a `variant`: numba derives both
     the cache file and the symbol from the qualified name. Its cache does not notice
     an edit to a callee in another file; delete the `__pycache__` folders then.
+    A function that `allocates` no array is spared the counting of references.
     """
+    options = {**_OPTIONS, "_nrt": allocates}
     if variant is not None:
         function.__qualname__ = f"{function.__name__}_{variant}"
     try:
-        return njit(cache=True, **_OPTIONS)(function)
+        return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable
-        return njit(**_OPTIONS)(function)
+        return njit(**options)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -10,15 +10,21 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from fenchelsvm.kernels.jit import helper, inline, jit
 from fenchelsvm.kernels.simd import (
+    CHAIN_BYTES,
     PANEL_BYTES,
+    TILE_BYTES,
     absolute,
     accumulate,
     exp2,
     fma,
     full,
+    load_chain,
     load_panel,
+    load_tile,
     select,
     store,
 )
@@ -82,14 +88,15 @@ SHAPES = {"exp2": _exponential, "power": _power, "tanh": _tanh}
 
 @helper
 def _pack_dense(points: Any, index: Any, panel: Any, slots: Any) -> None:
-    """Row 0 of the panel holds h, and row 1 + k holds feature k."""
+    """One tile after another; a tile's row 0 holds h, and its row 1 + k feature k."""
     values, _, _, h = points
-    width, lanes = values.shape[1], PANEL_BYTES // panel.itemsize
+    width, lanes = values.shape[1], TILE_BYTES // panel.itemsize
     for lane in range(len(index)):
         point = values[index[lane]]
-        panel[lane] = h[index[lane]]
+        at = np.uintp(lane // lanes * lanes * width + lane)
+        panel[at] = h[index[lane]]
         for k in range(width):
-            panel[lanes * (k + 1) + lane] = point[k]
+            panel[at + np.uintp(lanes * (k + 1))] = point[k]
 
 
 @helper
@@ -121,43 +128,56 @@ def _pack_sparse(points: Any, index: Any, panel: Any, slots: Any) -> None:
 
 def _dense_strip(measure: Any) -> Any:
     @inline
-    def fill(points: Any, first: int, count: int, panel: Any, _: Any, out: Any) -> None:
+    def six(points: Any, rows: Any, panel: Any, tile: int, out: Any, at: int) -> None:
         values, _, _, h = points
-        lanes, last = PANEL_BYTES // panel.itemsize, first + count - 1
-        base = load_panel(panel, 0)
-        for r in range(first, first + count, 6):
-            r1, r2, r3 = min(r + 1, last), min(r + 2, last), min(r + 3, last)
-            r4, r5 = min(r + 4, last), min(r + 5, last)
-            s0, s1, s2 = values[r], values[r1], values[r2]
-            s3, s4, s5 = values[r3], values[r4], values[r5]
-            t0, t1, t2 = base + h[r], base + h[r1], base + h[r2]
-            t3, t4, t5 = base + h[r3], base + h[r4], base + h[r5]
-            for k in range(values.shape[1]):
-                z = load_panel(panel, (k + 1) * lanes)
-                t0, t1 = measure(t0, z, s0[k]), measure(t1, z, s1[k])
-                t2, t3 = measure(t2, z, s2[k]), measure(t3, z, s3[k])
-                t4, t5 = measure(t4, z, s4[k]), measure(t5, z, s5[k])
-            at = (r - first) * lanes
-            store(out, at, t0)
-            store(out, at + lanes, t1)
-            store(out, at + 2 * lanes, t2)
-            store(out, at + 3 * lanes, t3)
-            store(out, at + 4 * lanes, t4)
-            store(out, at + 5 * lanes, t5)
+        lanes, stride = TILE_BYTES // panel.itemsize, PANEL_BYTES // panel.itemsize
+        r0, r1, r2, r3, r4, r5 = rows
+        s0, s1, s2 = values[r0], values[r1], values[r2]
+        s3, s4, s5 = values[r3], values[r4], values[r5]
+        base = load_tile(panel, tile)
+        t0, t1, t2 = base + h[r0], base + h[r1], base + h[r2]
+        t3, t4, t5 = base + h[r3], base + h[r4], base + h[r5]
+        for k in range(values.shape[1]):
+            z = load_tile(panel, tile + (k + 1) * lanes)
+            t0, t1 = measure(t0, z, s0[k]), measure(t1, z, s1[k])
+            t2, t3 = measure(t2, z, s2[k]), measure(t3, z, s3[k])
+            t4, t5 = measure(t4, z, s4[k]), measure(t5, z, s5[k])
+        store(out, at, t0)
+        store(out, at + stride, t1)
+        store(out, at + 2 * stride, t2)
+        store(out, at + 3 * stride, t3)
+        store(out, at + 4 * stride, t4)
+        store(out, at + 5 * stride, t5)
+
+    @inline
+    def fill(points: Any, turn: Any, panel: Any, _: Any, out: Any) -> None:
+        chosen, first, count = turn
+        lanes, depth = PANEL_BYTES // panel.itemsize, points[0].shape[1] + 1
+        for r in range(0, count, 6):
+            p = np.uintp(first + r)  # `chosen` is padded to a multiple of six
+            rows = (
+                chosen[p],
+                chosen[p + np.uintp(1)],
+                chosen[p + np.uintp(2)],
+                chosen[p + np.uintp(3)],
+                chosen[p + np.uintp(4)],
+                chosen[p + np.uintp(5)],
+            )
+            for lane in range(0, lanes, TILE_BYTES // panel.itemsize):
+                six(points, rows, panel, lane * depth, out, r * lanes + lane)
 
     return fill
 
 
 def _sparse_strip(measure: Any) -> Any:
     @inline
-    def fill(
-        points: Any, first: int, count: int, panel: Any, slots: Any, out: Any
-    ) -> None:
-        values, features, starts, h = points
-        lanes, base = PANEL_BYTES // panel.itemsize, load_panel(panel, 0)
+    def fill(points: Any, turn: Any, panel: Any, slots: Any, out: Any) -> None:
+        (values, features, starts, h), (chosen, first, count) = points, turn
+        lanes = PANEL_BYTES // panel.itemsize
         for r in range(count):
-            total = base + h[first + r]
-            for p in range(starts[first + r], starts[first + r + 1]):
+            j = chosen[np.uintp(first + r)]
+            total = load_panel(panel, 0) + h[j]
+            for p in range(starts[j], starts[j + np.uintp(1)]):
                 z = load_panel(panel, lanes + slots[features[p]])
                 total = measure(total, z, values[p])
             store(out, r * lanes, total)
@@ -169,13 +189,13 @@ def _keep(shape: Any) -> Any:
     """out[source, target] = kernel value."""
 
     @inline
-    def use(
-        strip: Any, first: int, count: int, degree: int, _: Any, out: Any, at: int
-    ) -> None:
-        lanes = PANEL_BYTES // strip.itemsize
+    def use(strip: Any, turn: Any, degree: int, _: Any, out: Any, at: int) -> None:
+        (chosen, first, count), lanes = turn, PANEL_BYTES // strip.itemsize
         for r in range(count):
-            value = shape(load_panel(strip, r * lanes), degree)
-            store(out, (first + r) * out.shape[1] + at, value)
+            row = np.intp(chosen[np.uintp(first + r)]) * out.shape[1] + at
+            for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+                value = shape(load_chain(strip, r * lanes + lane), degree)
+                store(out, row + lane, value)
 
     return use
 
@@ -184,15 +204,14 @@ def _fold(shape: Any) -> Any:
     """out[0, target] += Σ coefficient·kernel value, in float64 after each strip."""
 
     @inline
-    def use(
-        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
-    ) -> None:
-        lanes = PANEL_BYTES // strip.itemsize
-        total = full(load_panel(strip, 0), 0.0)
-        for r in range(count):
-            value = shape(load_panel(strip, r * lanes), degree)
-            total = fma(value, by[first + r], total)
-        accumulate(out, at, total)
+    def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
+        (chosen, first, count), lanes = turn, PANEL_BYTES // strip.itemsize
+        for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+            total = full(load_chain(strip, 0), 0.0)
+            for r in range(count):
+                value = shape(load_chain(strip, r * lanes + lane), degree)
+                total = fma(value, by[chosen[np.uintp(first + r)]], total)
+            accumulate(out, at + lane, total)
 
     return use
 
@@ -204,16 +223,16 @@ def _spread(shape: Any) -> Any:
     """
 
     @inline
-    def use(
-        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
-    ) -> None:
-        coefficients, outputs, starts = by
+    def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
+        (chosen, first, count), (coefficients, outputs, starts) = turn, by
         lanes = PANEL_BYTES // strip.itemsize
         for r in range(count):
-            value = shape(load_panel(strip, r * lanes), degree)
-            for p in range(starts[first + r], starts[first + r + 1]):
-                place = at * out.shape[0] + outputs[p] * lanes
-                accumulate(out, place, value * coefficients[p])
+            j = chosen[np.uintp(first + r)]
+            for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+                value = shape(load_chain(strip, r * lanes + lane), degree)
+                for p in range(starts[j], starts[j + np.uintp(1)]):
+                    place = at * out.shape[0] + outputs[p] * lanes + lane
+                    accumulate(out, place, value * coefficients[p])
 
     return use
 
@@ -229,7 +248,8 @@ def microkernel(sparse: bool, measure: str, shape: str, use: str) -> Callable[..
     consume = USES[use](SHAPES[shape])
     name = f"{'sparse' if sparse else 'dense'}_{measure}_{shape}_{use}"
     # As globals of the loop, not cells of a closure: numba keys its cache on cells.
-    return jit(_bound(_sweep, _pack=pack, _fill=fill, _consume=consume), name)
+    loop = _bound(_sweep, _pack=pack, _fill=fill, _consume=consume)
+    return jit(loop, name, allocates=False)
 
 
 def _bound(function: Any, **names: Any) -> Any:
@@ -241,23 +261,46 @@ _fill: Any = None
 _consume: Any = None
 
 
+@helper
+def _choose(vicinity: Any, index: Any, marks: Any, chosen: Any) -> int:
+    """List the sources whose cell is near that of some target; returns how many."""
+    near, target_cells, source_cells = vicinity
+    marks[:], previous = 0, -1
+    for i in index:
+        if target_cells[i] != previous:
+            previous = target_cells[i]
+            for cell in range(len(marks)):
+                marks[cell] |= near[previous, cell]
+    count = np.uintp(0)
+    for j in range(len(source_cells)):
+        chosen[count] = j
+        count += marks[np.uintp(source_cells[j])]
+    return np.intp(count)
+
+
 def _sweep(
     targets: Any,
     index: Any,
     sources: Any,
+    vicinity: Any,
     degree: int,
     coefficients: Any,
     out: Any,
     scratch: Any,
-    slots: Any,
     start: int,
     stop: int,
 ) -> None:
-    lanes, total = PANEL_BYTES // scratch.itemsize, len(sources[3])
-    strip, panel = scratch[: STRIP * lanes], scratch[STRIP * lanes :]
+    values, slots, chosen, marks = scratch
+    lanes, total = PANEL_BYTES // values.itemsize, len(sources[3])
+    strip, panel = values[: STRIP * lanes], values[STRIP * lanes :]
+    for j in range(len(chosen)):
+        chosen[j] = min(j, total - 1)
     for at in range(start * lanes, stop * lanes, lanes):
-        _pack(targets, index[at : at + lanes], panel, slots)
+        if len(marks):
+            total = _choose(vicinity, index[at : at + lanes], marks, chosen)
+        if total:
+            _pack(targets, index[at : at + lanes], panel, slots)
         for first in range(0, total, STRIP):
-            count = min(STRIP, total - first)
-            _fill(sources, first, count, panel, slots, strip)
-            _consume(strip, first, count, degree, coefficients, out, at)
+            turn = chosen, first, min(STRIP, total - first)
+            _fill(sources, turn, panel, slots, strip)
+            _consume(strip, turn, degree, coefficients, out, at)

@@ -47,6 +47,10 @@ class Points(ABC):
         """A faster twin in float32, where that is accurate enough to steer by."""
         return self
 
+    def order(self) -> Index | None:
+        """An order of the points in which products are faster, if there is one."""
+        return None
+
     def padded_block(self, others: Any, buffer: Array) -> Array:
         """`block` inside a flat buffer, its rows padded to a multiple of 16 values."""
         out = buffer[: len(self) * (-(-len(others) // 16) * 16)].reshape(len(self), -1)

@@ -19,14 +19,17 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
 _FEATURES = config.CPU_FEATURES
-_WIDE_REGISTERS = "+avx512f" in (
+WIDE_REGISTERS = "+avx512f" in (
     get_host_cpu_features() if _FEATURES is None else _FEATURES
 )
 
-VECTOR_BYTES = 64
-# Six rows of a panel must stay in registers: 24 of the 32 under AVX-512 and on ARM,
-# and 12 of the 16 under AVX2.
-PANEL_BYTES = 256 if _WIDE_REGISTERS else 64
+VECTOR_BYTES, PANEL_BYTES = 64, 256
+# Six tiles must stay in registers: 24 of the 32 under AVX-512 and on ARM, and 12 of
+# the 16 under AVX2.
+TILE_BYTES = 256 if WIDE_REGISTERS else 64
+# A polynomial is one long chain, so it needs four registers side by side to keep the
+# processor busy.
+CHAIN_BYTES = 256 if WIDE_REGISTERS else 128
 
 _I32 = ir.IntType(32)
 
@@ -108,6 +111,7 @@ def _loader(nbytes: int) -> Any:
 
 
 load, load_panel = _loader(VECTOR_BYTES), _loader(PANEL_BYTES)
+load_tile, load_chain = _loader(TILE_BYTES), _loader(CHAIN_BYTES)
 
 
 @intrinsic
@@ -208,15 +212,15 @@ def _exp2_polynomial(degree: int) -> list[float]:
     return [*np.polyfit(f, np.expm1(f * np.log(2)) / f, degree - 1).tolist(), 1.0]
 
 
-# Mantissa bits, exponent bias, floor and degree. The floor is far above underflow,
-# so that products with small coefficients do not become denormal, which is slow.
-_EXP2 = {32: (23, 127, -60.0, 5), 64: (52, 1023, -500.0, 11)}
+# Mantissa bits, floor and degree. The floor is far above underflow, so that products
+# with small coefficients do not become denormal, which is slow.
+_EXP2 = {32: (23, -60.0, 5), 64: (52, -500.0, 10)}
 
 
 @intrinsic
 def exp2(typing: Any, vector: Any) -> Any:
     """2^x for x that is negative, or positive by rounding only."""
-    mantissa, bias, floor, degree = _EXP2[vector.dtype.bitwidth]
+    mantissa, floor, degree = _EXP2[vector.dtype.bitwidth]
     integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
 
     def emit(builder: Any, x: Any) -> Any:
@@ -224,14 +228,15 @@ def exp2(typing: Any, vector: Any) -> Any:
             return ir.Constant(kind, [value] * vector.lanes)
 
         x = _larger(builder, x, constant(floor))
-        magic = constant(1.5 * 2.0**mantissa + bias)
-        rounded = builder.fadd(x, magic)  # its low bits now hold round(x) + bias
+        magic = constant(1.5 * 2.0**mantissa)
+        rounded = builder.fadd(x, magic)  # its low bits now hold round(x)
         fraction = builder.fsub(x, builder.fsub(rounded, magic))
         value, *rest = map(constant, _exp2_polynomial(degree))
         for coefficient in rest:
             value = _llvm(builder, "fmuladd", value, fraction, coefficient)
         bits = builder.bitcast(rounded, integers)
-        power = builder.shl(bits, constant(mantissa, integers))
-        return builder.fmul(value, builder.bitcast(power, x.type))
+        exponent = builder.shl(bits, constant(mantissa, integers))
+        scaled = builder.add(builder.bitcast(value, integers), exponent)
+        return builder.bitcast(scaled, x.type)
 
     return _lanewise(emit, vector)

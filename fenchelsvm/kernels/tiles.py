@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.kernels.cells import Cells, divided, telling_columns
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.microkernel import STRIP, microkernel
 from fenchelsvm.kernels.points import Points
-from fenchelsvm.kernels.simd import PANEL_BYTES, aligned
+from fenchelsvm.kernels.simd import PANEL_BYTES, WIDE_REGISTERS, aligned
 from fenchelsvm.kernels.threads import in_slices
 
 _NOTHING = np.zeros(0, np.uint32)
+_EVERYWHERE = np.zeros((0, 0), np.uint8), np.zeros(0, np.int32), np.zeros(0, np.int32)
+FEWEST_DIVIDED = 2048  # new points, below which cells cost more than they save
 MANY_OUTPUTS = 8  # from here on, BLAS on blocks beats spreading dense coefficients
 
 
@@ -25,6 +28,7 @@ class Formula:
     """k(x, x') = shape(h + h' + Σ_k measure(z_k, z'_k)), as in `microkernel`.
 
     `embed` maps data to z, `offsets` gives h from z, and `diagonal` gives k(x, x).
+    If the kernel is 2^(−Σ|Δz|^p/p), then `decay` is p.
     """
 
     measure: str
@@ -34,19 +38,36 @@ class Formula:
     diagonal: Callable[[Matrix], Array]
     degree: int = 1
     single_is_enough: bool = True
+    decay: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Embedded:
-    """The points (z, h), with z dense or in CSR."""
+    """The points (z, h), with z dense or in CSR, in the order of their cells if any."""
 
     formula: Formula
     Z: Matrix
     h: Array
+    cells: Cells | None = None
+    _near: dict[Cells, Array] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, formula: Formula, Z: Matrix) -> Embedded:
-        return cls(formula, Z, formula.offsets(Z).astype(Z.dtype, copy=False))
+    def of(cls, formula: Formula, Z: Matrix, cells: Cells | None = None) -> Embedded:
+        return cls(formula, Z, formula.offsets(Z).astype(Z.dtype, copy=False), cells)
+
+    def near(self, sources: Cells) -> Array:
+        assert self.cells is not None
+        if sources not in self._near:
+            self._near[sources] = self.cells.near(sources, self.h.itemsize)
+        return self._near[sources]
+
+    @cached_property
+    def near_share(self) -> float:
+        """The share of pairs that are measured."""
+        if self.cells is None:
+            return 1.0
+        sizes = np.bincount(self.cells.labels) / len(self.h)
+        return float(sizes @ self.near(self.cells) @ sizes)
 
     @cached_property
     def is_sparse(self) -> bool:
@@ -58,11 +79,15 @@ class Embedded:
         if not self.is_sparse:
             return self.Z, _NOTHING, _NOTHING, self.h
         features, starts = self.Z.indices, self.Z.indptr
-        return self.Z.data, features.astype(np.uint32), starts.astype(np.uint64), self.h
+        features = features.astype(np.int32, copy=False).view(np.uint32)
+        return self.Z.data, features, starts.astype(np.uint64), self.h
 
     @cached_property
     def single(self) -> Embedded:
-        return Embedded.of(self.formula, self.Z.astype(np.float32))
+        Z = self.Z
+        if self.is_sparse:  # astype would copy the positions too
+            Z = sparse.csr_array((Z.data.astype(np.float32), Z.indices, Z.indptr), Z.shape)
+        return Embedded.of(self.formula, Z.astype(np.float32, copy=False), self.cells)
 
     @cached_property
     def diagonal(self) -> Array:
@@ -73,7 +98,8 @@ class Embedded:
         """A feature costs one multiply-add in a lane, and the shape about ten."""
         rows, width = self.Z.shape
         depth = 1.6 * self.Z.nnz / max(rows, 1) if self.is_sparse else width
-        return (depth + 10) * self.h.itemsize * 0.0025 * (256 / PANEL_BYTES) ** 0.5
+        lane_ns = self.h.itemsize * (0.0025 if WIDE_REGISTERS else 0.005)
+        return (depth + 10) * lane_ns * max(self.near_share, 0.02)
 
     @cached_property
     def panel_rows(self) -> int:
@@ -107,7 +133,17 @@ class TilePoints(Points):
 
     @classmethod
     def of(cls, formula: Formula, Z: Matrix) -> TilePoints:
-        return cls(Embedded.of(formula, Z), np.arange(Z.shape[0]))
+        columns = telling_columns(Z, formula.decay) if formula.decay else None
+        return cls._divided(formula, Z, columns)
+
+    @classmethod
+    def _divided(cls, formula: Formula, Z: Matrix, columns: Index | None) -> TilePoints:
+        index = np.arange(Z.shape[0])
+        if columns is None or len(index) < FEWEST_DIVIDED:
+            return cls(Embedded.of(formula, Z), index)
+        cells, order = divided(Z, columns, formula.decay)
+        index[order] = index.copy()
+        return cls(Embedded.of(formula, Z[order], cells), index)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -124,8 +160,12 @@ class TilePoints(Points):
         return TilePoints(self.embedded, self.index[index])
 
     def like(self, X: Matrix) -> TilePoints:
-        formula = self.embedded.formula
-        return TilePoints.of(formula, formula.embed(X))
+        formula, cells = self.embedded.formula, self.embedded.cells
+        return TilePoints._divided(formula, formula.embed(X), cells and cells.columns)
+
+    def order(self) -> Index | None:
+        is_sorted = self.embedded.cells is None or (np.diff(self.index) >= 0).all()
+        return None if is_sorted else np.argsort(self.index)
 
     def single(self) -> TilePoints:
         if not self.embedded.formula.single_is_enough:
@@ -145,6 +185,10 @@ class TilePoints(Points):
         return out
 
     def product(self, sources: TilePoints, coefficients: Any) -> Array:
+        if (order := self.order()) is not None:
+            out = np.empty((len(self), *coefficients.shape[1:]))
+            out[order] = self.take(order).product(sources, coefficients)
+            return out
         if coefficients.ndim == 1:
             # Scaled, so that neither huge nor tiny coefficients leave float32's range.
             size = 2.0 ** np.frexp(np.abs(coefficients).max(initial=0.0))[1]
@@ -172,28 +216,38 @@ class TilePoints(Points):
 
     @property
     def _padded(self) -> int:
-        """The length in whole panels, and in whole vectors of either precision."""
-        unit = max(self._lanes, 16)
-        return -(-len(self) // unit) * unit
+        return -(-len(self) // self._lanes) * self._lanes
 
     @cached_property
     def _gathered(self) -> tuple[Array, Array, Array, Array]:
         return self.embedded.rows(self.index)
 
+    def _vicinity(self, sources: TilePoints) -> tuple[Array, Array, Array]:
+        """Which cells are near, and the cells of all points and of the sources."""
+        own, theirs = self.embedded.cells, sources.embedded.cells
+        if own is None or theirs is None:
+            return _EVERYWHERE
+        return self.embedded.near(theirs), own.labels, theirs.labels[sources.index]
+
     def _sweep(self, sources: TilePoints, use: str, by: Any, out: Array) -> None:
         """Pass the sources by these points, sharing the panels among the threads."""
         embedded, formula = self.embedded, self.embedded.formula
         loop = microkernel(embedded.is_sparse, formula.measure, formula.shape, use)
-        given = embedded.arrays, self.index, sources._gathered, formula.degree, by, out
+        vicinity = self._vicinity(sources)
+        if use == "keep" and vicinity is not _EVERYWHERE:
+            out[:] = 0
+        given = embedded.arrays, self.index, sources._gathered, vicinity, formula.degree
 
         def panels(start: int, stop: int) -> None:
-            scratch = aligned((STRIP + embedded.panel_rows) * self._lanes, self.dtype)
+            values = aligned((STRIP + embedded.panel_rows) * self._lanes, self.dtype)
             slots = _NOTHING
             if embedded.is_sparse:
                 slots = np.zeros(embedded.Z.shape[1] + embedded.panel_rows, np.uint32)
             if stop * self._lanes > len(self):
-                scratch[:] = 0  # the idle lanes must not hold NaN or denormals
-            loop(*given, scratch, slots, start, stop)
+                values[:] = 0  # the idle lanes must not hold NaN or denormals
+            chosen = np.empty(len(sources) + 6, np.uintp)
+            marks = np.empty(vicinity[0].shape[1], np.uint8)
+            loop(*given, by, out, (values, slots, chosen, marks), start, stop)
 
         cost = len(self) * (len(sources) + 16) * sources.entry_ns
         in_slices(panels, self._padded // self._lanes, cost)
