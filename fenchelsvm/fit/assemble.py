@@ -21,9 +21,12 @@ from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.multiclass import Simplex
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+
+TINY_CLASS = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +72,7 @@ def sample_of(
     elif task == "regression":
         scale = _target_scale(problem, data)
     given = data.weights[rows], data.group, select(data.parameters, rows)
-    return Sample(points, y, *given, outputs, scale, geometry.is_convex), rows
+    return Sample(points, y, *given, outputs, scale, geometry.is_convex, pair), rows
 
 
 def _target_scale(problem: Problem, data: Data) -> float:
@@ -99,6 +102,8 @@ def fit_model(
     )
     found = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
     place = data.spread if by_row else lambda values, fill=0.0: values
+    if isinstance(problem.loss, Ball):
+        data = replace(data, y=sample.points.diagonal() / 2)
     return _model(
         trainer,
         data,
@@ -191,8 +196,10 @@ def _one_against_one(
 
     sizes = np.bincount(data.y)
     order = sorted(range(len(pairs)), key=lambda k: -sizes[list(pairs[k])].sum())
-    # A few large pairs are better served by all the threads in turn.
-    if monitor.detailed or (len(pairs) < 10 and len(data.y) > 10_000):
+    # A few large pairs are better served by all the threads in turn, and threads on
+    # tiny ones would only wait for the interpreter.
+    is_few = len(pairs) < 10 and len(data.y) > 10_000
+    if monitor.detailed or is_few or sizes.max() < TINY_CLASS:
         results = [contest(number) for number in order]
     else:
         results = side_by_side(contest, order)

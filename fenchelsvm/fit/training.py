@@ -19,6 +19,9 @@ from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import Solver
 
+# From this tol on, float32 is enough for the recorded decisions of inactive rows.
+SCREENS_FROM = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class Start:
@@ -95,6 +98,8 @@ class Trainer:
         return self._solve(lower(self.problem, sample, lam, False), start, tol)
 
     def _solve(self, lowering: Lowering, start: Start | None, tol: float) -> Fit:
+        if tol >= SCREENS_FROM:
+            lowering = replace(lowering, form=replace(lowering.form, _screens=True))
         form, solver = lowering.form, self.solver
         check_equalities(form)
         if (reason := solver.declines(form)) is not None:

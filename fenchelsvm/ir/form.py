@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from fenchelsvm.ir.groups import Groups
 from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.scores import Known, updated
 from fenchelsvm.ir.terms import Terms
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
@@ -61,7 +62,8 @@ class DualForm:
     scale: float = 1.0
     is_convex: bool = True
     losses: Callable[[Array, float], Array] | None = None
-    _memo: list[tuple[Array, Array, float]] = field(default_factory=list, init=False)
+    _screens: bool = False
+    _known: list[Known] = field(default_factory=list, init=False)
     _last: dict[object, tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -106,51 +108,29 @@ class DualForm:
         return own_product(self.points, self.columns(alpha)).ravel() / self.lam
 
     def scores(self, alpha: Array) -> Array:
-        """`times`, remembered: a solver's last check also serves the certificate.
+        """`times`, remembered: a solver's last check also serves the certificate."""
+        return self._scores(alpha, False)
 
-        If few entries have changed since the last call, only those are added in,
-        for as long as that cannot cost more than two digits.
-        """
-        size = float(np.abs(alpha).sum())
-        for known, scores, traffic in self._memo:
-            change = alpha - known
-            traffic += float(np.abs(change).sum())
-            if not change.any():
-                return scores
-            if np.count_nonzero(change) < np.count_nonzero(alpha) and (
-                traffic < 100 * size
-            ):
-                scores = scores + self.times(change)
-                break
-        else:
-            scores, traffic = self.times(alpha), size
-        scores.flags.writeable = False
-        self._memo[:] = [(alpha.copy(), scores, traffic)]
-        return scores
+    def checking_scores(self, alpha: Array) -> Array:
+        """Scores that give the same certificate as `scores`, perhaps for less."""
+        return self._scores(alpha, self._screens)
 
-    def remembered(self) -> list[tuple[Array, Array, float]]:
+    def _scores(self, alpha: Array, screen: bool) -> Array:
+        """With `screen`, a score that provably changes nothing may be from float32."""
+        known = updated(self, self._known[0] if self._known else None, alpha, screen)
+        self._known[:] = [known]
+        return known.products / self.lam
+
+    def remembered(self) -> list[Known]:
         """What `scores` knows, free of lam, for a form with the same points."""
-        return [(alpha, self.lam * scores, used) for alpha, scores, used in self._memo]
+        return list(self._known)
 
-    def remember(self, known: list[tuple[Array, Array, float]]) -> None:
+    def remember(self, known: list[Known]) -> None:
         """The inverse of `remembered`."""
-        self._memo[:] = [(alpha, Qa / self.lam, used) for alpha, Qa, used in known]
+        self._known[:] = known
 
     def recalled(self, product: Callable[[Array], Array], x: Array) -> Array:
         """product(x), which is kept as `scores` are, for explicit features."""
         if product not in self._last or not np.array_equal(self._last[product][0], x):
             self._last[product] = x.copy(), product(x)
         return self._last[product][1].copy()
-
-    def restricted(self, index: Index, alpha: Array) -> DualForm:
-        """The problem in α[index] alone, with the other entries held as they are."""
-        assert isinstance(self.terms, ScalarTerms)
-        points, own = self.points.take(index), alpha[index]
-        inside = points.combination(own) / self.lam
-        terms = self.terms.take(index).tilted(self.scores(alpha)[index] - inside)
-        h = self.h - self.totals(alpha) + own @ self.E[index]
-        part = replace(
-            self, points=points, terms=terms, E=self.E[index], h=h, losses=None
-        )
-        part._memo.append((own, inside, float(np.abs(own).sum())))
-        return part

@@ -65,7 +65,7 @@ def assess(form: DualForm, solution: Solution) -> Assessment:
         weights, unbalanced = _weights(form, form.points, solution)
         scores = form.recalled(form.points.forward, weights).ravel()
     else:
-        scores = form.scores(alpha)
+        scores = form.checking_scores(alpha)
     violation, offsets = violation_at(form, alpha, scores, solution.offsets)
     infeasibility = max(unbalanced, _infeasibility(form, alpha))
     violation = np.nan_to_num(

@@ -77,6 +77,10 @@ class Points(ABC):
                 out[top : top + height] += rows.block(columns) @ part
         return out
 
+    def estimate(self, sources: Any, coefficients: Array) -> tuple[Array, Array] | None:
+        """A cheaper `product` with a vector, and a proven bound on each error."""
+        return None
+
     def combination(self, coefficients: Array, targets: Any = None) -> Array:
         """⟨φ, Σ_j coefficients_j·φ_j⟩ for each target, which default to these points."""
         flat = coefficients if coefficients.ndim == 1 else coefficients.any(axis=1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.cells import Cells, divided, telling_columns
+from fenchelsvm.kernels.cells import REACH, Cells, divided, telling_columns
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.microkernel import STRIP, microkernel
 from fenchelsvm.kernels.points import Points
@@ -95,19 +95,23 @@ class Embedded:
 
     @cached_property
     def entry_ns(self) -> float:
-        """A feature costs one multiply-add in a lane, and the shape about ten."""
+        """A feature costs one multiply-add in a lane, and the shape about fourteen."""
         rows, width = self.Z.shape
-        depth = 1.6 * self.Z.nnz / max(rows, 1) if self.is_sparse else width
-        lane_ns = self.h.itemsize * (0.0025 if WIDE_REGISTERS else 0.005)
-        return (depth + 10) * lane_ns * max(self.near_share, 0.02)
+        depth = 2.5 * self.Z.nnz / max(rows, 1) if self.is_sparse else width
+        lane_ns = self.h.itemsize * (0.003 if WIDE_REGISTERS else 0.006)
+        return (depth + 14) * lane_ns * max(self.near_share, 0.02)
+
+    @cached_property
+    def depth(self) -> int:
+        """The most entries in a row."""
+        if not self.is_sparse:
+            return self.Z.shape[1]
+        return int(np.diff(self.Z.indptr).max(initial=0))
 
     @cached_property
     def panel_rows(self) -> int:
         """The most rows that a panel of these points can need."""
-        if not self.is_sparse:
-            return self.Z.shape[1] + 1
-        longest = int(np.diff(self.Z.indptr).max(initial=0))
-        return min(self.Z.shape[1], longest * PANEL_BYTES // self.h.itemsize) + 2
+        return min(self.Z.shape[1], self.depth * PANEL_BYTES // self.h.itemsize) + 2
 
     def rows(self, index: Index) -> tuple[Array, Array, Array, Array]:
         """The `arrays` of some points, gathered so that they stream from memory."""
@@ -209,6 +213,35 @@ class TilePoints(Points):
         self._sweep(sources, "spread", rows, out)
         by_panel = out.reshape(-1, outputs, self._lanes).transpose(0, 2, 1)
         return by_panel.reshape(-1, outputs)[: len(self)]
+
+    def estimate(
+        self, sources: TilePoints, coefficients: Array
+    ) -> tuple[Array, Array] | None:
+        """For the Gaussian kernel, whose exponent is −e = h + h' + z·z'.
+
+        Rounding z and summing D products moves the exponent by at most (D + 6)·u
+        times |h| + |h'| + e ≤ 3(|h| + e), where u is float32's unit. With A = Σ|a|
+        and T = Σ|a|·K, Jensen's inequality gives Σ|a|·K·e ≤ T·log₂(A/T). The
+        polynomial and a strip's sum add 40u·T, and what is left out 2^−reach·A. A
+        factor of 2 covers the higher orders, and that T too comes from float32.
+        """
+        formula, unit = self.embedded.formula, 2.0**-24
+        if (formula.measure, formula.shape) != ("product", "exp2"):
+            return None
+        offsets = np.abs(self.embedded.h[self.index])
+        depth = max(self.embedded.depth, sources.embedded.depth) + 6
+        if not formula.single_is_enough or depth * unit * (offsets.max() + 60) > 0.03:
+            return None
+        rough, parts = self.single(), np.zeros((2, len(self)))
+        for part, signed in zip(parts, (coefficients, -coefficients), strict=True):
+            if len(chosen := np.flatnonzero(signed > 0)):
+                part += rough.product(sources.single().take(chosen), signed[chosen])
+        total = float(np.abs(coefficients).sum())
+        left_out = 2.0 ** -REACH[4] * total
+        T = parts.sum(axis=0) + left_out
+        exponents = offsets + np.log2(np.maximum(total / T, np.e))
+        relative = 2 * unit * (3 * np.log(2) * depth * exponents + 40)
+        return parts[0] - parts[1], relative * T + 2 * left_out
 
     @property
     def _lanes(self) -> int:

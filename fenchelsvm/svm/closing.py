@@ -15,15 +15,19 @@ GAP_SHARE = 5e-3  # of the optimal value; a looser tol allows more
 MAX_ROWS = 2000  # beyond this, the further digits would take a time that is noticed
 SMALLEST_TOL = 1e-13
 ROUNDS = 3
+# One more digit at once costs far less than a second solve, and mostly spares it.
+FIRST_CUT, SMALLEST_FIRST = 8, 1e-4
 
 
 class ClosingTrainer(Trainer):
     """Goes on at a tighter tol while the gap of a small problem is wide."""
 
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
-        fit, tol = super().fit(sample, start), self.monitor.tol
-        if len(sample.weights) > MAX_ROWS or self.problem._penalties.radial:
-            return fit
+        penalties, tol = self.problem._penalties, self.monitor.tol
+        if len(sample.weights) > MAX_ROWS or penalties.radial:
+            return super().fit(sample, start)
+        first = tol / FIRST_CUT if tol > SMALLEST_FIRST else tol
+        fit = self.fit_at(sample, penalties.ridge, start, first)
         share = max(GAP_SHARE, 5 * tol)
         for _ in range(ROUNDS):
             known = fit.certificate

@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import decisions_for
+from fenchelsvm.ir.table import (
+    LOWER,
+    RATE,
+    UPPER,
+    WEIGHT,
+    X_LOWER,
+    X_UPPER,
+    decisions_for,
+    is_curved,
+)
 from fenchelsvm.kernels.jit import inline, jit
 from fenchelsvm.kernels.simd import (
     VECTOR_BYTES,
@@ -73,6 +82,21 @@ def _find_faller(
 
 
 @inline
+def _mean_bend(term: Any, a: float) -> float:
+    """The mean curvature of a bounded curved piece that holds a; else infinity.
+
+    At the ends of such a piece, as of a cubic smoothing, the curvature is infinite.
+    """
+    for p in range(len(term)):
+        piece = term[p]
+        width = piece[UPPER] - piece[LOWER]
+        if is_curved(piece) and piece[LOWER] <= a <= piece[UPPER] and 0 < width < np.inf:
+            rise = piece[WEIGHT] * piece[RATE] * (piece[X_UPPER] - piece[X_LOWER])
+            return abs(rise) / width
+    return np.inf
+
+
+@inline
 def _refresh(
     K: Any, work: Any, p: int, group: int, state: Any, lam: float, unit: float
 ) -> None:
@@ -84,6 +108,7 @@ def _refresh(
     work[OFFSETS + 2 * group + 1, p] = max(down, -HUGE)
     # At the steep end of a domain the curvature is far above its mean over a step, and
     # a term there would never be chosen as a partner.
+    bend = min(bend, 2 * _mean_bend(table[p], alpha[p]))
     bend = min(lam * bend, STIFFEST * abs(K[p, p]) or HUGE, HUGE)
     work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + bend)
 
@@ -98,12 +123,13 @@ def descend(
     biases: Any,
     lam: float,
     unit: float,
-    target: float,
+    targets: tuple[float, float],
     floor: float,
-    max_steps: int,
+    budget: tuple[int, int],
 ) -> int:
-    """Step until no group's violation exceeds `target`·`unit`; returns the steps.
+    """Step until no group's violation exceeds a target times `unit`; returns the steps.
 
+    The first target holds for the first budget of steps, and then the second.
     `state` holds the members' table, α, the ends of their intervals of decisions,
     and room for one number each. `floor` is the least curvature that is believed.
     """
@@ -122,7 +148,8 @@ def descend(
         work[G, p] = (reference[p] - level) / unit
         _refresh(K, work, p, labels[p], state, lam, unit)
     i, j, moved, steps, group, settled = 0, 0, 0.0, 0, 0, 0
-    while steps < max_steps and settled < groups:
+    while steps < budget[1] and settled < groups:
+        target = targets[0] if steps < budget[0] else targets[1]
         up = OFFSETS + 2 * group
         top, i = _update_and_find_riser(K, work, up, i, j, moved)
         violation, j = _find_faller(K, work, up + 1, i, top, floor)

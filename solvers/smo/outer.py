@@ -6,27 +6,26 @@ import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution, Status
 from fenchelsvm.ir.stop import Stop
-from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.simd import aligned
-from fenchelsvm.solvers.smo import inner
-from fenchelsvm.solvers.smo.pace import Pace
+from fenchelsvm.solvers.smo.iterate import MAX_SET, Iterate
+from fenchelsvm.solvers.smo.pace import ROUND_NS, Pace, finish_ns, step_ns
 from fenchelsvm.solvers.smo.start import Paired
-from fenchelsvm.solvers.smo.working_set import choose, survey
 
 MAX_GROUPS = 64
-MIN_SET, MAX_SET = 512, 2048  # the working set is twice the free terms, within these
-ROUND_GAIN = 0.1  # a round ends at this fraction of the violation it began with
+MIN_SET, BASE_SET = 128, 512  # the least working set lies between these, by its cost
+USUAL_SET, NEW = 2048, 0.06
+WHOLE_NS = 1e6  # a kernel matrix this cheap is one working set
+DEEP_GAIN, PHI, ACTIVE_NS, DEEPEST_ROUNDINGS = 0.02, 0.5, 40, 200
+ROUND_GAIN = 0.25  # a round ends at this fraction of the violation it began with
 STEPS_PER_MEMBER = 50  # or after this many steps, so that no round takes long
-MARGIN = 0.85  # rounds aim below tol, to leave room for their own rounding
-RECHECK_AFTER = 4  # all terms are rechecked once rounds have cost this many rechecks
-STEP_NS, STEP_NS_PER_MEMBER, ROUND_NS = 100, 0.15, 100_000
+MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
+CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many checks
+SETTLED = 0.25  # restless terms for each free one, below which a finish can work
+SINGLE_ENDS = 1e-4  # a finish to a violation below this needs float64
+SINGLE_REACHES = 5e-3  # but down to this one it is quicker in float32
 
 
 class TwoLevel:
-    """The state of one run. `scores` is Qα/λ, kept up to date on `active` only.
-
-    A `hasty` run gives up as soon as Newton's method looks cheaper.
-    """
+    """One run. A `hasty` one gives up as soon as Newton's method looks cheaper."""
 
     def __init__(
         self,
@@ -37,163 +36,125 @@ class TwoLevel:
         hasty: bool = False,
     ) -> None:
         self.form, self.stop, self.shrinking = form, stop, shrinking
-        self.paired = paired = Paired.of(form)
-        self.points = paired.points.single()
-        self.alpha = paired.feasible(start)
-        self.tol = stop.tol * form.scale / paired.strictness
+        self.steps = 0
+        self.state = Iterate(Paired.of(form), start)
+        self.unit = form.scale / self.state.paired.strictness
+        self.tol = stop.tol * self.unit
         self.pace = Pace(len(form), form.points.entry_ns, hasty)
-        self.steps, self.free = 0, 0
-        self.veterans = np.zeros(0, np.intp)
-        self.ends = np.empty((2, len(paired.groups)))
-        self.urges = np.empty((2, len(paired)))
-        self.largest_entry = float(np.abs(paired.diagonal).max()) or 1.0
-        self.low, self.high = paired.terms.decisions(self.alpha)
-        self._allocate()
-
-    def _allocate(self) -> None:
-        side = min(MAX_SET, len(self.paired)) + 64
-        self.block = aligned(side * side, self.points.dtype)
-        self.work = aligned(side * (inner.OFFSETS + self.ends.size), self.points.dtype)
-        self.rounding = float(np.finfo(self.points.dtype).eps)
 
     def run(self) -> Solution:
-        checked, status = np.inf, None
+        state, checked, status = self.state, np.inf, None
         while status is None:
-            previous, checked = checked, self._recheck()
+            drift = state.check()
+            state.survey(self.shrinking)
+            previous, checked = checked, state.violation
+            was_misled = drift > checked / 8 or self.pace.was_stuck
+            self.pace.checked()
             if checked <= self.tol:
                 status = "optimal"
-            elif checked > previous / 2 and self.pace.was_misled:
+            elif was_misled and checked > previous / 2:
                 status = self._raise_precision()
-            status = status or self._descend(checked)
+            status = status or self._descend()
         return self._solution(status)
 
     def _solution(self, status: Status = "stopped") -> Solution:
-        alpha = self.paired.own(self.alpha).copy()
+        alpha = self.state.paired.own(self.state.alpha).copy()
         return Solution(alpha, status=status, steps=self.steps)
 
-    def _recheck(self) -> float:
-        """Wake every term, with scores from float64; returns the true violation."""
-        exact = self.paired.scores(self.alpha)
-        if self.steps:
-            drift = np.abs(exact - self.scores)[self.active].max(initial=0.0)
-        self.scores: Array = exact
-        self.active: Index = np.arange(len(exact))
-        self.checked_alpha = self.alpha.copy()
-        violation = self._survey()
-        self.pace.rechecked(violation, drift if self.steps else 0.0)
-        return violation
-
     def _raise_precision(self) -> Status | None:
-        if self.points.dtype == np.float64:
+        if not self.state.is_single:
             return "stalled" if self.pace.misled_again() else None
-        self.points = self.paired.points
-        self._allocate()
+        self.state.set_precision(single=False)
         return None
 
-    def _survey(self) -> float:
-        state = self.scores, self.low, self.high, self.paired.groups.labels
-        kept, self.free = survey(
-            self.active, state, self.ends, self.urges, self.shrinking
-        )
-        violation = float((self.ends[0] - self.ends[1]).max())
-        if violation > 0:
-            self.active = self.active[:kept]
-        return violation
-
-    def _descend(self, violation: float) -> Status | None:
-        """Rounds on the active terms, until it is time to recheck them all."""
-        scale = self.paired.strictness / self.form.scale
+    def _descend(self) -> Status | None:
+        """Rounds on the active terms, until it is time to check them all."""
+        state, pace = self.state, self.pace
         while True:
-            status = self.stop.check(
-                self.steps, violation * scale, len(self.active), self._solution
-            )
-            if status or not violation < np.inf:
+            seen = state.violation / self.unit, len(state.active), self._solution
+            status = self.stop.check(self.steps, *seen)
+            if status or not state.violation < np.inf:
                 return status or "stalled"
-            if self.pace.is_crawling(violation, self.free):
+            price = self._finish_price()
+            before, spent = state.violation, pace.spent
+            pace.observe(before)
+            if pace.is_crawling(state.free):
                 return "stalled"
-            if self._finishes(violation):
-                return None
-            if not self._round(violation):
-                self.pace.stuck()
-                return None
-            violation = self._survey()
-            change = self.alpha[self.active] - self.checked_alpha[self.active]
-            drift = self.rounding * self.largest_entry / self.form.lam
-            drift *= float(np.sqrt(np.square(change).sum()))
-            if violation <= max(MARGIN * self.tol, drift) or self._is_due():
+            finishes = pace.should_finish(before, self.tol, price)
+            if not finishes:
+                if not self._round(price):
+                    return None
+            elif state.is_single and self._needs_double():
+                return self._raise_precision()
+            else:
+                pace.finished(state.violation, price)
+                state.finish()
+                self.steps += 1
+            state.survey(self.shrinking)
+            if not finishes and price < np.inf:
+                pace.timed(pace.spent - spent, before, state.violation)
+            is_done = state.violation <= max(MARGIN * self.tol, state.drift)
+            if is_done or self._is_check_due():
                 return None
 
-    def _is_due(self) -> bool:
-        """Whether a recheck has become cheap beside the rounds since the last one."""
-        if self.pace.since_recheck < self.pace.next_look:
+    def _needs_double(self) -> bool:
+        is_close = self.state.violation < SINGLE_REACHES * self.unit
+        return (is_close and self.stop.tol < SINGLE_ENDS) or self.pace.reluctance > 1
+
+    def _finish_price(self) -> float:
+        state = self.state
+        is_settled = state.restless <= SETTLED * state.free + 8
+        if not (is_settled and state.free and self.form.is_convex):
+            return np.inf
+        terms = state.free + state.restless
+        entries = terms * (terms + len(state.active)) * state.plain.entry_ns
+        return finish_ns(state.free, state.restless, 4 if state.is_single else 8) + entries
+
+    def _is_check_due(self) -> bool:
+        """Whether a check has become cheap beside the rounds since the last one."""
+        state, pace = self.state, self.pace
+        if pace.since_check < pace.next_look:
             return False
-        changed = np.count_nonzero(self.alpha != self.checked_alpha)
-        price = len(self.alpha) * changed * self.form.points.entry_ns
-        self.pace.next_look = RECHECK_AFTER * price
-        return self.pace.since_recheck >= self.pace.next_look
+        changed = np.count_nonzero(state.alpha != state.checked_alpha)
+        price = ROUND_NS + len(state.alpha) * changed * self.form.points.entry_ns
+        pace.next_look = CHECK_AFTER * price
+        return pace.since_check >= pace.next_look
 
-    def _finishes(self, violation: float) -> bool:
-        """Try the exact finish, if that looks cheaper than the rounds still to come."""
-        form = self.form
-        if not form.is_convex or not self.pace.should_finish(
-            violation / form.scale, self.tol / form.scale, self.free
-        ):
-            return False
-        from fenchelsvm.solvers.smo.finish import finish
+    def _set_size(self) -> int:
+        """Room for the free terms, and for newcomers in proportion to a round's cost."""
+        state = self.state
+        count, entry_ns = len(state.active), state.plain.entry_ns
+        if count <= USUAL_SET and count**2 * entry_ns <= WHOLE_NS:
+            return count
+        least = min(max((ROUND_NS / entry_ns) ** 0.5, MIN_SET), BASE_SET)
+        usual = min(max(2 * state.free, least), USUAL_SET)
+        newcomers = min(state.restless, (NEW * count * max(state.free, least)) ** 0.5)
+        return int(max(usual, min(state.free + newcomers, count / 4, MAX_SET)))
 
-        stop = self.stop.after(self.steps)
-        found = finish(form, self._solution(), stop)
-        self.steps += found.steps
-        self.alpha = self.paired.feasible(found)
-        self.low, self.high = self.paired.terms.decisions(self.alpha)
-        self.active = self.active[:0]
-        return True
-
-    def _round(self, violation: float) -> bool:
-        """Solve the problem on a working set; returns whether anything moved."""
-        size = min(max(2 * self.free, MIN_SET), MAX_SET)
-        urges = self.urges[:, : len(self.active)]
-        members = choose(self.active, urges, self.veterans, size)
-        change, steps = self._improve(members, violation)
-        moved = np.flatnonzero(change)
-        if len(moved):
-            targets, sources = (
-                self.points.take(i) for i in (self.active, members[moved])
-            )
-            update = targets.product(sources, change[moved])
-            np.add.at(self.scores, self.active, update / self.form.lam)
-        is_free = self.high[members] - self.low[members] < 1e-9 * violation
-        self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
+    def _round(self, finish_price: float) -> bool:
+        """Solve the problem on a working set; returns False if a check is due."""
+        state = self.state
+        members = state.working_set(self._set_size())
+        size, count = len(members), len(state.active)
+        aim = AIM * self.tol / state.violation
+        deepest = max(aim, DEEPEST_ROUNDINGS * state.rounding)
+        if size == count:  # nobody is left out, so nothing will undo the work
+            gains = deepest, deepest if len(state.alpha) <= USUAL_SET else max(aim, .1)
+        else:
+            gains = max(aim, DEEP_GAIN), max(aim, ROUND_GAIN)
+        fixed_ns = ROUND_NS + size**2 * state.points.entry_ns + count * ACTIVE_NS
+        patience = max(finish_price / step_ns(size), 2 * size)
+        limit = min(STEPS_PER_MEMBER * size, patience, self.stop.max_steps - self.steps)
+        budget = int(PHI * fixed_ns / step_ns(size)), int(limit)
+        change, steps = state.improve(members, gains, budget)
         self.steps += steps
-        entries = len(members) ** 2 + len(moved) * len(self.active)
-        step_ns = STEP_NS + STEP_NS_PER_MEMBER * len(members)
-        self.pace.spend(ROUND_NS + entries * self.points.entry_ns + steps * step_ns)
-        return len(moved) > 0
-
-    def _improve(self, members: Index, violation: float) -> tuple[Array, int]:
-        points = self.points.take(members)
-        K = points.padded_block(points, self.block)
-        work = self.work[: (inner.OFFSETS + self.ends.size) * K.shape[1]]
-        old = self.alpha[members]
-        alpha, low, high = old.copy(), self.low[members], self.high[members]
-        state = self.paired.terms.table[members], alpha, low, high, np.empty(len(old))
-        gaps = np.nan_to_num(self.ends, posinf=0.0, neginf=0.0)
-        budget = min(STEPS_PER_MEMBER * len(old), self.stop.max_steps - self.steps)
-        steps = inner.descend(
-            K,
-            work.reshape(-1, K.shape[1]),
-            state,
-            self.scores[members],
-            self.paired.groups.labels[members],
-            (gaps[0] + gaps[1]) / 2,
-            float(self.form.lam),
-            violation,
-            max(ROUND_GAIN, 0.6 * self.tol / violation),
-            self.rounding
-            * max(
-                float(self.paired.diagonal[members].min()), 1e-9 * self.largest_entry
-            ),
-            int(budget),
-        )
-        self.alpha[members], self.low[members], self.high[members] = alpha, low, high
-        return alpha - old, steps
+        moved = np.count_nonzero(change)
+        updates_ns = moved * count * state.points.entry_ns
+        self.pace.spend(fixed_ns + updates_ns + steps * step_ns(size))
+        self.pace.was_stuck = not moved
+        reached = gains[steps >= budget[0]] if steps < budget[1] else np.inf
+        if not moved or (size == count and reached <= aim):
+            state.active = state.active[:0]  # their scores are out of date
+            return False
+        state.update_scores(members, change)
+        return True

@@ -65,9 +65,9 @@ class Paired:
         )
 
     def scores(self, alpha: Array) -> Array:
-        """Qα/λ in float64."""
+        """Qα/λ, as the certificate will see it."""
         scores = np.zeros(len(self))
-        scores[: len(self.form)] = self.form.scores(self.own(alpha))
+        scores[: len(self.form)] = self.form.checking_scores(self.own(alpha))
         return scores
 
     def feasible(self, start: Solution | None) -> Array:

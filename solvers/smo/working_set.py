@@ -7,58 +7,60 @@ import numpy as np
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index
 
-KEPT_SHARE = 2 / 3  # at most this much of a working set is carried into the next
+TOP, BOTTOM, BIAS = range(3)  # the rows of `ends`
+NARROW = 1e-9  # a term is free if its interval is this small beside the violation
 
 
 @jit
 def survey(
-    active: Any, state: Any, ends: Any, urges: Any, shrink: bool
-) -> tuple[int, int]:
-    """Find each group's max b⁻ and min b⁺ (`ends`), and how far each term violates.
+    active: Any, state: Any, ends: Any, urges: Any, shrinking: bool
+) -> tuple[int, int, int]:
+    """Find each group's max b⁻, min b⁺ and likely bias, and how far each term violates.
 
-    urges[0] is what a term gains by rising and urges[1] by falling. With `shrink`,
-    terms that are in no violating pair are dropped from the front of `active`.
-    Returns how many stay, and how many of those are free.
+    urges[0] is what a term gains by rising and urges[1] by falling. With `shrinking`,
+    terms that are in no violating pair are dropped from the front of `active`. Returns
+    how many stay, how many are free, and how many want to leave a bound.
     """
     scores, low, high, labels = state
     for group in range(ends.shape[1]):
-        top, bottom = -np.inf, np.inf
+        top, bottom, total, count = -np.inf, np.inf, 0.0, 0
         for p in range(len(active)):
             j = np.uintp(active[p])
             if ends.shape[1] == 1 or labels[j] == group:
-                top, bottom = (
-                    max(top, low[j] - scores[j]),
-                    min(bottom, high[j] - scores[j]),
-                )
-        ends[0, group], ends[1, group] = top, bottom
-    kept, free = np.uintp(0), 0
+                below, above = low[j] - scores[j], high[j] - scores[j]
+                top, bottom = max(top, below), min(bottom, above)
+                total += below if below >= above else 0.0
+                count += below >= above
+        bias = total / count if count else (top + bottom) / 2
+        if not abs(bias) < np.inf:
+            bias = min(max(0.0, top), bottom)
+        ends[TOP, group], ends[BOTTOM, group], ends[BIAS, group] = top, bottom, bias
+    kept, free, restless = np.uintp(0), 0, 0
     for p in range(len(active)):
         j = np.uintp(active[p])
         group = np.uintp(labels[j])
-        rise = low[j] - scores[j] - ends[1, group]
-        fall = ends[0, group] - (high[j] - scores[j])
-        active[kept], urges[0, kept], urges[1, kept] = j, rise, fall
-        stays = (rise >= 0) | (fall >= 0) | (not shrink)
+        top, bottom, bias = ends[TOP, group], ends[BOTTOM, group], ends[BIAS, group]
+        below, above = low[j] - scores[j], high[j] - scores[j]
+        active[kept], urges[0, kept], urges[1, kept] = j, below - bottom, top - above
+        stays = (below >= bottom) | (above <= top) | (not shrinking)
+        is_free = above - below < NARROW * (top - bottom)
         kept += np.uintp(stays)
-        free += stays & (high[j] - low[j] < 1e-9 * (ends[0, group] - ends[1, group]))
-    return np.intp(kept), free
+        free += stays & is_free
+        restless += ((below > bias) | (above < bias)) & (not is_free)
+    return np.intp(kept), free, restless
 
 
-def choose(active: Index, urges: Array, veterans: Index, size: int) -> Index:
-    """The first free members of the last round, topped up with the worst violators.
+def choose(urges: Array, veterans: Index, size: int) -> Index:
+    """The places of the veterans, topped up with those of the worst violators.
 
-    Keeping them stops the rounds from undoing each other, and is worth up to a
-    hundredfold. `active` is sorted, and `urges` is overwritten.
+    Keeping the free members of the last round stops the rounds from undoing each
+    other, and is worth up to a hundredfold. `urges` is overwritten.
     """
-    if size >= len(active):
-        return active.copy()
-    places = np.searchsorted(active, veterans[: int(KEPT_SHARE * size)])
-    places = places[places < len(active)]
-    urges[:, places] = -np.inf
-    risers = _largest(urges[0], (size - len(places)) // 2)
+    urges[:, veterans] = -np.inf
+    risers = _largest(urges[0], (size - len(veterans)) // 2)
     urges[1, risers] = -np.inf
-    fallers = _largest(urges[1], size - len(places) - len(risers))
-    return active[np.unique(np.concatenate([places, risers, fallers]))]
+    fallers = _largest(urges[1], size - len(veterans) - len(risers))
+    return np.unique(np.concatenate([veterans, risers, fallers]))
 
 
 def _largest(values: Array, count: int) -> Index:

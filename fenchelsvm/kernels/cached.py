@@ -1,0 +1,145 @@
+"""A bounded cache of kernel rows, for kernels that cost more than memory does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.kernels.jit import jit
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.threads import in_slices
+
+CACHE_BYTES = 2**28
+FEWEST_ROWS = 512  # a cache with less room would be overwritten in every round
+WORTH_CACHING_NS = 1.5
+READ_NS, GATHER_NS = 0.15, 1.0
+
+
+def cached(points: Points) -> Points:
+    """The same points, with their rows kept if that pays."""
+    capacity = CACHE_BYTES // (len(points) * np.dtype(points.dtype).itemsize)
+    if points.entry_ns < WORTH_CACHING_NS or capacity < FEWEST_ROWS:
+        return points
+    store = _Store(points, min(capacity, len(points)))
+    return CachedPoints(store, np.arange(len(points)))
+
+
+class _Store:
+    """`slots` says where a point's row is, or −1. `stamps` say when each was used."""
+
+    def __init__(self, points: Points, capacity: int) -> None:
+        self.points, self.clock = points, 2
+        self.rows: Array = np.empty((capacity, len(points)), points.dtype)
+        self.slots = np.full(len(points), -1)
+        self.owners, self.stamps = np.full(capacity, -1), np.zeros(capacity, np.intp)
+
+    def use(self, index: Index, admit: bool) -> Index:
+        """The slots of some points. New rows replace only those long unused."""
+        self.clock += 1
+        slots = self.slots[index]
+        self.stamps[slots[slots >= 0]] = self.clock
+        new = np.unique(index[slots < 0]) if admit else index[:0]
+        spare = np.argsort(self.stamps, kind="stable")[: len(new)]
+        spare = spare[self.stamps[spare] < self.clock - 2]
+        new, leaving = new[: len(spare)], self.owners[spare]
+        self.slots[leaving[leaving >= 0]] = -1
+        step = max(CACHE_BYTES // 16 // self.rows[0].nbytes, 1)
+        for top in range(0, len(new), step):
+            some = self.points.take(new[top : top + step])
+            self.rows[spare[top : top + step]] = some.block(self.points)
+        self.slots[new], self.owners[spare], self.stamps[spare] = spare, new, self.clock
+        return self.slots[index]
+
+
+@dataclass(frozen=True, eq=False)
+class CachedPoints(Points):
+    """A row is computed in full when it is needed for at least half of the points."""
+
+    store: _Store
+    index: Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def entry_ns(self) -> float:  # type: ignore[override]
+        return self.store.points.entry_ns / 3
+
+    @property
+    def dtype(self) -> type:  # type: ignore[override]
+        return self.store.points.dtype
+
+    def take(self, index: Index) -> CachedPoints:
+        return CachedPoints(self.store, self.index[index])
+
+    def _plain(self, index: Any = slice(None)) -> Points:
+        return self.store.points.take(self.index[index])
+
+    def diagonal(self) -> Array:
+        return self._plain().diagonal()
+
+    def block(self, others: CachedPoints) -> Array:
+        return self._plain().block(others._plain())
+
+    def padded_block(self, others: CachedPoints, buffer: Array) -> Array:
+        slots = self.store.slots[self.index]
+        if others is not self or (slots < 0).all():
+            return self._plain().padded_block(others._plain(), buffer)
+        out = buffer[: len(self) * (-(-len(self) // 16) * 16)].reshape(len(self), -1)
+        out[:, len(self) :] = 0
+        missing = np.flatnonzero(slots < 0)
+        fresh = np.zeros((0, 0), self.dtype)
+        if len(missing):
+            unknown = self._plain(missing)
+            fresh = np.ascontiguousarray(unknown.block(unknown))
+        given = self.store.rows, slots, self.index, fresh, np.cumsum(slots < 0) - 1, out
+        in_slices(lambda a, b: _gather(*given, a, b), len(self), out.size * GATHER_NS)
+        return out
+
+    def product(self, sources: CachedPoints, coefficients: Any) -> Array:
+        store, total = self.store, len(self.store.points)
+        slots = store.use(sources.index, admit=2 * len(self) >= total)
+        held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        sums, given = np.zeros(total), (store.rows, slots[held], coefficients[held])
+        in_slices(lambda a, b: _add(*given, sums, a, b), total, total * len(held) * READ_NS)
+        if not len(missing):
+            return sums[self.index]
+        rest = self._plain().product(sources._plain(missing), coefficients[missing])
+        return sums[self.index] + rest
+
+
+@jit
+def _add(rows: Any, slots: Any, by: Any, sums: Any, start: int, stop: int) -> None:
+    part = sums[start:stop]
+    for k in range(len(slots)):
+        row, factor = rows[slots[k], start:stop], by[k]
+        for i in range(len(part)):
+            part[i] += factor * row[i]
+
+
+@jit
+def _gather(
+    rows: Any,
+    slots: Any,
+    index: Any,
+    fresh: Any,
+    places: Any,
+    out: Any,
+    start: int,
+    stop: int,
+) -> None:
+    """Each entry comes from the row of either point, or else from `fresh`."""
+    for a in range(start, stop):
+        if slots[a] >= 0:
+            row = rows[slots[a]]
+            for b in range(len(index)):
+                out[a, b] = row[np.uintp(index[b])]
+        else:
+            for b in range(len(index)):
+                if slots[b] >= 0:
+                    out[a, b] = rows[slots[b], index[a]]
+                else:
+                    out[a, b] = fresh[places[a], places[b]]

@@ -1,0 +1,147 @@
+"""The multipliers and scores of a run, and the moves that change them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fenchelsvm.ir.form import Solution
+from fenchelsvm.kernels.cached import cached
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.simd import aligned
+from fenchelsvm.solvers.smo import inner
+from fenchelsvm.solvers.smo.start import Paired
+from fenchelsvm.solvers.smo.working_set import BIAS, BOTTOM, NARROW, TOP, choose, survey
+
+MAX_SET = 4096
+KEPT_SHARE = 2 / 3  # at most this much of a working set is carried into the next
+FEW_TERMS = 256  # are solved in float64 from the start, which saves checks
+
+
+class Iterate:
+    """`scores` is Qα/λ, kept up to date on `active` only; the other terms sleep.
+
+    [low, high] are the decisions that match each α. `survey` sets `violation`, and
+    the counts of the `free` terms and of the `restless` ones, which are at a bound
+    and want to leave it.
+    """
+
+    def __init__(self, paired: Paired, start: Solution | None) -> None:
+        self.paired, self.lam = paired, float(paired.form.lam)
+        self.alpha = paired.feasible(start)
+        self.low, self.high = paired.terms.decisions(self.alpha)
+        order = paired.points.order()
+        self.everyone = np.arange(len(paired)) if order is None else order
+        self.active, self.veterans = self.everyone[:0], self.everyone[:0]
+        self.scores: Array = np.zeros(len(paired))
+        self.ends = np.empty((3, len(paired.groups)))
+        self.urges = np.empty((2, len(paired)))
+        self.largest_entry = float(np.abs(paired.diagonal).max()) or 1.0
+        self.violation, self.free, self.restless = np.inf, 0, 0
+        self.set_precision(single=len(paired) > FEW_TERMS)
+
+    def set_precision(self, single: bool) -> None:
+        self.plain = self.paired.points.single() if single else self.paired.points
+        self.points = cached(self.plain) if single else self.plain
+        self.rounding = float(np.finfo(self.plain.dtype).eps)
+        self.is_single = self.plain.dtype == np.float32
+        side = min(MAX_SET, len(self.paired)) + 64
+        self.block = aligned(side * side, self.plain.dtype)
+        rows = inner.OFFSETS + 2 * len(self.paired.groups)
+        self.work = aligned(side * rows, self.plain.dtype)
+
+    def check(self) -> float:
+        """Wake every term with the certificate's scores; returns how far ours were off."""
+        exact = self.paired.scores(self.alpha)
+        used = self.active[self.alpha[self.active] != 0]
+        drift = float(np.abs(exact[used] - self.scores[used]).max(initial=0.0))
+        self.scores, self.checked_alpha = exact, self.alpha.copy()
+        self.active = self.everyone.copy()
+        return drift
+
+    def _product(self, targets: Index, sources: Index, change: Array) -> Array:
+        if not (len(targets) and len(sources)):
+            return np.zeros(len(targets))
+        take = self.points.take
+        return take(targets).product(take(sources), change) / self.lam
+
+    @property
+    def drift(self) -> float:
+        """About how far rounding has moved the scores since the last check."""
+        change = self.alpha[self.active] - self.checked_alpha[self.active]
+        size = float(np.sqrt(change @ change))
+        return self.rounding * self.largest_entry * size / self.lam
+
+    def survey(self, shrinking: bool) -> None:
+        state = self.scores, self.low, self.high, self.paired.groups.labels
+        kept, self.free, self.restless = survey(
+            self.active, state, self.ends, self.urges, shrinking
+        )
+        self.violation = float((self.ends[TOP] - self.ends[BOTTOM]).max())
+        self.active = self.active[:kept]
+
+    def working_set(self, size: int) -> Index:
+        if size >= len(self.active):
+            return self.active.copy()
+        is_veteran = np.zeros(len(self.alpha), bool)
+        is_veteran[self.veterans[: int(KEPT_SHARE * size)]] = True
+        places = np.flatnonzero(is_veteran[self.active])
+        return self.active[choose(self.urges[:, : len(self.active)], places, size)]
+
+    def improve(
+        self, members: Index, gains: tuple[float, float], budget: tuple[int, int]
+    ) -> tuple[Array, int]:
+        """SMO on the members until their violation has fallen, as in `inner.descend`.
+
+        Returns the change in their α, which the scores still lack, and the steps.
+        """
+        paired, points = self.paired, self.points.take(members)
+        K = points.padded_block(points, self.block)
+        rows = inner.OFFSETS + 2 * len(paired.groups)
+        old = self.alpha[members]
+        alpha, low, high = old.copy(), self.low[members], self.high[members]
+        least = max(float(paired.diagonal[members].min()), 1e-9 * self.largest_entry)
+        steps = inner.descend(
+            K,
+            self.work[: rows * K.shape[1]].reshape(rows, -1),
+            (paired.terms.table[members], alpha, low, high, np.empty(len(old))),
+            self.scores[members],
+            paired.groups.labels[members],
+            self.ends[BIAS],
+            self.lam,
+            self.violation,
+            gains,
+            self.rounding * least,
+            budget,
+        )
+        self.alpha[members], self.low[members], self.high[members] = alpha, low, high
+        change, is_free = alpha - old, high - low < NARROW * self.violation
+        self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
+        return change, steps
+
+    def update_scores(self, members: Index, change: Array) -> None:
+        moved = np.flatnonzero(change)
+        update = self._product(self.active, members[moved], change[moved])
+        np.add.at(self.scores, self.active, update)
+
+    def finish(self) -> None:
+        """One exact finish on the free and the restless terms."""
+        from fenchelsvm.solvers.smo.finish import Unsettled
+
+        active, paired = self.active, self.paired
+        scores = self.scores[active] + self.ends[BIAS][paired.groups.labels[active]]
+        low, high = self.low[active], self.high[active]
+        is_free = high - low < NARROW * self.violation
+        way = np.where(is_free, 0, 1 * (scores < low) - 1 * (scores > high))
+        places = np.flatnonzero(is_free | (way != 0))
+        members = active[places]
+        terms, old = paired.terms.take(members), self.alpha[members]
+        labels = paired.groups.labels[members]
+        unsettled = Unsettled(terms, old, scores[places], labels, way[places])
+        new = unsettled.finished(self.plain.take(members), self.lam)
+        moved = np.flatnonzero(new != old)
+        update = self._product(active, members[moved], (new - old)[moved])
+        if (share := unsettled.share_to_keep(new, update[places])) < 1:
+            new = terms.project(old + share * (new - old))
+        np.add.at(self.scores, active, share * update)
+        self.alpha[members] = new
+        self.low[members], self.high[members] = terms.decisions(new)
