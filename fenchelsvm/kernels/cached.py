@@ -104,7 +104,9 @@ class CachedPoints(Points):
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         sums, given = np.zeros(total), (store.rows, slots[held], coefficients[held])
-        in_slices(lambda a, b: _add(*given, sums, a, b), total, total * len(held) * READ_NS)
+        in_slices(
+            lambda a, b: _add(*given, sums, a, b), total, total * len(held) * READ_NS
+        )
         if not len(missing):
             return sums[self.index]
         rest = self._plain().product(sources._plain(missing), coefficients[missing])

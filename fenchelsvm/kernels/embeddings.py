@@ -68,7 +68,7 @@ class _Embedding:
         rows, width = X.shape
         if not sparse.issparse(X):
             centre = np.zeros(width) if self.centre is None else self.centre
-            where = np.flatnonzero(X != centre)
+            where = np.flatnonzero(centre != X)
             row, column = np.divmod(where, width)
             starts = np.searchsorted(row, np.arange(rows + 1))
             values = X[row, column] - centre[column]

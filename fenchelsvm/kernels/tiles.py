@@ -86,7 +86,9 @@ class Embedded:
     def single(self) -> Embedded:
         Z = self.Z
         if self.is_sparse:  # astype would copy the positions too
-            Z = sparse.csr_array((Z.data.astype(np.float32), Z.indices, Z.indptr), Z.shape)
+            Z = sparse.csr_array(
+                (Z.data.astype(np.float32), Z.indices, Z.indptr), Z.shape
+            )
         return Embedded.of(self.formula, Z.astype(np.float32, copy=False), self.cells)
 
     @cached_property

@@ -90,7 +90,11 @@ def _mean_bend(term: Any, a: float) -> float:
     for p in range(len(term)):
         piece = term[p]
         width = piece[UPPER] - piece[LOWER]
-        if is_curved(piece) and piece[LOWER] <= a <= piece[UPPER] and 0 < width < np.inf:
+        if (
+            is_curved(piece)
+            and piece[LOWER] <= a <= piece[UPPER]
+            and 0 < width < np.inf
+        ):
             rise = piece[WEIGHT] * piece[RATE] * (piece[X_UPPER] - piece[X_LOWER])
             return abs(rise) / width
     return np.inf

@@ -44,7 +44,7 @@ class Iterate:
         self.points = cached(self.plain) if single else self.plain
         self.rounding = float(np.finfo(self.plain.dtype).eps)
         self.is_single = self.plain.dtype == np.float32
-        side = min(MAX_SET, len(self.paired)) + 64
+        side = min(MAX_SET, len(self.paired)) + 64  # only what is used takes memory
         self.block = aligned(side * side, self.plain.dtype)
         rows = inner.OFFSETS + 2 * len(self.paired.groups)
         self.work = aligned(side * rows, self.plain.dtype)

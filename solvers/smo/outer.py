@@ -6,17 +6,12 @@ import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution, Status
 from fenchelsvm.ir.stop import Stop
-from fenchelsvm.solvers.smo.iterate import MAX_SET, Iterate
+from fenchelsvm.solvers.smo.iterate import Iterate
 from fenchelsvm.solvers.smo.pace import ROUND_NS, Pace, finish_ns, step_ns
+from fenchelsvm.solvers.smo.plan import Plan, set_size
 from fenchelsvm.solvers.smo.start import Paired
 
 MAX_GROUPS = 64
-MIN_SET, BASE_SET = 128, 512  # the least working set lies between these, by its cost
-USUAL_SET, NEW = 2048, 0.06
-WHOLE_NS = 1e6  # a kernel matrix this cheap is one working set
-DEEP_GAIN, PHI, ACTIVE_NS, DEEPEST_ROUNDINGS = 0.02, 0.5, 40, 200
-ROUND_GAIN = 0.25  # a round ends at this fraction of the violation it began with
-STEPS_PER_MEMBER = 50  # or after this many steps, so that no round takes long
 MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
 CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many checks
 SETTLED = 0.25  # restless terms for each free one, below which a finish can work
@@ -108,7 +103,9 @@ class TwoLevel:
             return np.inf
         terms = state.free + state.restless
         entries = terms * (terms + len(state.active)) * state.plain.entry_ns
-        return finish_ns(state.free, state.restless, 4 if state.is_single else 8) + entries
+        return (
+            finish_ns(state.free, state.restless, 4 if state.is_single else 8) + entries
+        )
 
     def _is_check_due(self) -> bool:
         """Whether a check has become cheap beside the rounds since the last one."""
@@ -120,40 +117,20 @@ class TwoLevel:
         pace.next_look = CHECK_AFTER * price
         return pace.since_check >= pace.next_look
 
-    def _set_size(self) -> int:
-        """Room for the free terms, and for newcomers in proportion to a round's cost."""
-        state = self.state
-        count, entry_ns = len(state.active), state.plain.entry_ns
-        if count <= USUAL_SET and count**2 * entry_ns <= WHOLE_NS:
-            return count
-        least = min(max((ROUND_NS / entry_ns) ** 0.5, MIN_SET), BASE_SET)
-        usual = min(max(2 * state.free, least), USUAL_SET)
-        newcomers = min(state.restless, (NEW * count * max(state.free, least)) ** 0.5)
-        return int(max(usual, min(state.free + newcomers, count / 4, MAX_SET)))
-
     def _round(self, finish_price: float) -> bool:
         """Solve the problem on a working set; returns False if a check is due."""
         state = self.state
-        members = state.working_set(self._set_size())
-        size, count = len(members), len(state.active)
-        aim = AIM * self.tol / state.violation
-        deepest = max(aim, DEEPEST_ROUNDINGS * state.rounding)
-        if size == count:  # nobody is left out, so nothing will undo the work
-            gains = deepest, deepest if len(state.alpha) <= USUAL_SET else max(aim, .1)
-        else:
-            gains = max(aim, DEEP_GAIN), max(aim, ROUND_GAIN)
-        fixed_ns = ROUND_NS + size**2 * state.points.entry_ns + count * ACTIVE_NS
-        patience = max(finish_price / step_ns(size), 2 * size)
-        limit = min(STEPS_PER_MEMBER * size, patience, self.stop.max_steps - self.steps)
-        budget = int(PHI * fixed_ns / step_ns(size)), int(limit)
-        change, steps = state.improve(members, gains, budget)
-        self.steps += steps
+        members, aim = state.working_set(set_size(state)), AIM * self.tol
+        plan = Plan.of(state, len(members), aim, finish_price)
+        limit = int(min(plan.most_steps, self.stop.max_steps - self.steps))
+        change, steps = state.improve(members, plan.gains, (plan.cheap_steps, limit))
         moved = np.count_nonzero(change)
-        updates_ns = moved * count * state.points.entry_ns
-        self.pace.spend(fixed_ns + updates_ns + steps * step_ns(size))
-        self.pace.was_stuck = not moved
-        reached = gains[steps >= budget[0]] if steps < budget[1] else np.inf
-        if not moved or (size == count and reached <= aim):
+        updates_ns = moved * len(state.active) * state.points.entry_ns
+        self.pace.spend(plan.fixed_ns + updates_ns + steps * step_ns(len(members)))
+        self.steps, self.pace.was_stuck = self.steps + steps, not moved
+        gain = plan.gains[steps >= plan.cheap_steps] if steps < limit else np.inf
+        is_done = len(members) == len(state.active) and gain <= aim / state.violation
+        if is_done or not moved:
             state.active = state.active[:0]  # their scores are out of date
             return False
         state.update_scores(members, change)

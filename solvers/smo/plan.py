@@ -1,0 +1,59 @@
+"""How many terms a round works on, and how far it takes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fenchelsvm.solvers.smo.iterate import MAX_SET, Iterate
+from fenchelsvm.solvers.smo.pace import ROUND_NS, step_ns
+
+MIN_SET, BASE_SET = 128, 512  # the least set lies between these, by the kernel's cost
+USUAL_SET = 2048  # its block still fits the last cache
+WHOLE_NS = 1e6  # a kernel matrix this cheap is one working set
+BLOCK_SHARE = 0.06  # of the cost of updating the scores, spent on newcomers' block
+ACTIVE_NS = 40  # of surveying one active term, and packing it for the kernel
+# A round ends at GAIN times the violation that it began with, since the next one
+# undoes finer work. Steps that cost little beside the round itself go on to DEEP_GAIN.
+GAIN, DEEP_GAIN, CHEAP_SHARE = 0.25, 0.02, 0.3
+COMPLETE_GAIN = 0.1  # if all active terms are members; their number then falls
+ROUNDINGS = 200  # units of rounding, the least gain that one round can be trusted with
+STEPS_PER_MEMBER = 50  # so that no round takes long
+
+
+def set_size(state: Iterate) -> int:
+    """Twice the free terms, or more while many are restless and a round is dear."""
+    count, entry_ns = len(state.active), state.plain.entry_ns
+    if count <= USUAL_SET and count**2 * entry_ns <= WHOLE_NS:
+        return count
+    least = min(max((ROUND_NS / entry_ns) ** 0.5, MIN_SET), BASE_SET)
+    usual = min(max(2 * state.free, least), USUAL_SET)
+    affordable = (BLOCK_SHARE * count * max(state.free, least)) ** 0.5
+    wanted = state.free + min(state.restless, affordable)
+    return int(max(usual, min(wanted, count / 4, MAX_SET)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The first of `gains` holds during the `cheap_steps`, and then the second."""
+
+    gains: tuple[float, float]
+    cheap_steps: int
+    most_steps: float
+    fixed_ns: float
+
+    @classmethod
+    def of(cls, state: Iterate, size: int, aim: float, finish_ns: float) -> Plan:
+        """A round takes no longer than an exact finish would."""
+        count, gains = len(state.active), (DEEP_GAIN, GAIN)
+        if size == count:
+            deepest = ROUNDINGS * state.rounding
+            is_small = len(state.alpha) <= USUAL_SET
+            gains = deepest, deepest if is_small else COMPLETE_GAIN
+        least = aim / state.violation
+        fixed_ns = ROUND_NS + size**2 * state.points.entry_ns + count * ACTIVE_NS
+        return cls(
+            (max(gains[0], least), max(gains[1], least)),
+            int(CHEAP_SHARE * fixed_ns / step_ns(size)),
+            min(STEPS_PER_MEMBER * size, max(finish_ns / step_ns(size), 2 * size)),
+            fixed_ns,
+        )
