@@ -111,8 +111,8 @@ class Settings:
         if model.status == "max_steps":
             message = (
                 f"Solver terminated early (max_iter={self.max_iter}).  Consider "
-                "pre-processing your data with StandardScaler or MinMaxScaler. Or leave "
-                "max_iter at its default, since a fit always ends by itself. The "
+                "pre-processing your data with StandardScaler or MinMaxScaler. Or "
+                "leave max_iter at its default, since a fit always ends by itself. The "
                 f"violation is {violation:.1e}, above tol = {self.tol:g}"
             )
         if message:

@@ -131,9 +131,9 @@ class KernelEstimator(BaseEstimator):
         else:
             # The model holds the same vectors in the order of the rows.
             rows = np.searchsorted(model.support, support)
-            coefficients = own.coefficients[rows] * factors
+            coefficients = _scaled_columns(own.coefficients[rows], factors)
             vectors = support if is_given else self.support_vectors_
-            predictor = Expansion(own.kernel, vectors, _by_rows(coefficients))
+            predictor = Expansion(own.kernel, vectors, coefficients)
         if sparse.issparse(X):
             self.support_vectors_ = as_sparse(self.support_vectors_)
             self.dual_coef_ = as_sparse(dual)
@@ -176,8 +176,12 @@ class KernelEstimator(BaseEstimator):
         return decisions
 
 
-def _by_rows(coefficients: Any) -> Any:
-    return coefficients.tocsr() if sparse.issparse(coefficients) else coefficients
+def _scaled_columns(coefficients: Any, factors: Any) -> Any:
+    """A CSR matrix is changed in place, which is far quicker for a small one."""
+    if not sparse.issparse(coefficients):
+        return coefficients * factors
+    coefficients.data *= factors[coefficients.indices]
+    return coefficients
 
 
 def as_sparse(matrix: Any) -> Any:
