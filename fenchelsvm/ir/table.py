@@ -90,6 +90,8 @@ def _root(piece: Any, p: float, q: float, r: float) -> tuple[float, float, float
         if not low < new < high:
             break
         before, last, x = last, abs(new - x), new
+    if p * curvature > q and p > 0:  # at a cusp no float x may have the right slope
+        slope = (r - q * x) / p
     return x, slope, curvature
 
 
