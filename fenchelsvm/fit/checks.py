@@ -57,7 +57,9 @@ def check_table_shape(shape: tuple[int, ...]) -> None:
 
 
 def _all_finite(values: Array) -> bool:
-    """Two reductions, which need no array of the size of the data."""
+    """Large data get two reductions, which need no array of their size."""
+    if values.size < 2**16:
+        return bool(np.isfinite(values).all())
     return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
 

@@ -37,5 +37,7 @@ def squared_norms(X: Matrix, axis: int = 1) -> Array:
 
 def summed(X: Matrix, entries: Array, axis: int = 1) -> Array:
     """The row or column sums of a CSR matrix whose entries are replaced."""
+    if axis and X.shape[0] == 1:  # as in one prediction, where a new matrix is costly
+        return np.array([entries.sum(dtype=np.float64)])
     matrix = sparse.csr_array((entries, X.indices, X.indptr), shape=X.shape)
     return (matrix if axis else matrix.T) @ np.ones(X.shape[axis])

@@ -19,6 +19,7 @@ from fenchelsvm.fit import checks
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 
 _LAYOUT = {"accept_sparse": "csr", "dtype": np.float64}
+SMALL_FRAME = 2**16  # values; a larger frame may be sparse, and repays the full checks
 
 
 def _is_plain(X: Any) -> bool:
@@ -45,13 +46,20 @@ def training_features(estimator: Any, X: Any) -> Matrix:
 
 def query_features(estimator: Any, X: Any) -> Matrix:
     """X as a matrix of finite numbers, with the columns of the training data."""
-    if not (
-        _is_plain(X)
-        and X.shape[1] == getattr(estimator, "n_features_in_", None)
-        and not hasattr(estimator, "feature_names_in_")
-    ):
-        return as_matrix(validate_data(estimator, X, reset=False, **_LAYOUT))
-    return checks.checked_features(X)
+    values = _unwrapped(X, getattr(estimator, "feature_names_in_", None))
+    width = getattr(estimator, "n_features_in_", None)
+    if _is_plain(values) and values.shape[1] == width:
+        return checks.checked_features(values)
+    return as_matrix(validate_data(estimator, X, reset=False, **_LAYOUT))
+
+
+def _unwrapped(X: Any, names: Array | None) -> Any:
+    """The values of a list or a small data frame; None unless X has these names."""
+    if names is None:
+        return np.asarray(X) if type(X) is list else X
+    is_small_frame = hasattr(X, "iloc") and X.ndim == 2 and X.size <= SMALL_FRAME
+    fits = is_small_frame and X.columns.tolist() == names.tolist()
+    return X.to_numpy() if fits else None
 
 
 def require_fitted(estimator: Any, attribute: str) -> None:

@@ -83,7 +83,7 @@ class _LinearEstimator(BaseEstimator):
         return fs.Problem(regularizer, operator, loss)
 
     def _keep(self, models: Sequence[Model], coef: Array, intercept: Array) -> None:
-        self.coef_ = np.ascontiguousarray(coef)
+        self.coef_ = np.asfortranarray(coef)  # or a sparse X @ coef_.T would copy it
         self.intercept_ = intercept if self.fit_intercept else 0.0
         self.problem_ = models[0].problem
         self.certificate_ = combined([model.certificate for model in models])

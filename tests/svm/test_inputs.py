@@ -105,6 +105,9 @@ def test_data_frames(estimator, clouds, scores):
     estimator.fit(frame, pd.Series(y, index))
     assert list(estimator.feature_names_in_) == ["a", "b", "c"]
     assert_allclose(scores(estimator, frame), wanted, atol=1e-6)
+    assert_allclose(scores(estimator, frame.astype(float)), wanted, atol=1e-6)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        estimator.predict(X.tolist())
     with pytest.raises(ValueError, match="same order"):
         estimator.predict(frame[["b", "a", "c"]])
     assert not hasattr(estimator.fit(X, y), "feature_names_in_")
