@@ -15,6 +15,7 @@ if __name__ == "__main__":
     page = (FOLDER.parent / "plots.md").read_text("utf-8")
     with chdir(FOLDER):
         exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    for picture in FOLDER.glob("*.png"):  # a palette takes a third of the bytes
+    for name in re.findall(r'savefig\("(.*?)"\)', page):
+        picture = FOLDER / name  # with a palette it takes a third of the bytes
         colours = Image.open(picture).convert("RGB")
         colours.quantize(256, Image.Quantize.MAXCOVERAGE).save(picture, optimize=True)
