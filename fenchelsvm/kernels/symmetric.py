@@ -11,12 +11,13 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.microkernel import USES
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.kernels.simd import (
+    CHAIN_BYTES,
     PANEL_BYTES,
     accumulate,
     aligned,
     fma,
     full,
-    load_panel,
+    load_chain,
     store,
 )
 from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_threads
@@ -31,20 +32,19 @@ def _mirror(shape: Any) -> Any:
     """The micro-kernel's "fold", and back[source, lane] += the same for the targets."""
 
     @inline
-    def use(
-        strip: Any, first: int, count: int, degree: int, by: Any, out: Any, at: int
-    ) -> None:
-        of_sources, of_targets, back = by
+    def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
+        (chosen, first, count), (of_sources, of_targets, back) = turn, by
         lanes = PANEL_BYTES // strip.itemsize
-        total, weights = full(load_panel(strip, 0), 0.0), load_panel(of_targets, at)
-        for r in range(count):
-            value, place = (
-                shape(load_panel(strip, r * lanes), degree),
-                (first + r) * lanes,
-            )
-            total = fma(value, of_sources[first + r], total)
-            store(back, place, fma(value, weights, load_panel(back, place)))
-        accumulate(out, at, total)
+        for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+            weights = load_chain(of_targets, at + lane)
+            total = full(weights, 0.0)
+            for r in range(count):
+                j = np.intp(chosen[np.uintp(first + r)])
+                value = shape(load_chain(strip, r * lanes + lane), degree)
+                total = fma(value, of_sources[np.uintp(j)], total)
+                place = j * lanes + lane
+                store(back, place, fma(value, weights, load_chain(back, place)))
+            accumulate(out, at + lane, total)
 
     return use
 
@@ -63,6 +63,8 @@ def own_product(points: Points, coefficients: Array) -> Array:
     if not (halves_work(points) and coefficients.ndim == 1 and is_dense):
         return points.combination(coefficients)
     assert isinstance(points, TilePoints)
+    if (order := points.order()) is not None:  # far cells are skipped in this order
+        return own_product(points.take(order), coefficients[order])[np.argsort(order)]
     count, size = len(points), 2.0 ** np.frexp(np.abs(coefficients).max())[1]
     cuts = range(0, count, BLOCK)
     blocks = [points.take(np.arange(k, min(k + BLOCK, count))) for k in cuts]
