@@ -53,7 +53,7 @@ def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
     """
     ray, slope = form.terms.recession(alpha)
     fall = -slope - float(np.abs(offsets) @ np.abs(form.totals(ray)))
-    if not fall > 0:
+    if not fall > DUST * form.scale * np.abs(ray).sum():
         return
     if isinstance(form.points, Features):
         typical = form.points.column_norms / np.sqrt(len(form.points)) + 1e-300

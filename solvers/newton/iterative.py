@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from time import monotonic
 
 import numpy as np
@@ -40,6 +41,19 @@ class Iterate:
         self.offsets = self.offsets - shift
         self.residual -= self.system.lift(shift)
 
+    def _approach(self, other: Iterate) -> None:
+        """Move to the least residual on the line through `other`.
+
+        The residual is what spoils a Newton direction, and that of conjugate gradients
+        goes up and down.
+        """
+        change = other.residual - self.residual
+        share = -(self.residual @ change) / (change @ change + 1e-300)
+        self.residual = self.residual + share * change
+        self.y = self.y + share * (other.y - self.y)
+        self.scores = self.scores + share * (other.scores - self.scores)
+        self.offsets = self.offsets + share * (other.offsets - self.offsets)
+
     def improve(
         self,
         precondition: Callable[[Array], Array],
@@ -49,24 +63,25 @@ class Iterate:
     ) -> bool:
         """At most `limit` steps; returns whether they were enough."""
         system, direction, size = self.system, np.zeros(len(self.y)), 1.0
+        raw = copy(self)
         for _ in range(limit):
             raise_if_abandoned()
             if is_enough(self) or monotonic() >= deadline:
                 return True
-            smoothed = precondition(self.residual)
+            smoothed = precondition(raw.residual)
             smoothed -= system.lift(self.inverse @ system.totals(smoothed))
-            size, before = self.residual @ smoothed, size
+            size, before = raw.residual @ smoothed, size
             direction = smoothed + size / before * direction
             scores = system.scores(direction)
             image = direction + system.gather(scores)
             bend = direction @ image
             if not (bend > 0 and size > 0):
                 return False
-            step = (self.residual @ direction) / bend
-            self.y += step * direction
-            self.scores += step * scores
-            self.residual -= step * image
-            self._absorb()
+            step = (raw.residual @ direction) / bend
+            raw.y, raw.scores = raw.y + step * direction, raw.scores + step * scores
+            raw.residual = raw.residual - step * image
+            raw._absorb()
+            self._approach(raw)
             self.iterations += 1
         return is_enough(self)
 

@@ -29,7 +29,7 @@ from fenchelsvm.solvers.newton.space import Direction, OutOfTimeError, Space, St
 SMOOTH_GROWTH, MAX_GROWTH = 1e10, 1e13  # of σ over its natural size
 DAMPING = 1e-8
 SETTLED = 0.1  # an inner problem ends when the terms respond this nearly as predicted
-SUSPECT_GROWTH = 1e4  # constraints that are still far from met here may be infeasible
+SUSPECT_GROWTH = 1e4  # constraints that are still not met here may be infeasible
 STANDSTILL = 256 * EPS  # a step that changes the decisions this little is rounding
 INNER_STEPS, MAX_STEPS = 60, 3000
 PATIENCE = 5  # outer steps without progress, once σ can no longer help
@@ -56,12 +56,19 @@ def natural_sigma(form: DualForm) -> Array:
     return sigma.ravel()
 
 
+def _damping(form: DualForm, sigma: Array) -> Array:
+    """Far below the ridge too: where w can stand in for an offset, only that resists."""
+    stiffness = sigma.sum() * form.diagonal.mean() / form.lam if form.lam else 0.0
+    return DAMPING * sigma / (1 + 100 * DAMPING * stiffness)
+
+
 class _Run:
     def __init__(
         self, form: DualForm, space: Space, stop: Stop, start: Solution | None
     ) -> None:
         self.form, self.space, self.stop = form, space, stop
         self.sigma = natural_sigma(form)
+        self.damping = _damping(form, self.sigma)
         self.max_growth = min(MAX_GROWTH, space.max_sigma / self.sigma.max())
         self.anchor = form.terms.project(start.alpha if start else np.zeros(len(form)))
         self.violation, self.offsets = violation_at(
@@ -96,10 +103,12 @@ class _Run:
         idle, status = 0, None
         while status is None:
             steps, least, self.descent = self.steps, self.least, 0.0
+            anchor = self.anchor
             status = self._inner()
             if status is None:
                 self._verify()
-                check_ray(self.form, self.anchor, self.offsets)
+                for ray in self.anchor, self.anchor - anchor:
+                    check_ray(self.form, ray, self.offsets)
             idle = idle + self._is_exhausted() if self.least >= 0.7 * least else 0
             if self.least <= self.stop.tol:
                 status = "optimal"
@@ -134,7 +143,7 @@ class _Run:
 
     def _settled(self) -> float:
         """Only exact inner solutions run off along a ray that proves infeasibility."""
-        suspect = self.growth >= SUSPECT_GROWTH and self.violation > 1e-3
+        suspect = self.growth >= SUSPECT_GROWTH and self.violation > self.stop.tol
         return 1e-8 if suspect and self.form.terms.has_constraints else SETTLED
 
     def _grow(self, steps: int) -> None:
@@ -158,7 +167,7 @@ class _Run:
                 return status
             before = self.violation
             try:
-                direction = space.direction(alpha, H, DAMPING * self.sigma)
+                direction = space.direction(alpha, H, self.damping)
             except OutOfTimeError:
                 return "time_limit"
             self.steps += 1
