@@ -38,10 +38,13 @@ class Known:
 
 def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> Known:
     """What is known at `alpha`; all of it in float64, unless it may be screened."""
-    if known is not None and np.array_equal(known.alpha, alpha):
+    if (
+        known is not None
+        and np.array_equal(known.alpha, alpha)
         # Along a path, the rough entries were proven harmless at another lam.
-        if not known.errors.any() or (screen and not len(_doubtful(form, known))):
-            return known
+        and (not known.errors.any() or (screen and not len(_doubtful(form, known))))
+    ):
+        return known
     start, change = _starting_point(known, alpha)
     traffic = start.traffic + float(np.abs(change).sum())
     found = Known(alpha.copy(), start.products.copy(), start.errors.copy(), traffic)
