@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.errors import ConvergenceWarning
-from fenchelsvm.fit.assemble import fit_model, is_one_against_one
+from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.continuation import PathTrainer, Trail
 from fenchelsvm.fit.data import Data
@@ -18,7 +18,6 @@ from fenchelsvm.fit.geometry import geometry_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.solve import check_warm_start, shortfall
-from fenchelsvm.fit.training import Trainer
 from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
@@ -77,9 +76,7 @@ def path(
         geometry = geometry_of(problem, data)
         for number, lam in enumerate(descending):
             monitor.begin(number, len(descending))
-            parts = _at(problem, slot, lam), chosen, monitor
-            votes = is_one_against_one(problem, data)  # its samples name no pair
-            trainer = Trainer(*parts) if votes else PathTrainer(*parts, trails)
+            trainer = PathTrainer(_at(problem, slot, lam), chosen, monitor, trails)
             models[lam] = warm_start = fit_model(trainer, data, geometry, warm_start)
     _warn_if_short(models, tol)
     return [models[lam] for lam in values]

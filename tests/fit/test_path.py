@@ -83,16 +83,19 @@ def test_extrapolation_is_exact_while_the_free_set_stays():
     assert cold > warm > 4 * max(extrapolated)
 
 
-def test_the_carried_product_does_not_drift():
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+def test_the_carried_product_does_not_drift(tol, monkeypatch):
+    monkeypatch.setattr("fenchelsvm.ir.scores.WORTH_SCREENING_NS", 0)
     X, y = problems.checkerboard(200)
     K = np.exp(-30 * np.square(X[:, None] - X).sum(axis=2))
     lams = np.geomspace(100, 1e-4, 40)
-    models = fs.path(problems.svc(fs.RBF(30)), X, y, lams, tol=1e-9)
+    models = fs.path(problems.svc(fs.RBF(30)), X, y, lams, tol=tol)
     for lam, model in zip(lams, models, strict=True):
         biases, size = y - K @ model.alpha / lam, y * model.alpha
         rises = np.where(y > 0, size < 1, size > 0)
         falls = np.where(y > 0, size > 0, size < 1)
-        assert biases[rises].max() - biases[falls].min() <= 1.1e-9
+        violation = max(biases[rises].max() - biases[falls].min(), 0)
+        assert violation == pytest.approx(model.certificate.violation, abs=1e-10)
 
 
 def test_param_chooses_among_several_lams():

@@ -1,14 +1,15 @@
 """The last digits come from a linear system on the free set, which may be singular."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from small_data import sample
 
 import fenchelsvm as fs
 from fenchelsvm import problems
-from fenchelsvm.ir.optimality import assess
-from fenchelsvm.solvers import SMO, Stop
-from fenchelsvm.solvers.smo.finish import finish
+from fenchelsvm.solvers import SMO
 
 RBF = fs.RBF(0.1)
 CASES = {
@@ -27,33 +28,23 @@ def repeated(kind, copies):
     return np.tile(X, (copies, 1)), None if y is None else np.tile(y, copies)
 
 
-class RoughThenExact:
-    """Five digits by SMO, spread evenly over the copies of a row; then the finish."""
-
-    name = "rough, then exact"
-
-    def __init__(self, copies):
-        self.copies = copies
-
-    def declines(self, dual):
-        return None
-
-    def solve(self, dual, stop, start):
-        rough = SMO("mdp").solve(dual, Stop(1e-5), None)
-        rows = rough.alpha.reshape(-1, self.copies, 60)
-        unequal = np.ptp(rows, axis=1, keepdims=True) > 0
-        np.copyto(rows, rows.mean(axis=1, keepdims=True), where=unequal)
-        assert assess(dual, rough).violation > 1e-8
-        return finish(dual, rough, stop)
-
-
 @pytest.mark.parametrize("copies", [1, 3])
-@pytest.mark.parametrize("name", CASES)
-def test_the_finish_reaches_ten_digits_in_a_few_solves(name, copies):
-    problem, kind = CASES[name]
-    solver = RoughThenExact(copies)
-    model = fs.solve(problem, *repeated(kind, copies), solver=solver, tol=1e-10)
-    assert model.certificate.violation <= 1e-10 and model.history["step"][-1] <= 20
+def test_the_last_digits_take_a_fraction_of_the_steps_of_plain_smo(copies):
+    """The start spreads each multiplier over the copies of its row, so all are free."""
+    X, y = problems.checkerboard(300)
+    problem = problems.svc(fs.RBF(10), 1e-4)
+    rough = fs.solve(
+        problem, X, y, np.full(len(y), copies), solver=SMO("mdp"), tol=1e-3
+    )
+    given = problem, np.tile(X, (copies, 1)), np.tile(y, copies)
+    start = replace(
+        fs.solve(*given, tol=1), alpha=np.tile(rough.alpha / copies, copies)
+    )
+    finish = partial(fs.solve, *given, tol=1e-10, warm_start=start)
+    model = finish(solver="smo")
+    assert model.certificate.violation <= 1e-10
+    with pytest.warns(fs.ConvergenceWarning, match="limit on steps"):
+        finish(solver=SMO("mdp"), max_steps=5 * model.history["step"][-1])
 
 
 @pytest.mark.parametrize("solver", ["auto", "smo", "smo+newton"])

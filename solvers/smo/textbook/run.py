@@ -132,7 +132,7 @@ class Textbook:
             self._lay_out(self.index[~fixed], scores)
 
     def _descend(self, columns: Columns, until: int) -> tuple[Status | None, bool]:
-        """Run the compiled loop up to step `until`, and fetch the columns it asks for."""
+        """Run the compiled loop up to step `until`; fetch the columns it asks for."""
         headway, cache, count = self.headway, columns.cache, len(self.index)
         reads = ENTRIES_PER_CALL // (count + ENTRIES_PER_READ) + 1
         unit = self.paired.strictness / self.form.scale
