@@ -36,7 +36,7 @@ STATE = Path(__file__).resolve().parents[1] / "build" / "regression_tables.jsonl
 
 
 def run(name, rows, validation, model, split):
-    """Tune on four fifths of the rows and test on the rest; all models get one split."""
+    """Tune on four fifths of the rows, and test on the rest."""
     (X, y), _ = load(name)
     chosen = np.random.default_rng(split).permutation(len(y))[:rows]
     train, test = np.split(chosen, [round(0.8 * rows)])
@@ -70,7 +70,7 @@ def run(name, rows, validation, model, split):
 
 
 def recorded(state):
-    """{(set, rows, validation, model): {split: figures}}. A torn last line is skipped."""
+    """{(set, rows, validation, model): {split: figures}}, without torn lines."""
     runs = defaultdict(dict)
     for line in state.read_text().splitlines() if state.exists() else ():
         if line.endswith("}]"):
@@ -95,7 +95,7 @@ def complete(state, sets, splits):
 
 
 def summaries(runs, measure, *row):
-    """The number of splits that all models have, and each one's mean, error and figure."""
+    """How many splits all models have; and each one's mean, error and figure."""
     cells = [runs[*row, model] for model in MODELS]
     splits = sorted(set.intersection(*map(set, cells)))
     if len(splits) < 2:
@@ -160,7 +160,7 @@ def print_times(sets):
     )
     shares = []
     for model in MODELS:  # loads the compiled code
-        run(*min(sets, key=lambda each: each[1])[:1], 70, "abs", model, 0)
+        run(sets[0][0], 70, "abs", model, 0)
     for name, rows in sets:
         ours = [run(name, rows, "abs", model, 0)["seconds"] for model in MODELS]
         theirs = published.FIGURES["seconds", name, rows, "abs"]

@@ -1,23 +1,24 @@
 """fs.tune and fs.grid against scikit-learn's grid search; and one gamma per feature.
 
-python -m benchmarks.tuning [NAME[:ROWS] ...]
+python -m benchmarks.tuning [NAME[:ROWS] ...] [noise] [--all-peers]
 """
 
-import sys
+import argparse
 from importlib.util import find_spec
 from time import perf_counter
 
 import numpy as np
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 
 import fenchelsvm as fs
 from benchmarks import timing
 from benchmarks.data import load
 
-CLASSIFICATION = {"magic": 5000, "cod-rna": 6000, "ijcnn1": 6000}
-REGRESSION = {"abalone": 3300, "cpusmall": 3300, "cadata": 3300}
-REGRESSION_SETS = *REGRESSION, "space_ga", "housing", "mpg", "triazines", "pyrim"
+ROWS = {"magic": 4000, "cod-rna": 6000, "ijcnn1": 6000}
+ROWS |= {"abalone": 2000, "cpusmall": 2000, "cadata": 2000}
+REGRESSION = "abalone", "cpusmall", "cadata", "space_ga", "housing", "mpg"
 TEST_ROWS = 5000
 C_VALUES = 10.0 ** np.arange(-1, 4)
 GAMMAS = 10.0 ** np.linspace(-1.5, 0.5, 5)  # over the number of features
@@ -25,9 +26,9 @@ NOISE_COLUMNS, NOISE_ROWS = 10, 2000
 
 
 def prepared(name, rows):
-    """Standardised training and test rows, with standardised targets or whole labels."""
+    """Standardised training and test rows; targets are too, and labels are whole."""
     (X, y), (X_test, y_test) = load(name, rows, "standard")
-    if name in REGRESSION_SETS:
+    if name in REGRESSION:
         y, y_test = ((each - y.mean()) / y.std() for each in (y, y_test))
     else:
         y, y_test = y.astype(int), y_test.astype(int)
@@ -49,37 +50,45 @@ def problem_for(y):
     return fs.problems.svr() if is_regression(y) else fs.problems.svc()
 
 
-def peer_search(module, X, y, folds, **options):
+def peer_search(module, X, y, folds):
     estimator = (module.SVR if is_regression(y) else module.SVC)(cache_size=2000)
     values = {"C": C_VALUES, "gamma": GAMMAS / X.shape[1]}
     scoring = "neg_mean_squared_error" if is_regression(y) else "accuracy"
-    search = GridSearchCV(estimator, values, scoring=scoring, cv=folds, **options)
-    return search
+    return GridSearchCV(estimator, values, scoring=scoring, cv=folds, n_jobs=-1)
 
 
-def fastest_peer(X, y, folds):
-    """The search that is fastest on a trial of the grid's middle, on all cores.
-
-    Running every peer's whole grid would take several times as long.
-    """
-    searches = {"scikit-learn": (peer_search(svm, X, y, folds, n_jobs=-1), X)}
+def peers(X, y, folds):
+    """Each peer's search on all cores, and the features in the type that it takes."""
+    found = {"scikit-learn": (peer_search(svm, X, y, folds), X)}
     if find_spec("sklearnex"):
         from sklearnex import svm as intelex
 
-        search = peer_search(intelex, X, y, folds, n_jobs=-1)
-        searches["intelex f64"] = search, X
-        searches["intelex f32"] = search, X.astype(np.float32)
-    seconds = {}
-    for name, (search, table) in searches.items():
-        middle = {key: values[2:3] for key, values in search.param_grid.items()}
-        middle["C"] = C_VALUES[2:4]
-        trial = GridSearchCV(
-            search.estimator, middle, cv=folds[:2], n_jobs=-1, refit=False
-        )
-        trial.fit(table, y)
-        seconds[name] = trial.cv_results_["mean_fit_time"].sum()
+        for bits in 64, 32:
+            search = peer_search(intelex, X, y, folds)
+            found[f"intelex f{bits}"] = search, X.astype(f"float{bits}")
+    for search, table in found.values():  # starts the workers and their imports
+        small = {"param_grid": {"C": [1, 2]}, "cv": 2}
+        clone(search).set_params(**small).fit(table[:200], y[:200])
+    return found
+
+
+def trial_seconds(search, X, y):
+    """Of two folds at the middle gamma, with one cheap C and one dear one."""
+    values = {"C": C_VALUES[[1, 3]], "gamma": search.param_grid["gamma"][2:3]}
+    trial = clone(search).set_params(param_grid=values, cv=search.cv[:2], refit=False)
+    results = trial.fit(X, y).cv_results_
+    return (results["mean_fit_time"] + results["mean_score_time"]).sum()
+
+
+def fastest_peer(X, y, folds, in_full):
+    """Its name, its seconds, its fitted search, and the type of its features."""
+    found = peers(X, y, folds)
+    if not in_full:
+        name = min(found, key=lambda name: trial_seconds(*found[name], y))
+        found = {name: found[name]}
+    seconds = {name: timed(each.fit, X, y)[0] for name, (each, X) in found.items()}
     name = min(seconds, key=seconds.get)
-    return name, *searches[name]
+    return name, seconds[name], found[name][0], found[name][1].dtype
 
 
 def timed(function, *args, **options):
@@ -88,7 +97,7 @@ def timed(function, *args, **options):
     return perf_counter() - began, result
 
 
-def race(name, rows):
+def race(name, rows, all_peers):
     """Prints one row, and returns both speed-ups and tune's excess error in errors."""
     X, y, X_test, y_test = prepared(name, rows)
     splitter = KFold if is_regression(y) else StratifiedKFold
@@ -99,10 +108,10 @@ def race(name, rows):
         "tune": lambda: fs.tune(problem, X, y, ["lam", "gamma"], **options),
         "grid": lambda: fs.grid(problem, X, y, values, **options),
     }
+    fs.tune(problem, X[:600], y[:600], max_evaluations=1)  # loads the compiled code
     ours, results = timing.best_times(entrants, repeat=2, budget=2.0)
-    peer, search, table = fastest_peer(X, y, folds)
-    theirs, _ = timed(search.fit, table, y)
-    standard, spread = error(search, X_test.astype(table.dtype), y_test)
+    peer, theirs, search, dtype = fastest_peer(X, y, folds, all_peers)
+    standard, spread = error(search, X_test.astype(dtype), y_test)
     errors = {k: error(r.model, X_test, y_test)[0] for k, r in results.items()}
     gains = theirs / ours["tune"], theirs / ours["grid"]
     timing.print_row(
@@ -130,17 +139,14 @@ def noise_experiment(name):
     return errors[1] / errors[0]
 
 
-def main(arguments):
-    sets = CLASSIFICATION | REGRESSION
-    named = [text.partition(":") for text in arguments]
-    sets = {name: int(rows or sets[name]) for name, _, rows in named} or sets
-    timing.print_machine()
+def print_races(sets, all_peers):
     timing.print_header(
         "Tuning lam and gamma: seconds, speed-ups and test errors",
         *("set", "rows", "peer", "5 × 5 × 5 search", "fs.tune", "fs.grid"),
         *("× tune", "× grid", "peer's error", "tune's", "grid's"),
     )
-    tune, grid, excess = zip(*(race(*each) for each in sets.items()), strict=True)
+    races = [race(name, rows, all_peers) for name, rows in sets.items()]
+    tune, grid, excess = zip(*races, strict=True)
     timing.print_verdict("fs.tune's least speed-up", min(tune), 5)
     timing.print_verdict("fs.grid's least speed-up", min(grid), 15)
     timing.print_verdict("fs.grid's mean speed-up", timing.geometric_mean(grid), 15)
@@ -148,8 +154,9 @@ def main(arguments):
         "fs.tune's worst test error over the peer's, in standard errors",
         *(max(excess), 1, True),
     )
-    if arguments:
-        return
+
+
+def print_noise():
     timing.print_header(
         f"One gamma per feature, with {NOISE_COLUMNS} columns of noise added",
         *("set", "real columns", "error, one gamma", "error, one per feature"),
@@ -160,5 +167,24 @@ def main(arguments):
     timing.print_verdict("Worst ratio of the two errors", worst, 1, at_most=True)
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help="NAME, NAME:ROWS or noise")
+    parser.add_argument(
+        "--all-peers",
+        action="store_true",
+        help="run each peer's whole search, not only that of the fastest on a trial",
+    )
+    options = parser.parse_args()
+    cases = options.cases or [*ROWS, "noise"]
+    named = [case.partition(":") for case in cases if case != "noise"]
+    sets = {name: int(rows or ROWS.get(name, 2000)) for name, _, rows in named}
+    timing.print_machine()
+    if sets:
+        print_races(sets, options.all_peers)
+    if "noise" in cases:
+        print_noise()
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

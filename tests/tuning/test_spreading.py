@@ -48,6 +48,14 @@ def test_grid_with_a_setting_that_has_no_solution(wave, client, calls):
     assert calls == ["scatter"] + ["submit"] * 2 * 3
 
 
+def test_dask_arrays_are_taken(wave, client):
+    arrays = pytest.importorskip("dask.array")
+    X, y = arrays.from_array(wave.X, 50), arrays.from_array(wave.three, 50)
+    problem, values = svc(), {"lam": [0.1, 1.0]}
+    there = fs.grid(problem, X, y, values, 2, client=client)
+    assert scores(there) == scores(fs.grid(problem, wave.X, wave.three, values, 2))
+
+
 def test_the_time_limit_holds_while_the_workers_are_busy(wave, client):
     from distributed import Event
 

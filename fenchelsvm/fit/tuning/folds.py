@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import combinations
 from time import monotonic
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fenchelsvm.convex.function import select
 from fenchelsvm.dualize.lower import Sample, checked_design
 from fenchelsvm.fit.assemble import is_one_against_one, sample_of
 from fenchelsvm.fit.checks import one_per_row
+from fenchelsvm.fit.continuation import PathTrainer, Trail
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import Geometry
 from fenchelsvm.fit.monitor import Monitor
@@ -27,6 +29,7 @@ from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
 
+Trails = dict[Any, Trail]
 Place = tuple[int, int]
 """The numbers of a fold and of a pair of classes."""
 
@@ -140,7 +143,10 @@ class Candidate:
     tol: float
     deadline: float
 
-    def train(self, contest: Contest, start: Start | None) -> Trained:
+    def train(
+        self, contest: Contest, start: Start | None, trails: Trails | None = None
+    ) -> Trained:
+        """Fits that share `trails` may differ only in their ridge."""
         if monotonic() >= self.deadline:
             raise OutOfTimeError
         sample = replace(
@@ -152,7 +158,9 @@ class Candidate:
         )
         monitor = Monitor(self.tol, progress=False)
         monitor.deadline = self.deadline
-        fit = Trainer(self.problem, find("auto"), monitor).fit(sample, start)
+        parts = self.problem, find("auto"), monitor
+        trainer = Trainer(*parts) if trails is None else PathTrainer(*parts, trails)
+        fit = trainer.fit(sample, start)
         if fit.solution.status == "time_limit":
             raise OutOfTimeError
         totals = fit.lowering.row_coefficients(fit.checked.alpha, len(sample.y))

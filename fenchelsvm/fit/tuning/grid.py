@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.dask_arrays import computed
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.solve import warn_if_short
 from fenchelsvm.fit.tuning.folds import data_for
@@ -39,7 +40,7 @@ def grid(
     scoring: Any = None,
     time_limit: float | None = None,
     tol: float = 1e-6,
-    fold_tol: float = 1e-2,
+    fold_tol: float = 3e-2,
     n_jobs: int | None = None,
     progress: bool | None = None,
     client: Any = None,
@@ -52,13 +53,17 @@ def grid(
             "loss" and "regularizer", whose values are parts.
         scoring: a loss, which is minimised; or a scikit-learn scorer or its name,
             which is maximised. By default accuracy, or in regression `Squared()`.
-        fold_tol: the `tol` of the folds' fits.
+        fold_tol: the `tol` of the folds' fits. The default moves a score by a small
+            part of its standard error.
 
     The other arguments are those of `tune`.
     """
     deadline = deadline_after(time_limit, tol)
     check_positive(fold_tol, "fold_tol")
     client = client if client is None else checked_client(client)
+    X, y, sample_weight, group, groups = (
+        computed(each, client) for each in (X, y, sample_weight, group, groups)
+    )
     data = Data.checked(problem, X, y, sample_weight, group)
     check_supervised(problem)
     cells, splits = cells_of(problem, params), splits_of(data, y, cv, groups)

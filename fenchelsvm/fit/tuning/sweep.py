@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from threading import Lock
 from typing import Any
@@ -15,9 +16,17 @@ import numpy as np
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import Geometry, geometry_of
-from fenchelsvm.fit.tuning.folds import Candidate, Contest, Place, contests_of, data_for
+from fenchelsvm.fit.tuning.folds import (
+    Candidate,
+    Contest,
+    Place,
+    Trails,
+    contests_of,
+    data_for,
+)
 from fenchelsvm.fit.tuning.lattice import Cell
 from fenchelsvm.fit.tuning.losses import Mean
+from fenchelsvm.fit.tuning.parameters import slots_of, with_changes
 from fenchelsvm.fit.tuning.result import Journal, Trial
 from fenchelsvm.fit.tuning.scoring import Scoring
 from fenchelsvm.fit.tuning.sharing import Geometries
@@ -26,6 +35,7 @@ from fenchelsvm.fit.tuning.spreading import Cluster
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L2
 
 Found = list[Array | NoSolutionError]
 """A contest's held-out decisions under each problem of a chain, or why it has none."""
@@ -42,16 +52,23 @@ class _Chain:
     by_vote: bool
     tol: float
 
+    @cached_property
+    def _families(self) -> list[int]:
+        """One number for the problems that differ only in their ridge."""
+        unit = [_with_unit_ridge(problem) for problem in self.problems]
+        return [unit.index(each) for each in unit]
+
     def follow(
         self, data: Data, geometry: Geometry, contest: Contest, deadline: float
     ) -> Iterator[Array | NoSolutionError]:
         rows = contest.everyone if self.by_vote else contest.held
         held, start = geometry.points.take(rows), None
-        for problem in self.problems:
+        trails: dict[int, Trails] = defaultdict(dict)
+        for problem, family in zip(self.problems, self._families, strict=True):
             own = data_for(problem, data)
             candidate = Candidate(problem, own, geometry, self.tol, deadline)
             try:
-                trained = candidate.train(contest, start)
+                trained = candidate.train(contest, start, trails[family])
             except NoSolutionError as error:
                 yield error
             else:
@@ -153,6 +170,11 @@ class Sweep:
             if cell not in self.failures:
                 score = self.scoring.of(cell.problem, decisions)
             self.trials[cell] = self.journal.add(cell.params, score)
+
+
+def _with_unit_ridge(problem: Problem) -> Problem:
+    ridges = {s.path: 1.0 for s in slots_of(problem) if isinstance(s.owner, L2)}
+    return with_changes(problem, ridges)
 
 
 def _geometry_key(problem: Problem) -> Any:

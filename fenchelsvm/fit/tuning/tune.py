@@ -14,6 +14,7 @@ import numpy as np
 
 from fenchelsvm.fit.assemble import _target_scale
 from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.dask_arrays import computed
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.solve import warn_if_short
 from fenchelsvm.fit.tuning import losses, tunable
@@ -86,6 +87,9 @@ def tune(
     _check_options(refit, min_gain, max_evaluations)
     deadline = deadline_after(time_limit, tol)
     client = client if client is None else checked_client(client)
+    X, y, sample_weight, group, groups = (
+        computed(each, client) for each in (X, y, sample_weight, group, groups)
+    )
     data = Data.checked(problem, X, y, sample_weight, group)
     tunable.check_supervised(problem)
     tunable.check_differentiable(problem, data)
