@@ -90,7 +90,8 @@ def cover(
     composite_at: Callable[[Values], Composite], values: Values, count: int
 ) -> list[tuple[NDArray[np.intp], Composite]]:
     """Share `count` samples among composites that hold for them; mostly one does."""
-    regimes, left = [], np.arange(count)
+    regimes: list[tuple[NDArray[np.intp], Composite]] = []
+    left = np.arange(count)
     while len(left):
         if len(regimes) == MAX_REGIMES:
             raise FormulaError(
@@ -107,6 +108,7 @@ def cover(
 
 def written(function: str, conjugate: str, *parameters: str) -> ConvexFunction:
     """A pair given as "knot | formula in x | knot | ... | knot"; "?" is implicit."""
+
     def read(text: str) -> Expr:
         return parse(text, ("x", *parameters)).substitute({"x": X})
 

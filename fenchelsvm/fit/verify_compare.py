@@ -112,8 +112,8 @@ class Comparison:
             seconds = 10 + len(self.form) / 100 if method == DUAL else MAX_SECONDS
             monitor = Monitor(TOL, seconds, MAX_STEPS, progress=False)
             fit = Trainer(self.problem, find(name), monitor).fit(self.sample)
-        except Exception as error:  # a plug-in may raise anything
-            return error
+        except Exception as failure:  # a plug-in may raise anything
+            return failure
         form, checked = fit.lowering.form, fit.checked
         terms, w = len(fit.lowering.design.y), checked.weights
         point = Point(
@@ -130,7 +130,7 @@ class Comparison:
         return replace(self._answer(method, point, max(error, SLACK), pull), fit=fit)
 
     def _answer(self, method: str, point: Point, error: float, pull: float) -> _Answer:
-        """`error` is that of the decisions, and `pull` the sum of the losses' slopes."""
+        """`error` is that of the decisions, and `pull` sums the losses' slopes."""
         primal, form = self.primal, self.form
         parts = primal.parts(point, error)
         t = primal.decisions(point)[:, 0]

@@ -43,7 +43,8 @@ def conjugate_error(primal: Primal, form: DualForm) -> str | None:
                 c = loss.weights[j]
                 return (
                     f"the conjugate does not belong to the loss: at t = {x[j]:.6g} and "
-                    f"y = {primal.y[rows[j]]:.6g} the loss is {declared[j] / c + 0:.6g}, "
-                    f"but the conjugate implies {implied[j] / c + 0:.6g}."
+                    f"y = {primal.y[rows[j]]:.6g} the loss is "
+                    f"{declared[j] / c + 0:.6g}, but the conjugate implies "
+                    f"{implied[j] / c + 0:.6g}."
                 )
     return None

@@ -87,7 +87,7 @@ class Report:
     def _table(self) -> list[tuple[str, ...]]:
         if not self.results:
             return []
-        table = [("classes", *_COLUMNS)]
+        table: list[tuple[str, ...]] = [("classes", *_COLUMNS)]
         for each in self.results:
             values = (_number(v, ".10g") for v in (each.primal, each.dual))
             errors = (_number(v, ".1e") for v in (each.decisions, each.violation))

@@ -59,6 +59,13 @@ def _as_text(value: Any) -> Any:
     return source(from_sympy(value))
 
 
+def _as_condition(value: Any) -> Any:
+    """Several conditions must all hold."""
+    if isinstance(value, list | tuple):
+        return " and ".join(f"({_as_text(each)})" for each in value) or None
+    return value
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 
 
@@ -75,7 +82,7 @@ class _Formula(Part, abstract=True):
     _arguments: ClassVar[tuple[str, ...]]
 
     expr: Text
-    subject_to: Text | None = None
+    subject_to: Annotated[Text | None, BeforeValidator(_as_condition)] = None
 
     if TYPE_CHECKING:
         params: dict[str, Any]

@@ -37,7 +37,9 @@ class Kernel(Part, abstract=True):
     def __add__(self, other: Any) -> KernelSum:
         return KernelSum((*_flat(self, KernelSum), *_flat(other, KernelSum)))
 
-    def __radd__(self, other: Any) -> KernelSum:
+    def __radd__(self, other: Any) -> Kernel:
+        if isinstance(other, int) and other == 0:  # where sum() starts
+            return self
         return KernelSum((other, *_flat(self, KernelSum)))
 
     def __mul__(self, other: Any) -> KernelProduct:

@@ -47,6 +47,7 @@ class ScalarLoss(BaseLoss, abstract=True):
     _unit: ClassVar[ConvexFunction]
     _scale: ClassVar[str]
     _shift: ClassVar[str]
+    _can_be_smoothed: ClassVar[bool] = True
 
     def _parameters(self) -> dict[str, Any]:
         """A number, or a tuple with one number per sample, for each parameter."""
@@ -108,6 +109,13 @@ class Smoothed(ScalarLoss):
     delta: PositiveEach
     kind: SmoothingKind = "quadratic"
 
+    def model_post_init(self, context: Any) -> None:
+        if not self.loss._can_be_smoothed:
+            raise ValueError(
+                f"{self.loss!r} cannot be smoothed; smooth OneClass(), which has the "
+                "same solution wherever k(x, x) is constant"
+            )
+
     @property
     def _width_name(self) -> str:
         name = "delta"
@@ -137,3 +145,6 @@ class Smoothed(ScalarLoss):
 
     def _check_targets(self, y: NDArray[np.float64]) -> None:
         self.loss._check_targets(y)
+
+    def _probabilities(self, decisions: NDArray[np.float64]) -> NDArray[Any] | None:
+        return self.loss._probabilities(decisions)  # such a loss has no kink to smooth

@@ -217,6 +217,7 @@ class Ball(ScalarLoss):
 
     hard: bool = False
 
+    _can_be_smoothed: ClassVar[bool] = False
     _task: ClassVar[Task] = "unsupervised"
 
     def _parameters(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class MulticlassLoss(BaseLoss, abstract=True):
-    """`_terms` names the class in `fenchelsvm.ir.multiclass` that holds its conjugate."""
+    """`_terms` names the class in `fenchelsvm.ir.multiclass` with its conjugate."""
 
     _task: ClassVar[Task] = "multiclass"
     _terms: ClassVar[str]
@@ -44,6 +44,12 @@ class Simplex(MulticlassLoss):
     """−log t_y, with t held to be a probability vector on the training rows."""
 
     _terms: ClassVar[str] = "SimplexTerms"
+
+    def _probabilities(self, decisions: NDArray[np.float64]) -> NDArray[Any]:
+        """The nearest probability vector, since t may leave the simplex on new rows."""
+        largest = np.cumsum(-np.sort(-decisions, axis=1), axis=1)
+        cuts = (largest - 1) / np.arange(1, decisions.shape[1] + 1)
+        return np.maximum(decisions - cuts.max(axis=1, keepdims=True), 0.0)
 
 
 class CrammerSinger(MulticlassLoss):

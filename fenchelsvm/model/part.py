@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
@@ -12,8 +12,17 @@ from pydantic import (
     ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
+    ValidationError,
     model_serializer,
 )
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+
+    class _Metaclass(ModelMetaclass):
+        """Keeps type checkers from giving parts pydantic's keyword-only __init__."""
+else:
+    _Metaclass = type(BaseModel)
 
 BUILT_IN: dict[str, type[Part]] = {}
 """The parts that plain data may name. Users' subclasses are code, and stay out."""
@@ -21,6 +30,8 @@ BUILT_IN: dict[str, type[Part]] = {}
 
 def _plain(value: Any) -> Any:
     """Arrays and series become tuples, so that a part stays frozen and comparable."""
+    if hasattr(value, "toarray"):
+        value = value.toarray()
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     return value
@@ -46,7 +57,7 @@ def nearest(word: object, choices: Any) -> str:
     return f"choose from: {', '.join(choices)}" if spellings else "it takes none"
 
 
-class Part(BaseModel):
+class Part(BaseModel, metaclass=_Metaclass):
     """A frozen piece of a problem. It takes its fields by position or by keyword."""
 
     model_config = ConfigDict(
@@ -68,7 +79,10 @@ class Part(BaseModel):
             kwargs[name] = value
         if kwargs.get("type") == title:
             del kwargs["type"]
-        super().__init__(**self._arrange(kwargs))
+        try:
+            super().__init__(**self._arrange(kwargs))
+        except ValidationError as error:
+            raise _condensed(error) from None
 
     @classmethod
     def _arrange(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -101,6 +115,24 @@ class Part(BaseModel):
                 yield name, _Elided(value) if _is_long(value) else value
 
 
+def _condensed(error: ValidationError) -> ValidationError:
+    """One complaint for each field; pydantic has one for each type that it may take."""
+    telling: dict[Any, Any] = {}
+    for entry in sorted(error.errors(), key=_vagueness):
+        place = [k for k in entry["loc"] if isinstance(k, int) or _is_field(k)]
+        telling.setdefault(entry["loc"][:1], {**entry, "loc": tuple(place)})
+    return ValidationError.from_exception_data(error.title, [*telling.values()])
+
+
+def _vagueness(entry: Any) -> tuple[bool, bool]:
+    """Complaints about a value, and about one item, say more than those of shape."""
+    return entry["type"].endswith("_type"), isinstance(entry["input"], list | tuple)
+
+
+def _is_field(name: str) -> bool:
+    return name.isidentifier() and name != "float"
+
+
 def _is_long(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) > 12
 
@@ -121,9 +153,13 @@ def revive(family: type[Part], noun: str, value: Any) -> Any:
         return value
     choices = [name for name, part in BUILT_IN.items() if issubclass(part, family)]
     if not isinstance(value, dict):
-        raise ValueError(
-            f"{value!r} is not a {noun}; choose from: {', '.join(choices)}"
-        )
+        article = "an" if noun == "operator" else "a"
+        hint = f"choose from: {', '.join(choices)}"
+        if noun == "operator" and callable(value):
+            hint = "a kernel goes inside one, as Affine(kernel)"
+        elif noun in ("loss", "regularizer") and isinstance(value, str):
+            hint = f"write {noun.title()}(formula), or {hint}"
+        raise ValueError(f"{value!r} is not {article} {noun}; {hint}")
     fields = dict(value)
     name = fields.pop("type", None)
     if name is None:

@@ -75,7 +75,7 @@ class Problem(Part, abstract=True):
             (
                 ball and not self._is_plain_ball(),
                 "Ball needs Affine(kernel) and the regularizer L2(lam) + BiasCost(nu), "
-                "where a hard ball may leave BiasCost out; see fenchelsvm.problems.svdd",
+                "where a hard ball may leave BiasCost out; see problems.svdd",
             ),
             (
                 ball and isinstance(kernel, Precomputed),

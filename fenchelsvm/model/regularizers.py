@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
+from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
+    PlainSerializer,
     PositiveInt,
     SerializeAsAny,
+    WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
@@ -20,7 +26,6 @@ from fenchelsvm.convex.function import Composite, ConvexFunction, written
 from fenchelsvm.convex.parse import parse, parse_condition
 from fenchelsvm.model.part import (
     Finite,
-    FiniteEach,
     Part,
     Plain,
     Positive,
@@ -54,6 +59,10 @@ class BaseRegularizer(Part, abstract=True):
         if not isinstance(other, BaseRegularizer):
             return NotImplemented
         return RegularizerSum(self._summands() + other._summands())
+
+    def __radd__(self, other: object) -> BaseRegularizer:
+        """sum() starts at 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
 
 def _revive_regularizer(value: Any) -> Any:
@@ -131,11 +140,29 @@ class L1(Separable):
     )
 
 
-class Box(Separable):
-    """The constraint lower ≤ w ≤ upper. Either bound may be left out."""
+_BOXES: dict[tuple[str, ...], tuple[str, str]] = {
+    (): ("-inf | 0 | inf", "0 | 0 | 0"),
+    ("lower",): ("lower | 0 | inf", "-inf | lower*x | 0"),
+    ("upper",): ("-inf | 0 | upper", "0 | upper*x | inf"),
+    ("lower", "upper"): ("lower | 0 | upper", "-inf | lower*x | 0 | upper*x | inf"),
+}
+_Extended = Annotated[  # JSON has no infinite numbers, so they are held as text
+    float,
+    AfterValidator(lambda value: value if math.isfinite(value) else str(value)),
+    PlainSerializer(lambda value: value, Any),
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["-inf", "inf"]}]}),
+]
+_Bound = Annotated[Finite | tuple[_Extended, ...] | None, Plain]
 
-    lower: FiniteEach | None = None
-    upper: FiniteEach | None = None
+
+class Box(Separable):
+    """The constraint lower ≤ w ≤ upper. Either bound may be left out.
+
+    A bound is one number or one for each feature, some of which may be infinite.
+    """
+
+    lower: _Bound = None
+    upper: _Bound = None
 
     @model_validator(mode="before")
     @classmethod
@@ -150,12 +177,20 @@ class Box(Separable):
     def _not_empty(self) -> Box:
         if self.lower is None and self.upper is None:
             raise ValueError("a Box needs a lower bound, an upper bound or both")
-        if len(self._parameters()) == 2 and np.any(np.greater(self.lower, self.upper)):
-            raise ValueError("the Box is empty: lower must not exceed upper")
+        ends = {"lower": -math.inf, "upper": math.inf, **self._parameters()}
+        lower, upper = map(np.asarray, ends.values())
+        if lower.ndim and upper.ndim and len(lower) != len(upper):
+            raise ValueError("lower and upper must have one length")
+        if not np.all((lower <= upper) & (lower < math.inf) & (upper > -math.inf)):
+            raise ValueError("the Box is empty: lower must not exceed upper, or be NaN")
         return self
 
     def _parameters(self) -> dict[str, Any]:
-        return {name: value for name, value in self if value is not None}
+        return {
+            name: tuple(map(float, bound)) if isinstance(bound, tuple) else bound
+            for name, bound in self
+            if bound is not None
+        }
 
     def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
         bounds = {"lower": "lower <= w", "upper": "w <= upper"}
@@ -163,13 +198,15 @@ class Box(Separable):
         return parse("0", ()), parse_condition(text, ("w", *bounds))
 
     def _composite(self, values: Values) -> Composite:
-        if self.upper is None:
-            pair = "lower | 0 | inf", "-inf | lower*x | 0"
-        elif self.lower is None:
-            pair = "-inf | 0 | upper", "0 | upper*x | inf"
-        else:
-            pair = "lower | 0 | upper", "-inf | lower*x | 0 | upper*x | inf"
-        return Composite(written(*pair, "lower", "upper"))
+        finite, conditions = [], []
+        for name, bound in self._parameters().items():
+            is_finite = np.isfinite(values.get(name, bound)).all()
+            finite += [name] if is_finite else []
+            if not np.isfinite(bound).all():
+                test = f"abs({name}) {'<' if is_finite else '>='} inf"
+                conditions.append(parse_condition(test, (name,)))
+        unit = written(*_BOXES[tuple(finite)], "lower", "upper")
+        return Composite(unit, conditions=tuple(conditions))
 
 
 class GroupLasso(BaseRegularizer):
@@ -181,6 +218,13 @@ class GroupLasso(BaseRegularizer):
         Field(min_length=1),
         Plain,
     ]
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _not_labels(cls, groups: Any) -> Any:
+        if isinstance(groups, Collection) and any(isinstance(g, Real) for g in groups):
+            raise ValueError("give the features of each group, as in [[0, 1], [2]]")
+        return groups
 
     @model_validator(mode="after")
     def _disjoint(self) -> GroupLasso:

@@ -87,7 +87,7 @@ class _Scalar:
 
     def slopes(self, x: Array, side: Array) -> Array:
         low, high = np.stack([self.terms.decisions(column) for column in x.T], axis=-1)
-        return -np.where(side > 0, low, high)
+        return np.where(side > 0, -low, -high)
 
 
 class Rounds:

@@ -71,6 +71,7 @@ ON_COORDINATES = [
     fs.Box(-0.2, 0.4),
     fs.Box(lower=0) + RIDGE,
     fs.Box(upper=0.1) + fs.L1(1.0),
+    fs.Box([0, 0, -np.inf, -np.inf], [0.5, np.inf, -0.1, np.inf]),
     fs.Regularizer("abs(w)**1.5"),
     fs.Regularizer("c*w*log(w)", c=0.5) + fs.BiasPenalty(1.0),
 ]
@@ -324,6 +325,17 @@ def test_probabilities_one_against_one(loss):
     assert np.array_equal(p.argmax(axis=1), model.predict(X))
 
 
+def test_the_simplex_loss_gives_its_outputs_as_probabilities():
+    X, y, _ = sample("classes")
+    model = fs.solve(fs.Problem(RIDGE, fs.Affine(LINEAR), fs.Simplex()), X, y)
+    t = model.decision_function(X)
+    np.testing.assert_allclose(model.predict_proba(X), t, atol=1e-5)
+    assert model.decision_function(9 * X).min() < 0
+    p = model.predict_proba(9 * X)
+    assert p.min() == 0 and np.allclose(p.sum(axis=1), 1)
+    assert np.array_equal(p.argmax(axis=1), model.predict(9 * X))
+
+
 def test_a_loss_without_probabilities_says_so():
     X, y, _ = sample("binary")
     with pytest.raises(ValueError, match="no probabilities"):
@@ -337,7 +349,7 @@ sys.modules["cvxpy"] = sys.modules["sympy"] = None
 import fenchelsvm as fs
 X, y = fs.problems.checkerboard(30)
 for regularizer in fs.L2(), fs.L1(), fs.L2() + fs.GroupLasso(1, [[0, 1]]):
-    for loss in fs.Hinge(), fs.Logistic(), fs.Softmax(), fs.Hinge().smoothed(1, "cubic"):
+    for loss in fs.Hinge(), fs.Logistic(), fs.Softmax(), fs.Hinge().smoothed(1):
         problem = fs.Problem(regularizer, fs.Affine(fs.Linear()), loss)
         assert fs.solve(problem, X, y).status == "optimal"
 for recipe in fs.problems.nu_svr, fs.problems.svdd, fs.problems.ranking:

@@ -28,3 +28,11 @@ def test_from_the_formula_to_a_verified_model(name, formula, params):
     ridge = model.alpha @ kernel(X) @ model.alpha / (2 * lam)
     value = ridge + weights @ loss(model.decision_function(X), y)
     np.testing.assert_allclose(model.certificate.primal, value, rtol=1e-9)
+
+
+@pytest.mark.parametrize("formula", ["max(0, 1 - y*t)**1.01", "abs(y - t)**1.01"])
+def test_a_power_whose_slope_is_nearly_a_jump(formula):
+    problem = fs.Problem(fs.L2(0.3), fs.Affine(fs.RBF(0.3)), fs.Loss(formula))
+    X, y, _ = sample("binary")
+    assert fs.verify(problem, X, y).ok
+    assert fs.solve(problem, X, y, solver="newton").status == "optimal"
