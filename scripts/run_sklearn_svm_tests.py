@@ -89,6 +89,16 @@ KNOWN = {
         "not almost equal to 6 decimals",
         "two solvers must agree to 1e-6 at tol = 1e-3",
     ),
+    "test_unsorted_indices": (
+        LAST_DIGITS,
+        r"Max absolute difference among violations: [\d.]+e-1\d",
+        "dense and sparse fits, which sum in other orders, must agree to 1e-14",
+    ),
+    "test_sparse_oneclasssvm": (
+        LAST_DIGITS,
+        r"Max absolute difference among violations: [\d.]+e-1\d",
+        "dense and sparse multipliers of 1e-11 must agree to 1e-18",
+    ),
     "test_svm_with_infinite_C": (
         LAST_DIGITS,
         "rtol=1e-07",
