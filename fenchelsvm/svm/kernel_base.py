@@ -39,6 +39,8 @@ class KernelEstimator(BaseEstimator):
     max_iter: int
     verbose: Any
     n_jobs: int | None
+    _function: Any
+    _examples: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -70,7 +72,7 @@ class KernelEstimator(BaseEstimator):
     def _training_matrix(self, X: Any) -> Matrix:
         """The features, or the kernel matrix where the user supplies that."""
         check_parameters(self)
-        vars(self).pop("_predictor", None)
+        self.__dict__.pop("_predictor", None)
         self._function, self._examples = None, None
         if callable(self.kernel):
             inputs.forget_features(self)
