@@ -57,7 +57,7 @@ def natural_sigma(form: DualForm) -> Array:
 
 
 def _damping(form: DualForm, sigma: Array) -> Array:
-    """Far below the ridge too: where w can stand in for an offset, only that resists."""
+    """Below the ridge too, which alone resists where w can stand in for an offset."""
     stiffness = sigma.sum() * form.diagonal.mean() / form.lam if form.lam else 0.0
     return DAMPING * sigma / (1 + 100 * DAMPING * stiffness)
 

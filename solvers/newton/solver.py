@@ -10,11 +10,12 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
+from fenchelsvm.solvers.newton.coarse import coarse_start
 from fenchelsvm.solvers.newton.factor import factored
 from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.newton.multipliers import minimise
 from fenchelsvm.solvers.newton.rounds import Rounds, suits_rounds
-from fenchelsvm.solvers.newton.term_space import TermSpace
+from fenchelsvm.solvers.newton.term_space import TermSpace, is_quadratic
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
 # Beyond this size of Qα/λ's summands, relative to the decisions, a linear system in
@@ -56,6 +57,8 @@ def _newton(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         if start and _has_run_off(dual, start):
             start = None
     if features is None:
+        if start is None and dual.terms.is_smooth and not is_quadratic(dual.terms):
+            start = coarse_start(dual, stop, _newton)
         return minimise(dual, TermSpace(dual, start, stop), stop, start)
     return minimise(
         dual, WeightSpace(dual, features, start, stop.deadline), stop, start

@@ -29,7 +29,7 @@ ROUGH_FORCING = 0.4  # while the steps are too long for the curvature to hold
 FAR = 1e3  # in the decisions; a multiplier further than this from its response is reset
 
 
-def _is_quadratic(terms: Terms) -> bool:
+def is_quadratic(terms: Terms) -> bool:
     """Whether one exact Newton step solves the problem."""
     if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
         return False
@@ -56,7 +56,7 @@ class TermSpace:
         self.reach = float(form.diagonal.max()) / form.lam  # of a unit multiplier
         self.systems = TermSystems(form.terms.is_smooth, stop.deadline)
         self.drift = self._rounding = 0.0
-        self._corrections, self._is_quadratic = 0, _is_quadratic(form.terms)
+        self._corrections, self._is_quadratic = 0, is_quadratic(form.terms)
         self._is_rough = form.terms.is_smooth and not self._is_quadratic
 
     def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:

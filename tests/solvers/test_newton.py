@@ -1,0 +1,203 @@
+"""Newton's method: each of its routes against cvxpy, a closed form or another route."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import fenchelsvm as fs
+from fenchelsvm.kernels import symmetric
+from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.solvers.newton import coarse, direct, memory, rounds, term_systems
+
+RBF = fs.RBF(0.5)
+
+
+def sample(kind, rows, width=3):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, width))
+    if kind == "real":
+        return X, np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=rows)
+    y = np.arange(rows) % {"binary": 2, "classes": 4}[kind]
+    return X + 1.5 * np.eye(4, width)[y], y
+
+
+def problem_of(loss, lam=0.1, kernel=RBF, bias=True):
+    return fs.Problem(fs.L2(lam), fs.Affine(kernel, bias=bias), loss)
+
+
+def assert_same(model, other, X, within=1e-5):
+    assert model.status == "optimal"
+    assert model.certificate.primal == pytest.approx(other.certificate.primal, rel=1e-6)
+    assert (
+        np.abs(model.decision_function(X) - other.decision_function(X)).max() < within
+    )
+
+
+def never(*_):
+    raise AssertionError("this route was not to be taken")
+
+
+LOSSES = [
+    ("binary", fs.Hinge()),
+    ("binary", fs.SquaredHinge()),
+    ("binary", fs.Logistic()),
+    ("real", fs.Squared()),
+    ("real", fs.Huber(0.3)),
+    ("real", fs.EpsilonInsensitive(0.1)),
+    ("classes", fs.Softmax()),
+    ("classes", fs.CrammerSinger()),
+    ("classes", fs.WestonWatkins()),
+]
+every_loss = pytest.mark.parametrize(("kind", "loss"), LOSSES, ids=repr)
+
+
+@every_loss
+@pytest.mark.parametrize("kernel", [RBF, fs.Linear()], ids=repr)
+def test_it_reaches_the_optimum_of_cvxpy(kind, loss, kernel):
+    X, y = sample(kind, 40)
+    given = problem_of(loss, kernel=kernel), X, y, np.linspace(0.5, 2, 40)
+    model = fs.solve(*given, solver="newton", tol=1e-9)
+    assert_same(model, fs.solve(*given, solver="cvxpy"), X, 1e-3)
+
+
+@every_loss
+def test_conjugate_gradients_agree_with_the_factorisation(kind, loss, monkeypatch):
+    X, y = sample(kind, 150 if kind == "classes" else 600)
+    exact = fs.solve(problem_of(loss), X, y, solver="newton", tol=1e-9)
+    monkeypatch.setattr(term_systems, "FEW_UNKNOWNS", 0)
+    monkeypatch.setattr(term_systems, "can_factor", lambda order: False)
+    monkeypatch.setattr(term_systems, "solve_directly", never)
+    assert_same(fs.solve(problem_of(loss), X, y, solver="newton", tol=1e-8), exact, X)
+
+
+@pytest.mark.parametrize("in_panels", [False, True])
+def test_least_squares_is_one_linear_system(in_panels, monkeypatch):
+    if in_panels:
+        monkeypatch.setattr(direct, "ONE_CALL", 0)
+        monkeypatch.setattr(direct, "PANEL", 48)
+    X, y = sample("real", 200)
+    model = fs.solve(problem_of(fs.Squared()), X, y, solver="newton")
+    A, ones = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) / 0.1, np.ones((200, 1))
+    bordered = np.block([[A + np.eye(200), ones], [ones.T, 0]])
+    expected = np.linalg.solve(bordered, np.r_[y, 0])
+    assert np.r_[model.alpha, model.bias] == pytest.approx(expected, abs=1e-6)
+    assert model.history["step"][-1] == 1
+
+
+@pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.WestonWatkins()], ids=repr)
+@pytest.mark.parametrize("route", ["whole", "working sets", "no bias", "hand over"])
+def test_coordinate_descent_agrees_with_newton_steps(loss, route, monkeypatch):
+    X, y = sample("classes", 200)
+    problem = problem_of(loss, lam=0.5, bias=route != "no bias")
+    exact = fs.solve(problem, X, y, tol=1e-9)
+    monkeypatch.setattr(rounds, "FEW_ENTRIES", 0)
+    monkeypatch.setattr(rounds, "PATIENCE", 0 if route == "hand over" else 1e3)
+    if route == "working sets":
+        monkeypatch.setattr(rounds, "WORKSPACE", 4 * 50**2)
+    model = fs.solve(problem, X, y, tol=1e-8)
+    assert ("coordinate descent" in model.reason) == (route != "hand over")
+    assert_same(model, exact, X)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_symmetric_product_is_the_plain_one(threads, monkeypatch):
+    monkeypatch.setattr(symmetric, "FEW_POINTS", 0)
+    monkeypatch.setattr(symmetric, "BLOCK", 64)
+    X, v = sample("real", 333)
+    expected, points = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) @ v, RBF._points(X)
+    with using_threads(threads):
+        assert symmetric.own_product(points, v) == pytest.approx(expected, abs=1e-12)
+        rough = symmetric.own_product(points.single(), 1e40 * v) / 1e40
+    assert rough == pytest.approx(expected, abs=1e-4)
+
+
+def ill_conditioned():
+    X, y = sample("binary", 100, 2)
+    twice = np.r_[X, X[:30]], np.r_[y, 1 - y[:30]]
+    cubic = fs.Polynomial(3, 0.5, 0)
+    return {
+        "unscaled": (problem_of(fs.Hinge(), 1, fs.Linear()), X * [3e4, 1], y),
+        "huge C": (problem_of(fs.Hinge(), 1e-9, fs.Linear()), X, y),
+        "wide kernel": (problem_of(fs.Hinge(), 1e-8, fs.RBF(1e-4)), X, y),
+        "raw polynomial": (problem_of(fs.Hinge(), 1, cubic), X + 40, y),
+        "duplicates": (problem_of(fs.Hinge(), 1e-9), *twice),
+        "logistic": (problem_of(fs.Logistic(), 1e-9), X, y),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*rounding of float64")
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+@pytest.mark.parametrize("name", ill_conditioned())
+def test_ill_conditioned_problems_end_with_a_small_gap(name, solver):
+    model = fs.solve(*ill_conditioned()[name], solver=solver)
+    assert model.status in ("optimal", "rounding")
+    assert abs(model.certificate.gap) < 1e-4 * max(model.certificate.primal, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*rounding of float64")
+@every_loss
+def test_a_tol_below_rounding_ends_soon(kind, loss):
+    model = fs.solve(problem_of(loss), *sample(kind, 60), solver="newton", tol=1e-30)
+    assert model.status in ("optimal", "rounding")
+    assert model.certificate.violation < 1e-10
+    assert model.history["step"][-1] < 150
+
+
+@pytest.mark.parametrize(("kind", "loss"), LOSSES[:3] + LOSSES[4:], ids=repr)
+@pytest.mark.parametrize("rows", [60, 400])
+def test_an_early_end_still_brackets_the_optimum(kind, loss, rows):
+    given = problem_of(loss), *sample(kind, rows)
+    best = fs.solve(*given).certificate
+    with pytest.warns(fs.ConvergenceWarning, match="steps"):
+        early = fs.solve(*given, solver="newton", max_steps=2).certificate
+    assert -np.inf < early.dual <= best.primal
+    assert best.dual <= early.primal < np.inf
+
+
+@pytest.mark.parametrize("loss", [fs.Softmax(), fs.CrammerSinger()], ids=repr)
+def test_it_heeds_the_time_limit_and_ctrl_c(loss):
+    def interrupt(step):
+        if step.step:
+            raise KeyboardInterrupt
+
+    given = problem_of(loss), *sample("classes", 400)
+    with pytest.warns(fs.ConvergenceWarning, match="time limit"):
+        assert fs.solve(*given, time_limit=1e-9).status == "time_limit"
+    with pytest.raises(KeyboardInterrupt):
+        fs.solve(*given, callback=interrupt)
+
+
+@pytest.mark.parametrize(("kind", "loss"), [LOSSES[k] for k in (1, 2, 4, 6)], ids=repr)
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_start_from_a_sample_leads_to_the_same_optimum(kind, loss, rare, monkeypatch):
+    X, y = sample(kind, 200)
+    if rare:  # a class, or a target, that the sample is likely to miss
+        y = np.where(np.arange(200) == 1, 1, np.where(y == 1, 0, y))
+    cold = fs.solve(problem_of(loss), X, y, solver="newton", tol=1e-8)
+    monkeypatch.setattr(coarse, "FEW_POINTS", 40)
+    assert_same(fs.solve(problem_of(loss), X, y, solver="newton", tol=1e-8), cold, X)
+
+
+def test_a_warm_start_saves_steps():
+    X, y = sample("binary", 200)
+    near = fs.solve(problem_of(fs.Logistic(), 0.012), X, y)
+    cold, warm = (
+        fs.solve(problem_of(fs.Logistic(), 0.01), X, y, warm_start=start)
+        for start in (None, near)
+    )
+    assert_same(warm, cold, X)
+    assert warm.history["step"][-1] < cold.history["step"][-1]
+
+
+def test_it_declines_an_indefinite_kernel():
+    problem = problem_of(fs.Hinge(), kernel=fs.Sigmoid(1, -1))
+    with pytest.raises(fs.DeclinedError, match="not convex"):
+        fs.solve(problem, *sample("binary", 50), solver="newton")
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+def test_it_declines_what_would_not_fit_in_memory(solver, monkeypatch):
+    assert memory.available() > 0
+    monkeypatch.setattr(memory, "available", lambda: 2e8)
+    with pytest.raises(fs.DeclinedError, match=r"about \S+ GB.*0.2 GB are free.*fewer"):
+        fs.solve(problem_of(fs.Softmax()), *sample("classes", 20_000), solver=solver)
