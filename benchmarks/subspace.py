@@ -1,8 +1,8 @@
 """`Subspace` at scale.
 
-python -m benchmarks.subspace covtype [--rows N] [--landmarks M] [--loss hinge] [--alone]
+python -m benchmarks.subspace covtype [--alone]
     against Nystroem with LinearSVC: time, test accuracy and memory
-python -m benchmarks.subspace cluster [--rows N] [--landmarks M] [--loss hinge]
+python -m benchmarks.subspace cluster
     generated rows on a local Dask cluster whose workers cannot hold them
 """
 
@@ -93,7 +93,7 @@ def covtype(given):
 
 
 def generated(rows, seed):
-    """Dask arrays: a ring in two of the features, with a twentieth of the labels wrong."""
+    """Dask arrays: a ring in two features, with a twentieth of the labels wrong."""
     import dask.array as da
 
     random = da.random.default_rng(seed)

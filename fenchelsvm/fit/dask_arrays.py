@@ -64,7 +64,7 @@ def by_blocks(model: Model, method: str, X: Any) -> Any:
     """The Dask array of model.method(X), which is computed when it is asked for."""
     from dask import delayed
 
-    X, none = _in_whole_rows(X), np.zeros(0)
+    X, none = _in_whole_rows(X), np.zeros(0, np.intp)
     empty = getattr(model, method)(np.zeros((1, X.shape[1])))[:0]
     # What the model knows of its training rows would be costly to send.
     record = replace(model._record, y=none, weights=none, group=None, decisions=none)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,7 @@ class ClusterBlocks(RowBlocks):
 
     def __init__(self, X: ClusterMatrix, recipe: Any, example: Features) -> None:
         super().__init__(X.heights, lambda _: example, 0)
-        self.X, self.recipe = X, recipe
+        self.X, self.recipe, self._ways = X, recipe, cycle((-1, 1))
 
     @classmethod
     def of(cls, X: ClusterMatrix, rows: Index, recipe: Recipe) -> ClusterBlocks:
@@ -108,16 +109,21 @@ class ClusterBlocks(RowBlocks):
         is_whole = len(rows) == len(whole)
         return whole if is_whole else whole.on_rows(by_block(X.starts, rows)[0])
 
-    def _started(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> list[Any]:
+    def _started(
+        self, task: Callable[..., Any], method: str, jobs: Iterable[tuple[Any, ...]]
+    ) -> list[Any]:
+        """Passes go to and fro, so each starts on blocks that are not yet spilled."""
         raise_if_abandoned()
-        return [self.X.submit(_apply, k, self.recipe, method, *a) for k, *a in jobs]
+        way, submit = next(self._ways), self.X.submit
+        futures = [submit(task, k, self.recipe, method, *a) for k, *a in [*jobs][::way]]
+        return futures[::way]
 
     def each(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-        return iter(self.X.client.gather(self._started(method, jobs)))
+        return iter(self.X.client.gather(self._started(_apply, method, jobs)))
 
     def total(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Any:
         """The workers add up the parts, in an order that is the same every time."""
-        client, parts = self.X.client, self._started(method, jobs)
+        client, parts = self.X.client, self._started(_weighted, method, jobs)
         while len(parts) > 2:
             parts = [
                 client.submit(sum, parts[k : k + FAN_IN], pure=False)
@@ -169,3 +175,11 @@ def _on_block(
 
 def _apply(block: Matrix, recipe: Recipe, method: str, *arguments: Any) -> Array:
     return getattr(recipe(block), method)(*arguments)
+
+
+def _weighted(block: Matrix, recipe: Recipe, method: str, by_row: Array) -> Array:
+    """Rows that do not count need no features."""
+    used = np.flatnonzero(by_row.reshape(len(by_row), -1).any(axis=1))
+    if len(used) < len(by_row) / 2:
+        block, by_row = block[used], by_row[used]
+    return _apply(block, recipe, method, by_row)

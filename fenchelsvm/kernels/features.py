@@ -233,7 +233,7 @@ class _Extended(Features):
         return self.base.outer_ns
 
     @property
-    def longest_square(self) -> float:  # type: ignore[override]
+    def longest_square(self) -> float:
         return self.base.longest_square
 
     def can_take(self, count: int) -> bool:
@@ -260,7 +260,7 @@ class WithOrigin(_Extended):
         return self._padded(self.base.diagonal())
 
     @property
-    def column_norms(self) -> Array:  # type: ignore[override]
+    def column_norms(self) -> Array:
         return self.base.column_norms
 
     def forward(self, weights: Array) -> Array:
@@ -270,7 +270,7 @@ class WithOrigin(_Extended):
         return self.base.adjoint(coefficients[: len(self.base)])
 
     def take(self, index: Index) -> Features:
-        own = np.count_nonzero(index < len(self.base))
+        own = int(np.count_nonzero(index < len(self.base)))
         if (index[:own] >= len(self.base)).any():
             return super().take(index)
         return WithOrigin(self.base.take(index[:own]), len(index) - own)
@@ -305,7 +305,7 @@ class WithCoordinates(_Extended):
         self.coordinates = coordinates
 
     @property
-    def longest_square(self) -> float:  # type: ignore[override]
+    def longest_square(self) -> float:
         return max(self.base.longest_square, 1.0)
 
     @cached_property

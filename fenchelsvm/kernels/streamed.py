@@ -70,7 +70,7 @@ class RowBlocks(Features):
             yield getattr(self._block(k), method)(*arguments)
 
     def total(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Any:
-        """The sum of `each`."""
+        """The sum of `each`, for jobs (k, one number or vector for each row)."""
         return sum(self.each(method, jobs))
 
     def on_rows(self, picks: list[tuple[int, Index]]) -> RowBlocks:
@@ -91,6 +91,8 @@ class RowBlocks(Features):
         return zero + self.total(method, (job for job in shares if job[1].any()))
 
     def forward(self, weights: Array) -> Array:
+        if not weights.any():
+            return np.zeros((len(self), *weights.shape[1:]))
         return self._everywhere("forward", weights)
 
     def diagonal(self) -> Array:

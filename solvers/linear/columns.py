@@ -39,7 +39,7 @@ def newton_on_columns(form: DualForm, stop: Stop, start: Solution | None) -> Sol
         if tol <= stop.tol and not wanted:
             return replace(found, steps=steps)
         used = columns.in_use(found)
-        extra = max(FIRST_COLUMNS, np.count_nonzero(used))
+        extra = max(FIRST_COLUMNS, int(used.sum()))
         if wanted and rounds < FORGETFUL_ROUNDS:
             chosen = used
         chosen |= used | (excess > 0) & (
@@ -98,7 +98,7 @@ class _Columns:
 
     def in_use(self, found: Solution) -> Array:
         assert found.weights is not None
-        return found.weights.reshape(self.width, -1).any(axis=1)
+        return np.abs(found.weights).reshape(self.width, -1).max(axis=1) > 0
 
     def entries(self, chosen: Array) -> Array:
         """Which entries of α are the data's, or on a chosen column."""

@@ -85,6 +85,7 @@ class _Part:
     def __init__(self, checked: Assessment, offsets: Array, index: Index) -> None:
         form, alpha = checked.form, checked.alpha[index]
         assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
+        assert checked.weights is not None
         points, E = form.points.for_many_passes(index), form.E[index]
         w = points.adjoint(alpha) / form.lam
         terms = form.terms.take(index).tilted(checked.scores[index] - points.forward(w))

@@ -59,8 +59,9 @@ class Hessian:
     @cached_property
     def costs(self) -> Costs:
         counts = self.size, len(self.curved), len(self.points), self.outputs
-        work = self.running and self.running.work(self.H.diagonal[: self.cut])
-        fresh = 1.0 if work is None else work / len(self.curved)
+        fresh = 1.0
+        if self.running:
+            fresh = self.running.work(self.H.diagonal[: self.cut]) / len(self.curved)
         return Costs(self.data, *counts, self.is_scalar, fresh)
 
     @cached_property

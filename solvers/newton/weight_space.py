@@ -56,7 +56,8 @@ class WeightSpace:
         w, offsets = change[: self.size], change[self.size :]
         scores = self._forward(w)
         after = alpha - H.times(scores + form.lift(offsets))
-        return Direction(w, scores, offsets, after, gradient @ change, form.lam * w @ w)
+        slope, bend = float(gradient @ change), form.lam * float(w @ w)
+        return Direction(w, scores, offsets, after, slope, bend)
 
     def _ridge(self, damping: Array) -> Array:
         """λ where it is positive, and the damping for all other variables."""

@@ -23,8 +23,10 @@ class RunningNormal:
         self.bend = self.matrix = self.peak = np.zeros(0)
 
     def _change(self, bend: Array) -> tuple[float, Array]:
-        """The factor and the change with which bend = factor·(the last bend) + change."""
-        both = np.flatnonzero((self.bend > 0) & (bend > 0)) if len(self.bend) else []
+        """A factor and a change, with bend = factor·(the last bend) + change."""
+        if not len(self.bend):
+            return 0.0, bend
+        both = np.flatnonzero((self.bend > 0) & (bend > 0))
         if not len(both):
             return 0.0, bend
         typical = both[len(both) // 2]

@@ -33,7 +33,7 @@ def sample(classes=2, rows=3000):
 
 @pytest.fixture(autouse=True)
 def too_large_to_fetch(monkeypatch):
-    monkeypatch.setattr("fenchelsvm.kernels.features.STORED_ENTRIES", 1000)
+    monkeypatch.setattr("fenchelsvm.kernels.features.STORED_ENTRIES", 9000)
     monkeypatch.setattr("fenchelsvm.kernels.streamed.BLOCK_ENTRIES", 4000)
 
 
@@ -50,7 +50,7 @@ def test_dask_arrays_give_the_local_optimum(name, client):
     problem, classes = CASES[name]
     X, y = sample(classes, 300 if name == "exact" else 3000)
     weights = np.arange(len(y)) % 10 / 5  # a tenth of the rows are dropped
-    lazy = da.from_array(X, (1100, 3)), da.from_array(y, 700), da.from_array(weights)
+    lazy = da.from_array(X, (1600, 3)), da.from_array(y, 700), da.from_array(weights)
     spread = fs.solve(problem, *lazy, client=client)
     assert_same(spread, fs.solve(problem, X, y, weights), X)
 

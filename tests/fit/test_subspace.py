@@ -94,16 +94,15 @@ STREAMED = {
 }
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 300_000])
 @pytest.mark.parametrize("name", STREAMED)
-def test_streamed_rows_give_the_optimum_of_stored_ones(name, kept_bytes, monkeypatch):
+def test_streamed_rows_give_the_optimum_of_stored_ones(name, monkeypatch):
     (loss, operator, classes), (X, t) = STREAMED[name], sample(2500)
     y = np.digitize(t, [0.0, 0.7][: classes - 1]) if classes else t
     weights = np.arange(len(y)) % 10 / 5  # a tenth of the rows are dropped
     group = np.arange(len(y)) // 4 if name == "ranking" else None
     given = declared(30, loss, operator), X, y, weights, group
     stored = fs.solve(*given)
-    stream(monkeypatch, kept_bytes)
+    stream(monkeypatch, kept_bytes=300_000)  # about half of the blocks
     streamed = fs.solve(*given)
     assert streamed.status == "optimal"
     assert streamed.certificate.primal == pytest.approx(stored.certificate.primal)

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn import linear_model, svm
 
 import fenchelsvm as fs
+from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
 LINEAR = fs.Affine(fs.Linear())
 NO_BIAS = fs.Affine(fs.Linear(), bias=False)
@@ -130,6 +131,31 @@ def test_unscaled_and_repeated_features_do_no_harm(name):
     model = fs.solve(fs.Problem(fs.L2(0.02), LINEAR, loss), X * sizes, np.sign(t))
     value, _ = optimum(X, np.sign(t), atom, lambda w: cp.sum_squares(w / sizes) / 100)
     assert_optimal(model, value)
+
+
+def test_a_slightly_penalised_bias_on_features_far_from_zero_stays_finite():
+    X, y = sample(100, 2)
+    regularizer = fs.L2(1.0) + fs.BiasPenalty(1.0)
+    model = fs.solve(fs.Problem(regularizer, LINEAR, fs.Pinball(0.5)), X + 100, y)
+    w, D = cp.Variable(3), np.column_stack([X + 100, np.ones(100)])
+    objective = cp.Minimize((cp.sum_squares(w) + cp.norm1(D @ w - y)) / 2)
+    assert_optimal(model, cp.Problem(objective).solve(cp.CLARABEL))
+
+
+def test_the_updated_hessian_is_the_one_made_anew():
+    random = np.random.default_rng(0)
+    D, running, added = random.normal(size=(200, 5)), RunningNormal(), []
+    D[0] *= 1e7  # taking this row off again would cancel all the others
+
+    def normal(bend):
+        added.append(np.count_nonzero(bend))
+        return D.T @ (bend[:, None] * D)
+
+    for first, size in (0, 1.0), (1, 1.0), (10, 1.0), (4, 30.0):
+        bend = size * (np.arange(200) >= first)
+        found = running.updated(bend, normal, np.ones(5))
+        np.testing.assert_allclose(found, D.T @ (bend[:, None] * D), atol=1e-9)
+    assert added[-2:] == [9, 6]
 
 
 @pytest.mark.parametrize(
