@@ -56,7 +56,7 @@ class BlockCurvature(Curvature):
         vars(self).update(diagonal=diagonal, coupling=coupling)
 
     @cached_property
-    def mixing(self) -> Any:  # type: ignore[override]
+    def mixing(self) -> Any:  # type: ignore[misc]
         left, right = self._curved.factors
         return sparse.csr_array(sparse.diags_array(self._curved.own) + left @ right.T)
 

@@ -59,7 +59,7 @@ def feasible(form: DualForm, alpha: Array) -> Array:
     """
     if form.lam == 0 or _is_balanced(form, alpha):
         return alpha
-    used = alpha.reshape(len(form.E), -1).any(axis=1)
+    used = np.abs(alpha).reshape(len(form.E), -1).sum(axis=1) > 0
     q = np.full(len(form), RIGID * form.scale / (np.abs(alpha).max() or 1.0))
     respond = partial(form.terms.respond, anchor=alpha, q=q)
     on_used = replace(form, E=form.E * used[:, None])

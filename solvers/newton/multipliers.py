@@ -72,7 +72,7 @@ class _Run:
         self.max_growth = min(MAX_GROWTH, space.max_sigma / self.sigma.max())
         self.anchor = form.terms.project(start.alpha if start else np.zeros(len(form)))
         self.violation, self.offsets = violation_at(
-            form, self.anchor, space.scores, start and start.offsets
+            form, self.anchor, space.scores, start.offsets if start else None
         )
         self.is_warm = start is not None
         self.growth = self._first_growth()
@@ -81,7 +81,9 @@ class _Run:
         elif form.terms.is_smooth and not self.violation < 1:
             self.offsets = self._fitted_offsets()
         self.steps, self.at_floor = 0, False
-        self.best = Solution(self.anchor, self.offsets, start and start.weights)
+        self.best = Solution(
+            self.anchor, self.offsets, start.weights if start else None
+        )
         self.latest = Proposal(form, self.best, Curvature(np.zeros(len(form))))
         self.least, self.descent, self.total_descent = np.inf, 0.0, 0.0
         self.verified: Proposal | None = None
@@ -237,5 +239,6 @@ class _Run:
         if not (self.steered and self.violation < 10 * self._drift()):
             return False
         self.steered.correct(found.alpha, checked.scores)
-        self.anchor, self.offsets = found.alpha, self.latest.point.offsets
+        assert found.offsets is not None
+        self.anchor, self.offsets = found.alpha, found.offsets
         return True

@@ -63,7 +63,8 @@ class Rounds:
         self.steps, self.work = 0, 0.0
 
     def run(self) -> Solution:
-        halved, checked, status = np.inf, np.inf, None
+        halved = checked = np.inf
+        status: Status | None = None
         while status is None:
             distances, H = self._survey()
             violation = max(distances.max(), 2 * np.abs(self._drag()).max(initial=0.0))
@@ -115,7 +116,7 @@ class Rounds:
 
     def _choose(self, distances: Array, H: Curvature) -> Index:
         """The rows that are free or violate; of too many, the worst."""
-        is_free = self.form.columns(H.diagonal).any(axis=1)
+        is_free = self.form.columns(H.diagonal).sum(axis=1) > 0
         rows = np.flatnonzero(is_free | (distances > 0))
         if len(rows) > self.max_rows:
             need = distances[rows] + is_free[rows] * np.median(distances[rows])

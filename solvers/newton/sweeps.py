@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ _respond: Any = None
 def sweeper(row_map: Any) -> Callable[..., tuple[float, int]]:
     """`_sweep`, compiled for the terms that have this `row_map`."""
     # As a global of the loop, not the cell of a closure: numba keys its cache on cells.
-    bound = type(_sweep)(_sweep.__code__, {**globals(), "_respond": row_map})
-    return jit(bound, row_map.__name__)  # type: ignore[no-any-return]
+    bound = FunctionType(_sweep.__code__, {**globals(), "_respond": row_map})
+    return jit(bound, row_map.__name__)
 
 
 def _sweep(
