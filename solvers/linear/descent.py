@@ -35,6 +35,7 @@ GOAL = 0.5  # of tol, which bounds twice the error
 SETTLED = 0.05  # below this error, one uneventful sweep of all terms is the last
 RECHECK = 0.05  # all terms are swept again when the error has fallen by this factor
 DIVERGED = 1e4  # a rise of the error by this factor ends the sweeps
+UNBALANCED = 0.02  # the relative error in the equalities that Newton may start from
 VISIT_NS, CURVED_VISIT_NS = 10, 250  # beside the row itself
 SHORTEST_NS, LONGEST_NS = 2e5, 4e7  # of a call of the compiled loop
 STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear system
@@ -146,8 +147,16 @@ class _Descent:
                 self.goal /= 2 if is_whole else 1
             is_crawling = self._is_crawling()
             if is_crawling and (is_whole or self.whole_error < 3 * self.error):
-                return replace(self._solution(), status="stalled")
-            is_whole = is_crawling or self.error <= self._next_recheck
+                return self._for_newton()
+            is_idle = self.margin == 0  # no term moved
+            is_whole = is_crawling or is_idle or self.error <= self._next_recheck
+
+    def _for_newton(self) -> Solution | None:
+        """Far from meeting the equalities, the point is worse than no start at all."""
+        form, found = self.form, self._solution()
+        excess = np.abs(form.totals(found.alpha) - form.h)
+        is_near = (excess <= UNBALANCED * (np.abs(found.alpha) @ np.abs(form.E))).all()
+        return replace(found, status="stalled") if is_near else None
 
     @property
     def _next_recheck(self) -> float:

@@ -104,4 +104,6 @@ def sweeps(
             offsets[p] += firmness[p] * excess[p]
             worst = max(worst, abs(firmness[p] * excess[p]))
         margin = patience * np.sqrt(mean * worst)
+        if mean == 0:  # only the dropped terms can now hold the offsets back
+            break
     return count, worst, margin, made, rounds

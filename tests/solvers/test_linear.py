@@ -142,6 +142,15 @@ def test_a_slightly_penalised_bias_on_features_far_from_zero_stays_finite():
     assert_optimal(model, cp.Problem(objective).solve(cp.CLARABEL))
 
 
+@pytest.mark.parametrize("lam", [300.0, 3000.0, 1e5])
+def test_a_ridge_that_sends_every_term_to_a_bound_does_not_lose_the_bias(lam):
+    (X, t), (loss, atom) = sample(2500, 6), LOSSES["hinge"]
+    y = np.sign(t - 1)
+    model = fs.solve(fs.Problem(fs.L2(lam), LINEAR, loss), X, y)
+    assert_optimal(model, optimum(X, y, atom, lambda w: lam / 2 * cp.sum_squares(w))[0])
+    assert model._record.steps[0] < 5000
+
+
 def test_the_updated_hessian_is_the_one_made_anew():
     random = np.random.default_rng(0)
     D, running, added = random.normal(size=(200, 5)), RunningNormal(), []
