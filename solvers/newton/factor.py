@@ -10,10 +10,27 @@ from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import Points
 from fenchelsvm.kernels.threads import raise_if_abandoned
+from fenchelsvm.solvers.newton.hessian import Hessian
+from fenchelsvm.solvers.newton.weight_system import WeightSystems
 
 WHOLE_MATRIX = 2500  # points up to which Q is formed, and any rank is affordable
 MAX_RANK, MAX_ENTRIES = 600, 5e7  # for more points than that
 NEGLIGIBLE = 16 * EPS  # what is left of a point's own squared length
+REFINEMENTS, EXACT = 3, 1e-9
+
+
+class RefinedSystems(WeightSystems):
+    """The model is α, not w, so what a solve leaves of λw − Fᵀα comes back over λ."""
+
+    def solve(self, hessian: Hessian, right: Array) -> Array:
+        x, before = super().solve(hessian, right), np.inf
+        for _ in range(REFINEMENTS):
+            residual = right - hessian.times(x)
+            size = np.linalg.norm(residual)
+            if not EXACT * np.linalg.norm(right) < size < before / 10:
+                break
+            x, before = x + super().solve(hessian, residual), size
+        return x
 
 
 def factored(points: Points) -> MatrixFeatures | None:

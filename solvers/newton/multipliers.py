@@ -116,7 +116,7 @@ class _Run:
                 status = "optimal"
             elif idle >= PATIENCE or self.steps >= MAX_STEPS:
                 status = status or "stalled"
-            if self.at_floor and not self.form.terms.is_smooth:
+            if self._is_too_firm():
                 self.growth /= 10  # σ magnifies the rounding of the decisions into α
             elif self.growth < 1e3 or self.least > 0.1 * least:
                 self._grow(self.steps - steps)
@@ -129,8 +129,9 @@ class _Run:
             return self.best
         found = self.best if status == "stalled" else self.latest.solution
         found = replace(found, alpha=feasible(self.form, found.alpha))
-        if status == "time_limit" and self.is_warm and self.form.lam > 0:
-            # The first steps with a soft σ can be far worse than the start.
+        has_rival = self.is_warm or self.least < 1
+        if status == "time_limit" and has_rival and self.form.lam > 0:
+            # The latest step can be far worse than the start, or than an earlier one.
             return max(found, self.best, key=lambda s: assess(self.form, s).dual)
         return found
 
@@ -139,14 +140,21 @@ class _Run:
         descending = (
             self.descent > 1e-9 * self.total_descent and self.form.terms.is_smooth
         )
-        floor = max(1e-6, rounding_level(self.form, self.best.alpha))
-        at_rounding = self.at_floor or self.least < floor
+        at_rounding = self.at_floor or self.least < max(1e-6, self._rounding())
         return not descending and (self.growth >= self.max_growth or at_rounding)
+
+    def _rounding(self) -> float:
+        return 10 * rounding_level(self.form, self.best.alpha)
 
     def _settled(self) -> float:
         """Only exact inner solutions run off along a ray that proves infeasibility."""
         suspect = self.growth >= SUSPECT_GROWTH and self.violation > self.stop.tol
         return 1e-8 if suspect and self.form.terms.has_constraints else SETTLED
+
+    def _is_too_firm(self) -> bool:
+        """Whether the iterates have converged, and only rounding spoils their α."""
+        converged = self.violation < 1e-3 * self.least < 1e-3 * self._rounding()
+        return (self.at_floor or converged) and not self.form.terms.is_smooth
 
     def _grow(self, steps: int) -> None:
         """A larger σ needs fewer inner problems but makes each harder."""

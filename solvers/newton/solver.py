@@ -11,7 +11,7 @@ from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.newton.coarse import coarse_start
-from fenchelsvm.solvers.newton.factor import factored
+from fenchelsvm.solvers.newton.factor import RefinedSystems, factored
 from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.newton.multipliers import minimise
 from fenchelsvm.solvers.newton.rounds import Rounds, suits_rounds
@@ -60,9 +60,10 @@ def _newton(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         if start is None and dual.terms.is_smooth and not is_quadratic(dual.terms):
             start = coarse_start(dual, stop, _newton)
         return minimise(dual, TermSpace(dual, start, stop), stop, start)
-    return minimise(
-        dual, WeightSpace(dual, features, start, stop.deadline), stop, start
-    )
+    space = WeightSpace(dual, features, start, stop.deadline)
+    if features is not dual.points:
+        space.systems = RefinedSystems(stop.deadline)
+    return minimise(dual, space, stop, start)
 
 
 def _has_run_off(dual: DualForm, start: Solution) -> bool:
