@@ -3,7 +3,7 @@
 Each block of four lists ε-SVR with ε = 0.1, 0.25 and 0.5, and then LS-SVM.
 """
 
-MACHINE = "a Ryzen 9 5900X with 12 cores, running NumPy and Nim"
+MACHINE = "the thesis names a Ryzen 9 5900X"
 
 # set, rows, validation loss; test MSE; test MAE
 _ERRORS = """

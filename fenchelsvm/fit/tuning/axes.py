@@ -74,7 +74,7 @@ def with_bounds(axes: list[Axis], bounds: Any) -> list[Axis]:
     found = []
     for axis, given in _matched(axes, bounds, "bounds"):
         if given is not None:
-            if not (np.iterable(given) and len(given) == 2):
+            if not (isinstance(given, list | tuple | np.ndarray) and len(given) == 2):
                 raise ValueError(f"the bounds of {axis.slot.name} must be (low, high)")
             axis = _bounded(axis, *given)
         found.append(axis)
@@ -120,7 +120,8 @@ def with_start(axes: list[Axis], start: Any, bounds: Any) -> list[Axis]:
 def _matched(axes: list[Axis], given: Any, option: str) -> list[tuple[Axis, Any]]:
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f"{option} must be a dict by parameter name; got {given!r}")
-    slots, found = [axis.slot for axis in axes], {}
+    slots = [axis.slot for axis in axes]
+    found: dict[str, Any] = {}
     for name, value in (given or {}).items():
         named = called(slots, str(name).removesuffix("_per_feature"))
         if not named:

@@ -72,10 +72,10 @@ def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{k!r}: {_shown(v)}" for k, v in value.items()) + "}"
     if isinstance(value, np.ndarray):
-        each = {"float": _shown}
+        each: Any = {"float": _shown}
         return np.array2string(
             value, 10**6, separator=", ", formatter=each, threshold=30
-        )  # type: ignore[arg-type]
+        )
     return f"{value:.4g}" if isinstance(value, float) else repr(value)
 
 

@@ -70,7 +70,7 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
     if names is None:
         names = [name for name in ("lam", "gamma") if called(tunable, name)]
     names = [names] if isinstance(names, str) else names
-    if isinstance(names, dict) or not np.iterable(names) or not len(names):
+    if isinstance(names, dict) or not np.iterable(names) or not (names := list(names)):
         raise ValueError(
             "params must be a list of names (lists of values are for fenchelsvm.grid); "
             + _offer(tunable)
