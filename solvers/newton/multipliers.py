@@ -153,7 +153,8 @@ class _Run:
 
     def _is_too_firm(self) -> bool:
         """Whether the iterates have converged, and only rounding spoils their α."""
-        converged = self.violation < 1e-3 * self.least < 1e-3 * self._rounding()
+        converged = self.violation < min(1e-3 * self.least, 1e-6)
+        converged = converged and self.least < self._rounding()
         return (self.at_floor or converged) and not self.form.terms.is_smooth
 
     def _grow(self, steps: int) -> None:
