@@ -55,8 +55,8 @@ class BlockCurvature(Curvature):
     def __init__(self, diagonal: Array, coupling: Coupling) -> None:
         vars(self).update(diagonal=diagonal, coupling=coupling)
 
-    @cached_property
-    def mixing(self) -> Any:  # type: ignore[misc]
+    @cached_property  # type: ignore[misc]
+    def mixing(self) -> Any:
         left, right = self._curved.factors
         return sparse.csr_array(sparse.diags_array(self._curved.own) + left @ right.T)
 

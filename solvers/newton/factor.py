@@ -26,7 +26,7 @@ class RefinedSystems(WeightSystems):
         x, before = super().solve(hessian, right), np.inf
         for _ in range(REFINEMENTS):
             residual = right - hessian.times(x)
-            size = np.linalg.norm(residual)
+            size = float(np.linalg.norm(residual))
             if not EXACT * np.linalg.norm(right) < size < before / 10:
                 break
             x, before = x + super().solve(hessian, residual), size
