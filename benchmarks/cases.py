@@ -43,6 +43,10 @@ def _linear(data, loss):
     return Case(data, None, None, "LinearSVC", {"C": 1, "loss": loss}, True)
 
 
+def _one_class(data, scaling, gamma):
+    return Case(data, 25_000, scaling, "OneClassSVM", {"nu": 0.1, "gamma": gamma})
+
+
 NARROW = {
     "checkerboard": _svc("checkerboard", 40_000, None, 1000, 30),
     "cod-rna": _svc("cod-rna", None, None, 32, 0.5),
@@ -68,8 +72,8 @@ NU = {
     "ijcnn1-nu": Case("ijcnn1", 25_000, None, "NuSVC", {"nu": 0.08, "gamma": 2}),
     "cadata-nu": Case("cadata", 10_000, "standard", "NuSVR", {"nu": 0.5, "gamma": 0.5}),
     "cpusmall-nu": Case("cpusmall", 7_000, "standard", "NuSVR", {"gamma": 1 / 12}),
-    "shuttle-one": Case("shuttle", 25_000, "standard", "OneClassSVM", {"nu": 0.1}),
-    "cod-rna-one": Case("cod-rna", 25_000, None, "OneClassSVM", {"nu": 0.1}),
+    "shuttle-one": _one_class("shuttle", "standard", 1 / 9),
+    "cod-rna-one": _one_class("cod-rna", None, 0.125),
 }
 COVTYPE = _svc("covtype", 464_810, "unit", 32, 32)
 CASES = {**NARROW, **SHAPES, **NU}

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.atomic import replacing
 from fenchelsvm.cli.console import note, show, to_json
 from fenchelsvm.cli.files import check_output, source
 from fenchelsvm.cli.options import ReadOptions
 from fenchelsvm.cli.scores import Score
 from fenchelsvm.fit.model import Model
-from fenchelsvm.io.atomic import replacing
 from fenchelsvm.io.data import read_chunks, read_chunks_for
 from fenchelsvm.io.model_file import load
 from fenchelsvm.io.prepared import PreparedModel

@@ -9,6 +9,7 @@ import numpy as np
 
 from fenchelsvm.fit import checks
 from fenchelsvm.fit.dask_arrays import checked_on_cluster, computed, is_dask_array
+from fenchelsvm.fit.memory import check_memory
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import ScalarLoss
@@ -52,6 +53,7 @@ class Data:
                 f"the first argument must be a Problem, not {type(problem).__name__}; "
                 "make one with fenchelsvm.Problem(regularizer, operator, loss)"
             )
+        check_memory(problem, X)
         names = checks.column_names(X)
         if client is not None and is_dask_array(X) and _has_features(problem):
             X = checked_on_cluster(X, client)
@@ -69,6 +71,7 @@ class Data:
         weights = checks.checked_weights(sample_weight, count)
         rows = np.flatnonzero(weights > 0)
         y, classes = _targets(problem, y, count, rows)
+        check_memory(problem, X, 0 if classes is None else len(classes))
         if group is not None:
             if isinstance(problem.operator, Affine):
                 raise ValueError("group= has no meaning for Affine; use Pairwise()")

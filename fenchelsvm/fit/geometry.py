@@ -75,6 +75,10 @@ def training_points(problem: Problem, data: Data) -> Points:
     kernel = problem.operator.kernel
     if isinstance(kernel, Precomputed):
         return kernel._points(data.X).take(data.rows)
+    if data.client is not None:
+        from fenchelsvm.kernels.cluster_points import ClusterPoints
+
+        return ClusterPoints.of(data.client, kernel._points, data.features)
     return kernel._points(data.features)
 
 

@@ -14,7 +14,7 @@ from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
 from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
-from fenchelsvm.fit.voting import coupled_probabilities, tally
+from fenchelsvm.fit.voting import coupled_probabilities, standings
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.losses import Ball, Poisson
@@ -80,14 +80,14 @@ class Model:
     def decision_function(self, X: Any) -> Array:
         """⟨w, φ(x)⟩ + b for each row; with more than two classes, a score for each.
 
-        One against one, a class's score is its votes plus a fraction that breaks
-        ties. For a ball it is R² − ‖φ(x) − centre‖². Operators other than `Affine`
-        give ⟨w, φ(x)⟩ alone.
+        One against one, a class's score is its votes plus a fraction for the
+        confidence; a tie for most votes stays one, and goes to the first class. For a
+        ball it is R² − ‖φ(x) − centre‖². Other operators than `Affine` give ⟨w, φ(x)⟩.
         """
         if is_dask_array(X):
             return by_blocks(self, "decision_function", X)
         decisions = self._decisions(self._checked(X))
-        return tally(decisions, self._class_count) if self._votes else decisions
+        return standings(decisions, self._class_count) if self._votes else decisions
 
     def predict(self, X: Any) -> Array:
         """Labels as they were given, targets, or ±1 for inliers and outliers."""
@@ -120,7 +120,7 @@ class Model:
                 "or Softmax(), or use fenchelsvm.svm.SVC(probability=True)"
             )
         if self._votes:
-            votes = tally(decisions, self._class_count)
+            votes = standings(decisions, self._class_count)
             return coupled_probabilities(found[..., 1], votes.argmax(axis=1))
         return found
 

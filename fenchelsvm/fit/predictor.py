@@ -56,7 +56,7 @@ class Expansion:
             return np.zeros((rows, *self.coefficients.shape[1:]))
         points, step = self._points, max(4096, CHUNK_VALUES * rows // max(X.size, 1))
         if rows <= step:
-            return points.like(as_matrix(X)).product(points, self.coefficients)
+            return points.applied_to(as_matrix(X), self.coefficients)
         return np.concatenate(
             [self.scores(X[i : i + step]) for i in range(0, rows, step)]
         )

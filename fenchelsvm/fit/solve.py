@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from os import PathLike
 from typing import Any
 
 from fenchelsvm.errors import ConvergenceWarning
@@ -50,6 +51,8 @@ def solve(
     history: bool = False,
     callback: Callable[[Step], Any] | None = None,
     client: Any = None,
+    checkpoint: str | PathLike[str] | None = None,
+    checkpoint_every: float = 10.0,
 ) -> Model:
     """Train `problem` on the rows of X, and certify the result.
 
@@ -71,23 +74,39 @@ def solve(
             step, and stops the fit by returning True.
         client: a `dask.distributed.Client`, whose workers then share the work. X and
             y may be Dask arrays.
+        checkpoint: a file to which the state is written, every `checkpoint_every`
+            seconds and at the end. If it exists, the fit resumes from it.
 
     A fit that ends short of `tol` gives a `ConvergenceWarning` that says why.
     """
-    limits = {"time_limit": time_limit, "max_steps": max_steps}
-    for name, value in {
-        "tol": tol,
-        **{k: v for k, v in limits.items() if v is not None},
-    }.items():
-        check_positive(value, name)
+    check_limits(tol, time_limit, max_steps)
+    check_positive(checkpoint_every, "checkpoint_every")
     chosen = find(solver)
     monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
     client = client if client is None else checked_client(client)
     data = Data.checked(problem, X, y, sample_weight, group, client)
     check_warm_start(warm_start, problem, data)
-    model = solve_checked(Trainer(problem, chosen, monitor), data, warm_start, n_jobs)
+    parts = problem, chosen, monitor
+    if checkpoint is None:
+        model = solve_checked(Trainer(*parts), data, warm_start, n_jobs)
+    else:
+        from fenchelsvm.fit.checkpoint import Checkpoint, CheckpointTrainer
+
+        state = Checkpoint(checkpoint, checkpoint_every, problem, data)
+        trainer = CheckpointTrainer(*parts, state)
+        try:
+            model = solve_checked(trainer, data, warm_start, n_jobs)
+        finally:
+            state.write()
     warn_if_short(model, tol)
     return model
+
+
+def check_limits(tol: float, time_limit: float | None, max_steps: int | None) -> None:
+    check_positive(tol, "tol")
+    for name, limit in ("time_limit", time_limit), ("max_steps", max_steps):
+        if limit is not None:
+            check_positive(limit, name)
 
 
 def solve_checked(
@@ -134,7 +153,7 @@ def check_warm_start(warm: Model | None, problem: Problem, data: Data) -> None:
         and warm._votes == is_one_against_one(problem, data)
     ):
         raise ValueError(
-            "warm_start must be a model of the same rows, features, classes and kind of "
-            f"operator; it has {len(warm._record.y)} rows and {warm.n_features} "
+            "warm_start must be a model of the same rows, features, classes and kind "
+            f"of operator; it has {len(warm._record.y)} rows and {warm.n_features} "
             f"features, and X has the shape {data.X.shape}"
         )

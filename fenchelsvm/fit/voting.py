@@ -34,6 +34,13 @@ def tally(decisions: Array, classes: int) -> Array:
     return votes(decisions, classes) + confidence / (3 * (np.abs(confidence) + 1))
 
 
+def standings(decisions: Array, classes: int) -> Array:
+    """`tally`, with the classes that tie for most votes level: the first one wins."""
+    scores = tally(decisions, classes)
+    best = scores.max(axis=1, keepdims=True)
+    return np.where(np.rint(scores) == np.rint(best), best, scores)
+
+
 def coupled_probabilities(second_wins: Array, winners: Array) -> Array:
     """Class probabilities from those of the contests (Wu, Lin and Weng, 2004).
 

@@ -20,7 +20,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fenchelsvm import __version__
-from fenchelsvm.io.atomic import replacing
+from fenchelsvm.atomic import replacing
 from fenchelsvm.io.text import FileError, FilePath, quoted
 
 FORMAT, VERSION = "fenchelsvm model", 1

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.atomic import replacing
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.predictor import Hyperplane
-from fenchelsvm.io.atomic import replacing
 from fenchelsvm.io.prepared import PreparedModel
 from fenchelsvm.io.text import FilePath, quoted
 from fenchelsvm.kernels.matrices import Array, Matrix

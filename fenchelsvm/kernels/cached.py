@@ -21,7 +21,8 @@ READ_NS, GATHER_NS = 0.15, 1.0
 def cached(points: Points) -> Points:
     """The same points, with their rows kept if that pays."""
     capacity = CACHE_BYTES // (len(points) * np.dtype(points.dtype).itemsize)
-    if points.entry_ns < WORTH_CACHING_NS or capacity < FEWEST_ROWS:
+    is_dear = points.may_cache and points.entry_ns >= WORTH_CACHING_NS
+    if not is_dear or capacity < FEWEST_ROWS:
         return points
     store = _Store(points, min(capacity, len(points)))
     return CachedPoints(store, np.arange(len(points)))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.kernels.embedded import Formula
 from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms, summed
-from fenchelsvm.kernels.tiles import Formula, TilePoints
+from fenchelsvm.kernels.tiles import TilePoints
 
 SAMPLE_ROWS = 127
 SPARSE_DENSITY = 0.45  # below it, skipping the zeros pays for the indirection
@@ -56,8 +57,8 @@ class _Embedding:
         thin = width >= SPARSE_WIDTH and filled < SPARSE_DENSITY * width * len(sample)
         return cls(np.asarray(scale), centre if centre.any() else None, bool(thin))
 
-    def __call__(self, X: Matrix) -> Matrix:
-        if not self.is_sparse:
+    def __call__(self, X: Matrix, as_dense: bool = False) -> Matrix:
+        if as_dense or not self.is_sparse:
             shifted = dense(X) if self.centre is None else dense(X) - self.centre
             return np.multiply(shifted, self.scale, order="C")
         Z = self._shifted_sparse(X)
@@ -185,7 +186,7 @@ def linear(X: Matrix) -> MatrixFeatures:
 
 
 def centred_linear(X: Matrix) -> tuple[MatrixFeatures, Array | None]:
-    """Features without the large offsets, such as timestamps, and what was taken off."""
+    """Features without large offsets, such as timestamps, and what was taken off."""
     sample = X[:: -(-X.shape[0] // SAMPLE_ROWS)]
     mean = np.asarray(sample.mean(axis=0))
     spread = np.sqrt((squared_norms(sample, 0) / sample.shape[0] - mean**2).clip(0))

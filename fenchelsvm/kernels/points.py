@@ -23,6 +23,7 @@ class Points(ABC):
 
     entry_ns: float = 10.0
     dtype: type = np.float64
+    may_cache = True
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -42,6 +43,10 @@ class Points(ABC):
     def like(self, X: Matrix) -> Points:
         """New data, ready to be paired with these points."""
         raise TypeError(f"{type(self).__name__} cannot take in new data")
+
+    def applied_to(self, X: Matrix, coefficients: Any) -> Array:
+        """Σ_j k(x, self_j)·coefficients_j for each row x of new data."""
+        return self.like(X).product(self, coefficients)
 
     def single(self) -> Points:
         """A faster twin in float32, where that is accurate enough to steer by."""
@@ -82,7 +87,7 @@ class Points(ABC):
         return None
 
     def combination(self, coefficients: Array, targets: Any = None) -> Array:
-        """⟨φ, Σ_j coefficients_j·φ_j⟩ for each target, which default to these points."""
+        """⟨φ, Σ_j coefficients_j·φ_j⟩ for each target; by default for these points."""
         flat = coefficients if coefficients.ndim == 1 else coefficients.any(axis=1)
         used = np.flatnonzero(flat)
         targets = self if targets is None else targets

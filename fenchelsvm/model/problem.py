@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from os import PathLike
+from typing import Any
 
 from pydantic import Field, model_validator
 
@@ -102,6 +103,12 @@ class Problem(Part, abstract=True):
         from fenchelsvm.io.problem_file import to_json
 
         return to_json(self)
+
+    def _as_data(self) -> dict[str, Any]:
+        """The values of its file, with a marker for each part that is Python code."""
+        from fenchelsvm.io.problem_data import problem_to_data
+
+        return problem_to_data(self, {})
 
     @staticmethod
     def from_file(path: str | PathLike[str]) -> Problem:

@@ -6,7 +6,6 @@ from scipy import sparse
 
 import fenchelsvm as fs
 from fenchelsvm import problems
-from fenchelsvm.fit.voting import votes
 
 RNG = np.random.default_rng(1)
 X, NEW = RNG.normal(size=(2, 80, 3))
@@ -110,11 +109,7 @@ def test_one_against_one(problem, served):
     model = fs.solve(problem, X, FOUR)
     labels, decisions, count = served(model, NEW.tolist())
     np.testing.assert_allclose(-decisions, model._decisions(NEW), atol=1e-10)
-    # On a tied vote LIBSVM takes the first class, and we the most confident.
-    won = votes(model._decisions(NEW), 4)
-    assert labels.tolist() == model.classes[won.argmax(axis=1)].tolist()
-    is_clear = (won == won.max(axis=1, keepdims=True)).sum(axis=1) == 1
-    assert (labels == model.predict(NEW))[is_clear].all()
+    assert labels.tolist() == model.predict(NEW).tolist()
     if problem == problems.svc(K):
         assert count == len(model.support)
 

@@ -14,8 +14,8 @@ import pytest
 from scipy import sparse
 
 import fenchelsvm as fs
-from fenchelsvm import problems
-from fenchelsvm.io import archive, atomic
+from fenchelsvm import atomic, problems
+from fenchelsvm.io import archive
 from fenchelsvm.io.text import FileError
 
 SAMPLES = Path(__file__).parent / "samples" / "models"

@@ -12,7 +12,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.tuning import losses
 from fenchelsvm.fit.tuning.folds import Contest
 from fenchelsvm.fit.tuning.losses import Mean
-from fenchelsvm.fit.voting import tally
+from fenchelsvm.fit.voting import standings
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.losses import Poisson
@@ -80,7 +80,7 @@ def _by_fold(data: Data, found: Decisions) -> list[tuple[Array, Array]]:
         if len(own) == 1
         else (
             own[0][0].everyone,
-            tally(np.column_stack([t for _, t in own]), int(data.y.max()) + 1),
+            standings(np.column_stack([t for _, t in own]), int(data.y.max()) + 1),
         )
         for own in folds.values()
     ]

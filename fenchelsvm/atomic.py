@@ -11,11 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from fenchelsvm.io.text import FilePath
-
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A seekable stream that becomes `path` if the block ends without an error."""
     if Path(path).exists() and not Path(path).is_file():
         # A device or a pipe must not be renamed over.

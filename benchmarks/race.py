@@ -1,0 +1,180 @@
+"""Fits and predictions beside scikit-learn, LIBSVM, LIBLINEAR and intelex.
+
+python -m benchmarks.race [narrow | shapes | nu | CASE ...] [--figure FILE]
+"""
+
+import argparse
+import os
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # they would slow the peers
+    os.environ.pop(name, None)
+
+import numpy as np  # noqa: E402
+
+import fenchelsvm as fs  # noqa: E402
+from benchmarks import peers, timing  # noqa: E402
+from benchmarks.cases import CASES, NARROW, NU, SHAPES  # noqa: E402
+from benchmarks.timing import best_times, print_header, print_row  # noqa: E402
+
+GROUPS = {"narrow": NARROW, "shapes": SHAPES, "nu": NU}
+TARGETS = {"narrow": (10, 5), "shapes": (3, 1.5), "nu": (3, 3)}
+WARM_UP_ROWS, BATCH_ROWS, SINGLE_ROWS = 1500, 5000, 50
+COLUMNS = "scikit-learn", "LIBSVM", "intelex f32", "intelex f64"
+
+
+@dataclass
+class Result:
+    """Seconds by entrant, for a fit, a batch of predictions and one row."""
+
+    fit: dict
+    batch: dict
+    single: dict
+    accuracy: str
+
+    @staticmethod
+    def lead(times):
+        return min(v for k, v in times.items() if k not in OURS) / times["ours"]
+
+
+OURS = "ours", "solve"
+
+
+def through_solve(case, X, y):
+    """The same fit through fs.solve, whose tol is relative to the targets' spread."""
+    given = case.parameters
+    loss = fs.EpsilonInsensitive(given["epsilon"]) if "epsilon" in given else fs.Hinge()
+    problem = fs.Problem(fs.L2(1 / given["C"]), fs.Affine(fs.RBF(given["gamma"])), loss)
+    return fs.solve(problem, X, y, tol=1e-3 / max(y.std(), 1))
+
+
+def one_by_one(model, rows):
+    for row in rows:
+        model.predict(row)
+
+
+def race(name, repeat, only):
+    case = CASES[name]
+    (X, y), _ = case.load()
+    field = peers.entrants(case, X)
+    field = {k: v for k, v in field.items() if k == "ours" or only in k}
+    data = {who: each.prepare(X) for who, each in field.items()}
+
+    def fit(who, rows=None):
+        Z = data[who] if rows is None else data[who][:rows]
+        return field[who].make().fit(Z, y[:rows])
+
+    for who in field:
+        fit(who, None if who == "ours" else WARM_UP_ROWS).predict(data[who][:9])
+    fits = {who: partial(fit, who) for who in field}
+    if name in NARROW:
+        fits["solve"] = partial(through_solve, case, X, y)
+    times, models = best_times(fits, repeat)
+    batches = {w: partial(models[w].predict, data[w][:BATCH_ROWS]) for w in field}
+    singles = {
+        who: partial(
+            one_by_one, models[who], [data[who][[i]] for i in range(SINGLE_ROWS)]
+        )
+        for who in field.keys() & {"ours", "scikit-learn"}
+    }
+    batch, labels = best_times(batches, repeat, budget=0.7)
+    best = min(field.keys() - {"ours"}, key=times.get)
+    return Result(
+        times,
+        batch,
+        {k: v / SINGLE_ROWS for k, v in best_times(singles, repeat, 0.3)[0].items()},
+        accuracy(case, models, labels, best, X, y),
+    )
+
+
+def accuracy(case, models, labels, best, X, y):
+    """Ours beside the fastest peer's, by a referee that shares no code with either."""
+    ours, theirs = models["ours"], models[best]
+    if case.estimator == "LinearSVC":
+        values = [peers.linear_objective(case, each, X, y) for each in (ours, theirs)]
+        return f"objective {values[0] / values[1] - 1:+.0e} of theirs"
+    if case.estimator not in ("SVC", "SVR"):
+        differences = np.abs(labels["ours"] - labels[best])
+        return f"{ours.certificate_.violation:.0e}; mean difference {differences.mean():.0e}"
+    found = peers.violation(case, ours, X, y)
+    assert found <= 1e-3, f"our violation is {found}"
+    if not hasattr(theirs, "dual_coef_"):
+        return f"{found:.0e}"
+    return f"{found:.0e} against {peers.violation(case, theirs, X, y):.0e}"
+
+
+def peer_cells(times, unit=1.0):
+    for column in COLUMNS:
+        own = [v for k, v in times.items() if k.startswith(column)]
+        yield min(own) * unit if own else ""
+
+
+def print_verdicts(results):
+    for group, cases in GROUPS.items():
+        if not cases.keys() <= results.keys():
+            continue
+        leads = [Result.lead(results[name].fit) for name in cases]
+        mean, least = TARGETS[group]
+        timing.print_verdict(f"{group}: mean lead", timing.geometric_mean(leads), mean)
+        timing.print_verdict(f"{group}: least lead", min(leads), least)
+    if NARROW.keys() <= results.keys():
+        fits = [results[name].fit for name in NARROW]
+        leads = [Result.lead(fit) * fit["ours"] / fit["solve"] for fit in fits]
+        timing.print_verdict("fs.solve: mean lead", timing.geometric_mean(leads), 6)
+        timing.print_verdict("fs.solve: least lead", min(leads), 2.5)
+    if both := [each for name, each in results.items() if name not in NU]:
+        leads = [Result.lead(each.batch) for each in both]
+        timing.print_verdict("batches: mean lead", timing.geometric_mean(leads), 2)
+        timing.print_verdict("batches: least lead", min(leads), 1)
+    if leads := [Result.lead(e.single) for e in results.values() if len(e.single) > 1]:
+        timing.print_verdict("one row: least lead", min(leads), 1)
+
+
+def draw(results, path):
+    import matplotlib.pyplot as plt
+
+    _, ax = plt.subplots(figsize=(6.5, 1.2 + 0.24 * len(results)), layout="constrained")
+    for field, marker, label in ("fit", "o", "fit"), ("batch", "x", "prediction"):
+        leads = [Result.lead(getattr(each, field)) for each in results.values()]
+        ax.plot(leads, list(results), marker, label=label)
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set(xscale="log", xlabel="times as fast as the fastest peer")
+    ticks = [0.5, 1, 2, 5, 10, 20, 50]
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.invert_yaxis()
+    ax.grid(alpha=0.3)
+    ax.legend()
+    plt.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["narrow"], help=" ".join(CASES))
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--only", default="", help="race only peers named like this")
+    parser.add_argument("--figure", help="a picture of the leads")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    timing.print_machine()
+    names = [name for each in options.cases for name in GROUPS.get(each, [each])]
+    print_header("Fits, in seconds", "case", "ours", *COLUMNS, "lead", "violation")
+    results = {}
+    for name in names:
+        found = results[name] = race(name, options.repeat, options.only)
+        cells = found.fit["ours"], *peer_cells(found.fit), Result.lead(found.fit)
+        print_row(name, *cells, found.accuracy)
+    title = f"Predictions for {BATCH_ROWS:,} rows and for one, in milliseconds"
+    print_header(title, "case", "ours", *COLUMNS, "lead", "one: ours", "scikit-learn")
+    for name, found in results.items():
+        cells = 1e3 * found.batch["ours"], *peer_cells(found.batch, 1e3)
+        ones = 1e3 * found.single["ours"], next(peer_cells(found.single, 1e3))
+        print_row(name, *cells, Result.lead(found.batch), *ones)
+    print_verdicts(results)
+    if options.figure:
+        draw(results, options.figure)
+
+
+if __name__ == "__main__":
+    main()

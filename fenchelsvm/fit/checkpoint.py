@@ -1,0 +1,199 @@
+"""Writing a long fit's multipliers now and then, and resuming from them.
+
+A checkpoint is only a starting point: the certificate is computed as in any other
+fit. The file is an uncompressed .npz archive, which docs/large-data.md describes.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from threading import Lock
+from time import monotonic
+from typing import Any
+from zipfile import ZIP_STORED, BadZipFile
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.atomic import replacing
+from fenchelsvm.dualize.lower import Sample
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.ir.form import DualForm, Solution
+from fenchelsvm.ir.stop import Progress, Stop
+from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.solvers.registry import Solver
+
+VERSION = 1
+FIELDS = "alpha", "offsets", "weights"
+BLOCK_VALUES = 2**22
+SAMPLE_ROWS = 8  # their kernel values tell apart kernels that are Python code
+
+
+class Checkpoint:
+    """The latest solution of each convex problem of one fit, and its file."""
+
+    def __init__(
+        self, path: str | PathLike[str], seconds: float, problem: Problem, data: Data
+    ) -> None:
+        self.path, self.seconds, self.lock = Path(path), seconds, Lock()
+        self.arrays = {
+            "version": np.array(VERSION),
+            "problem": np.array(_digest(json.dumps(problem._as_data()).encode())),
+            "data": np.array(_data_digest(data)),
+            "kernel": _kernel_sample(problem, data),
+        }
+        if self.path.exists():
+            self.arrays = self._matching(_read(self.path))
+        self.write()  # a path that cannot be written shows before any work is done
+
+    def _matching(self, stored: dict[str, Array]) -> dict[str, Array]:
+        own, remedy = self.arrays, "name another file, or delete it to start afresh"
+        if not own.keys() <= stored.keys():
+            raise ValueError(f"{self.path} is not a checkpoint of fenchelsvm; {remedy}")
+        if not np.array_equal(stored["version"], VERSION):
+            raise ValueError(
+                f"the checkpoint {self.path} has the format version {stored['version']}, "
+                f"and this release reads {VERSION}; upgrade fenchelsvm, or {remedy}"
+            )
+        if not np.array_equal(stored["data"], own["data"]):
+            raise ValueError(f"the checkpoint {self.path} is of other data; {remedy}")
+        sample = stored["kernel"]
+        same_kernel = sample.shape == own["kernel"].shape and np.allclose(
+            sample, own["kernel"], rtol=1e-6, atol=1e-9 * np.abs(sample).max(initial=0)
+        )
+        if not (same_kernel and np.array_equal(stored["problem"], own["problem"])):
+            raise ValueError(
+                f"the checkpoint {self.path} is of another problem; {remedy}"
+            )
+        return stored
+
+    def solution(self, key: str, size: int) -> Solution | None:
+        alpha, offsets, weights = (self.arrays.get(f"{key}.{name}") for name in FIELDS)
+        if alpha is None or alpha.shape != (size,) or not np.isfinite(alpha).all():
+            return None
+        return Solution(alpha, offsets, weights)
+
+    def note(self, key: str, solution: Solution) -> None:
+        with self.lock:
+            for name in FIELDS:
+                self.arrays.pop(f"{key}.{name}", None)
+                if (values := getattr(solution, name)) is not None:
+                    self.arrays[f"{key}.{name}"] = np.array(values, np.float64)
+
+    @property
+    def is_due(self) -> bool:
+        return monotonic() - self.written >= self.seconds
+
+    def write(self) -> None:
+        with self.lock, replacing(self.path) as stream:
+            np.savez(stream, allow_pickle=False, **self.arrays)
+            self.written = monotonic()
+
+
+@dataclass(frozen=True, eq=False)
+class CheckpointTrainer(Trainer):
+    checkpoint: Checkpoint
+
+    def fit(self, sample: Sample, start: Start | None = None) -> Fit:
+        solver = _Resuming(self.solver, self.checkpoint, sample.pair, set())
+        return Trainer(self.problem, solver, self.monitor).fit(sample, start)
+
+
+@dataclass(frozen=True, eq=False)
+class _Resuming:
+    """A solver that starts from the checkpoint, and keeps it up to date."""
+
+    solver: Solver
+    checkpoint: Checkpoint
+    pair: tuple[int, int]
+    begun: set[str]
+
+    @property
+    def name(self) -> str:
+        return self.solver.name
+
+    def declines(self, dual: DualForm) -> str | None:
+        return self.solver.declines(dual)
+
+    def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
+        # A ν budget has a tight form and a slack one, which differ in their equalities.
+        key, checkpoint = "{}-{}-{}".format(*self.pair, len(dual.h)), self.checkpoint
+        if key not in self.begun:
+            start = checkpoint.solution(key, len(dual)) or start
+            self.begun.add(key)
+        latest: list[Progress] = []
+
+        def watch(seen: Progress) -> bool:
+            latest[:] = [seen]
+            if checkpoint.is_due:
+                checkpoint.note(key, seen.solution())
+                checkpoint.write()
+            return bool(stop.watch and stop.watch(seen))
+
+        try:
+            found = self.solver.solve(dual, replace(stop, watch=watch), start)
+        except KeyboardInterrupt:
+            for seen in latest:
+                checkpoint.note(key, seen.solution())
+            raise
+        checkpoint.note(key, found)
+        return found
+
+
+def _read(path: Path) -> dict[str, Array]:
+    try:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            if any(each.compress_type != ZIP_STORED for each in archive.zip.infolist()):
+                raise ValueError("it is compressed")
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except (BadZipFile, EOFError, MemoryError, ValueError) as error:
+        raise ValueError(
+            f"{path} is damaged, or is not a checkpoint of fenchelsvm ({error}); name "
+            "another file, or delete it to start afresh"
+        ) from None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _data_digest(data: Data) -> str:
+    X: Any = data.X
+    if hasattr(X, "blocks"):  # on a cluster
+        parts = X.client.gather(
+            [X.submit(_rows_digest, k) for k in range(len(X.blocks))]
+        )
+    else:
+        parts = [_rows_digest(X)]
+    for values in data.rows, data.y, data.weights, data.group:
+        parts.append(
+            _digest(np.asarray([] if values is None else values, "<f8").tobytes())
+        )
+    return _digest(" ".join([*parts, str(X.shape[1])]).encode())
+
+
+def _rows_digest(X: Matrix) -> str:
+    """The same for every layout of the same values."""
+    digests = [hashlib.sha256() for _ in range(3)]
+    step = max(1, BLOCK_VALUES * X.shape[0] // max(X.size, 1))
+    for top in range(0, X.shape[0], step):
+        block = sparse.csr_array(X[top : top + step], dtype=np.float64, copy=True)
+        block.eliminate_zeros()
+        pieces = np.diff(block.indptr), block.indices, block.data
+        for digest, piece in zip(digests, pieces, strict=True):
+            digest.update(piece.astype("<f8"))
+    return "".join(digest.hexdigest() for digest in digests)
+
+
+def _kernel_sample(problem: Problem, data: Data) -> Array:
+    kernel = problem.operator.kernel
+    if isinstance(kernel, Precomputed):
+        return np.zeros((0, 0))
+    return np.asarray(kernel(data.X[data.rows[:SAMPLE_ROWS]]), np.float64)

@@ -1,0 +1,67 @@
+"""Refusing, before it starts, a fit that cannot fit in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scipy import sparse
+
+from fenchelsvm.model.kernels import Linear, Precomputed
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.solvers.newton.memory import ALWAYS_THERE, available
+
+# Bytes at the peak of the leanest solver that could take the problem.
+PER_ROW = 300  # the multipliers, scores, table of terms and their temporaries
+PER_VALUE = 20  # of the data, for an embedding in two precisions
+PER_CLASS_AND_ROW, PER_WEIGHT, PER_LANDMARK_PAIR = 32, 48, 40
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The message gives the estimate and the ways out."""
+
+
+def check_memory(problem: Problem, X: Any, classes: int = 0) -> None:
+    """Needs only the shape of X, so it can run before X is read."""
+    shape = getattr(X, "shape", ())
+    if len(shape) != 2 or not all(size >= 0 for size in shape):  # Dask may not know
+        return
+    needs = _needs(problem, X, classes)
+    total = sum(needs.values())
+    if total > ALWAYS_THERE and total > (free := available()):
+        raise TooLargeError(
+            f"this fit would need about {total / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB are free. {max(needs, key=needs.__getitem__)}"
+        )
+
+
+def _needs(problem: Problem, X: Any, classes: int) -> dict[str, float]:
+    """Bytes, by the advice that would lower them."""
+    rows, width = map(float, X.shape)
+    kernel, subspace = problem.operator.kernel, problem._penalties.subspace
+    needs = {f"Most is for the {rows:,.0f} rows; train on fewer": PER_ROW * rows}
+    if classes > 2:
+        advice = f"Most is for the {classes} classes; merge some, or use fewer rows"
+        needs[advice] = PER_CLASS_AND_ROW * rows * classes
+    if subspace is not None:
+        given = subspace.landmarks
+        count = min(given, rows) if isinstance(given, int) else len(given)
+        advice = f"Most is for the {count:,.0f} landmarks of Subspace; use fewer"
+        needs[advice] = PER_LANDMARK_PAIR * float(count) ** 2
+    elif isinstance(kernel, Linear):
+        is_joint = problem.loss._purpose() == "multiclass"
+        columns = classes if is_joint else max(classes * (classes - 1) / 6, 1)
+        advice = (
+            f"Most is for the weights of {width:,.0f} features; drop the unused ones, "
+            "or hash them into fewer"
+        )
+        needs[advice] = PER_WEIGHT * width * max(columns, 1)
+    elif not isinstance(kernel, Precomputed):
+        advice = (
+            "An exact kernel holds all rows in memory. Add Subspace(1000) to the "
+            "regularizer, which streams them from a memory-mapped array or, with "
+            "client=, from a Dask cluster; or train on fewer rows"
+        )
+        needs[advice] = PER_VALUE * (
+            X.nnz + width if sparse.issparse(X) else rows * width
+        )
+    return needs

@@ -1,0 +1,123 @@
+"""Data in the form that the micro-kernel reads, and what a kernel value costs there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.kernels.cells import Cells
+from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.kernels.simd import PANEL_BYTES, WIDE_REGISTERS
+
+NOTHING = np.zeros(0, np.uint32)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """k(x, x') = shape(h + h' + Σ_k measure(z_k, z'_k)), as in `microkernel`.
+
+    `embed` maps data to z, `offsets` gives h from z, and `diagonal` gives k(x, x).
+    If the kernel is 2^(−Σ|Δz|^p/p), then `decay` is p.
+    """
+
+    measure: str
+    shape: str
+    embed: Callable[..., Matrix]
+    offsets: Callable[[Matrix], Array]
+    diagonal: Callable[[Matrix], Array]
+    degree: int = 1
+    single_is_enough: bool = True
+    decay: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    """The points (z, h), with z dense or in CSR, in the order of their cells if any."""
+
+    formula: Formula
+    Z: Matrix
+    h: Array
+    cells: Cells | None = None
+    _near: dict[Cells, Array] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, formula: Formula, Z: Matrix, cells: Cells | None = None) -> Embedded:
+        return cls(formula, Z, formula.offsets(Z).astype(Z.dtype, copy=False), cells)
+
+    def near(self, sources: Cells) -> Array:
+        assert self.cells is not None
+        if sources not in self._near:
+            self._near[sources] = self.cells.near(sources, self.h.itemsize)
+        return self._near[sources]
+
+    @cached_property
+    def near_share(self) -> float:
+        """The share of pairs that are measured."""
+        if self.cells is None:
+            return 1.0
+        sizes = np.bincount(self.cells.labels) / len(self.h)
+        return float(sizes @ self.near(self.cells) @ sizes)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.Z)
+
+    @cached_property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        """What the micro-kernel reads. Unsigned positions need no wrap-around test."""
+        if not self.is_sparse:
+            return self.Z, NOTHING, NOTHING, self.h
+        features, starts = self.Z.indices, self.Z.indptr
+        features = features.astype(np.int32, copy=False).view(np.uint32)
+        return self.Z.data, features, starts.astype(np.uint64), self.h
+
+    @cached_property
+    def single(self) -> Embedded:
+        Z = self.Z
+        if self.is_sparse:  # astype would copy the positions too
+            Z = sparse.csr_array(
+                (Z.data.astype(np.float32), Z.indices, Z.indptr), Z.shape
+            )
+        return Embedded.of(self.formula, Z.astype(np.float32, copy=False), self.cells)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.formula.diagonal(self.Z)
+
+    @cached_property
+    def entry_ns(self) -> float:
+        """A feature costs one multiply-add in a lane, and the shape about fourteen."""
+        rows, width = self.Z.shape
+        depth = 2.5 * self.Z.nnz / max(rows, 1) if self.is_sparse else width
+        lane_ns = self.h.itemsize * (0.003 if WIDE_REGISTERS else 0.006)
+        return (depth + 14) * lane_ns * max(self.near_share, 0.02)
+
+    @cached_property
+    def depth(self) -> int:
+        """The most entries in a row."""
+        if not self.is_sparse:
+            return self.Z.shape[1]
+        return int(np.diff(self.Z.indptr).max(initial=0))
+
+    @cached_property
+    def panel_rows(self) -> int:
+        """The most rows that a panel of these points can need."""
+        return min(self.Z.shape[1], self.depth * PANEL_BYTES // self.h.itemsize) + 2
+
+    def rows(self, index: Index) -> tuple[Array, Array, Array, Array]:
+        """The `arrays` of some points, gathered so that they stream from memory."""
+        values, features, starts, h = self.arrays
+        if not self.is_sparse:
+            return values.take(index, axis=0), features, starts, h[index]
+        first = self.Z.indptr[index]
+        counts = self.Z.indptr[index + 1] - first
+        ends = np.cumsum(counts)
+        where = np.repeat(first - (ends - counts), counts)
+        where += np.arange(len(where))
+        new_starts = np.zeros(len(index) + 1, np.uint64)
+        new_starts[1:] = ends
+        return values[where], features[where], new_starts, h[index]

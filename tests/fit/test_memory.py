@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import fenchelsvm as fs
+from fenchelsvm import problems
+from fenchelsvm.fit import memory
+
+
+@pytest.fixture(autouse=True)
+def one_gigabyte(monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 1e9)
+
+
+def test_too_many_values_are_refused_unread_with_the_way_out():
+    X = np.broadcast_to(np.nan, (10**9, 100))
+    with pytest.raises(MemoryError, match=r"2,300\.0 GB .* 1\.0 GB are free.*Subspace"):
+        fs.solve(problems.svc(fs.RBF(1.0), 1.0), X, np.broadcast_to(1, 10**9))
+
+
+def test_too_many_landmarks_classes_or_weights_are_named():
+    X, y = np.zeros((100_000, 2)), np.arange(100_000)
+    subspace = fs.Problem(fs.L2(1) + fs.Subspace(50_000), fs.Affine(fs.RBF(1.0)))
+    with pytest.raises(MemoryError, match="50,000 landmarks"):
+        fs.solve(subspace, X, y % 2)
+    with pytest.raises(MemoryError, match="1000 classes"):
+        fs.solve(problems.svc(fs.RBF(1.0), 1.0), X, y % 1000)
+    with pytest.raises(MemoryError, match="weights of 1,000,000,000 features"):
+        fs.solve(problems.svc(fs.Linear(), 1.0), sparse.csr_array((2, 10**9)), [0, 1])
