@@ -65,7 +65,7 @@ def entrants(case, X, n_jobs=None):
     stored = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
     layout = _csr if stored < SPARSE_BELOW * np.prod(X.shape) else _dense
     if name == "LinearSVC":  # by default it gives up long before it reaches its tol
-        liblinear = {**options, "max_iter": 10**7, "dual": True}
+        liblinear = {**options, "max_iter": 10**7, "dual": True, "random_state": 0}
         found["scikit-learn"] = Entrant(
             lambda: sklearn_svm.LinearSVC(**liblinear), _csr
         )

@@ -97,7 +97,8 @@ def accuracy(case, models, labels, best, X, y):
         return f"objective {values[0] / values[1] - 1:+.0e} of theirs"
     if case.estimator not in ("SVC", "SVR"):
         differences = np.abs(labels["ours"] - labels[best])
-        return f"{ours.certificate_.violation:.0e}; mean difference {differences.mean():.0e}"
+        own = ours.certificate_.violation
+        return f"{own:.0e}; predictions differ by {differences.mean():.0e}"
     found = peers.violation(case, ours, X, y)
     assert found <= 1e-3, f"our violation is {found}"
     if not hasattr(theirs, "dual_coef_"):

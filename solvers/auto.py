@@ -28,7 +28,7 @@ class Auto:
         return "every solver declines" + "".join(reasons)
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        declined = []
+        declined: list[str] = []
         for solver, why in _candidates(dual):
             if (reason := solver.declines(dual)) is None:
                 found = solver.solve(dual, stop, start)

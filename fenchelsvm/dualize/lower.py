@@ -82,7 +82,7 @@ class Lowering:
 
 
 def lower(problem: Problem, sample: Sample, lam: float, tight: bool) -> Lowering:
-    """The dual form at the ridge `lam`; a budget is spent in full if `tight`, else off."""
+    """The dual form at the ridge `lam`. A budget is spent if `tight`, and else off."""
     penalties, outputs = problem._penalties, sample.outputs
     total = float(sample.weights.sum())
     design = checked_design(problem, sample)
@@ -130,7 +130,7 @@ def checked_design(problem: Problem, sample: Sample) -> Design:
     y, A = np.asarray(design.y, np.float64), design.A
     if A is not None and not sparse.issparse(A) and np.ndim(A) == 1:
         A = np.asarray(A).astype(np.intp, casting="safe")
-        fits = A.shape == y.shape and ((A >= 0) & (A < rows)).all()
+        fits = A.shape == y.shape and bool(((A >= 0) & (rows > A)).all())
     elif A is not None:
         A = sparse.csr_array(A, dtype=np.float64)
         fits = A.shape == (len(y), rows)

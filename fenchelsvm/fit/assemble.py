@@ -97,9 +97,10 @@ def fit_model(
         return _one_against_one(trainer, data, geometry, warm)
     sample, rows = sample_of(problem, data, geometry)
     by_row = isinstance(problem.operator, Affine)
-    start = warm and Start(
-        warm.alpha[data.rows] if by_row else warm.alpha, _weights_of(warm, geometry)
-    )
+    start = None
+    if warm is not None:
+        alpha = warm.alpha[data.rows] if by_row else warm.alpha
+        start = Start(alpha, _weights_of(warm, geometry))
     found = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
     place = data.spread if by_row else lambda values, fill=0.0: values
     if isinstance(problem.loss, Ball):
@@ -152,7 +153,7 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: Geometry, rows: int) -> Outco
         status = "rounding" if at_rounding else "stalled"
     return Outcome(
         fit.alpha,
-        coefficients.reshape(rows, -1).any(axis=1),
+        np.asarray(coefficients.reshape(rows, -1).any(axis=1)),
         np.asarray(expansion),
         offsets,
         fit.rho,
@@ -175,8 +176,8 @@ def _one_against_one(
     pairs = list(combinations(range(len(data.classes)), 2))
     alpha = np.zeros((len(data.y), len(data.classes)))
     decisions, monitor = np.full(alpha.shape, np.nan), trainer.monitor
-    hint = warm and warm.alpha[data.rows]
-    weights = warm and _weights_of(warm, geometry)
+    hint = None if warm is None else warm.alpha[data.rows]
+    weights = None if warm is None else _weights_of(warm, geometry)
 
     def contest(number: int) -> tuple[Outcome, Index]:
         sample, rows = sample_of(trainer.problem, data, geometry, pairs[number])
@@ -190,9 +191,8 @@ def _one_against_one(
         if not geometry.is_explicit:
             found = replace(found, expansion=found.expansion[found.used])
         empty = np.zeros(0)
-        return replace(found, alpha=empty, decisions=empty, used=empty), rows[
-            found.used
-        ]
+        light = replace(found, alpha=empty, decisions=empty, used=empty)
+        return light, rows[found.used]
 
     sizes = np.bincount(data.y)
     order = sorted(range(len(pairs)), key=lambda k: -sizes[list(pairs[k])].sum())

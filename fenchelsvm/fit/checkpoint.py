@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Lock
 from time import monotonic
 from typing import Any
-from zipfile import ZIP_STORED, BadZipFile
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 from scipy import sparse
@@ -43,7 +43,7 @@ class Checkpoint:
         self, path: str | PathLike[str], seconds: float, problem: Problem, data: Data
     ) -> None:
         self.path, self.seconds, self.lock = Path(path), seconds, Lock()
-        self.arrays = {
+        self.arrays: dict[str, Any] = {
             "version": np.array(VERSION),
             "problem": np.array(_digest(json.dumps(problem._as_data()).encode())),
             "data": np.array(_data_digest(data)),
@@ -59,8 +59,9 @@ class Checkpoint:
             raise ValueError(f"{self.path} is not a checkpoint of fenchelsvm; {remedy}")
         if not np.array_equal(stored["version"], VERSION):
             raise ValueError(
-                f"the checkpoint {self.path} has the format version {stored['version']}, "
-                f"and this release reads {VERSION}; upgrade fenchelsvm, or {remedy}"
+                f"the checkpoint {self.path} has the format version "
+                f"{stored['version']}, and this release reads {VERSION}; upgrade "
+                f"fenchelsvm, or {remedy}"
             )
         if not np.array_equal(stored["data"], own["data"]):
             raise ValueError(f"the checkpoint {self.path} is of other data; {remedy}")
@@ -93,7 +94,7 @@ class Checkpoint:
 
     def write(self) -> None:
         with self.lock, replacing(self.path) as stream:
-            np.savez(stream, allow_pickle=False, **self.arrays)
+            np.savez(stream, **self.arrays)
             self.written = monotonic()
 
 
@@ -149,9 +150,10 @@ class _Resuming:
 
 def _read(path: Path) -> dict[str, Array]:
     try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-            if any(each.compress_type != ZIP_STORED for each in archive.zip.infolist()):
+        with ZipFile(path) as listing:
+            if any(each.compress_type != ZIP_STORED for each in listing.infolist()):
                 raise ValueError("it is compressed")
+        with np.load(path, allow_pickle=False) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (BadZipFile, EOFError, MemoryError, ValueError) as error:
         raise ValueError(

@@ -61,9 +61,10 @@ def geometry_of(problem: Problem, data: Data) -> Geometry:
         return Geometry(points, Hyperplane)
 
     def expansion(coefficients: Any) -> Expansion:
-        counts = np.diff(coefficients.indptr) if sparse.issparse(coefficients) else None
-        flat = coefficients.reshape(len(data.rows), -1) if counts is None else None
-        used = np.flatnonzero(flat.any(axis=1) if flat is not None else counts)
+        if sparse.issparse(coefficients):
+            used = np.flatnonzero(np.diff(coefficients.indptr))
+        else:
+            used = np.flatnonzero(coefficients.reshape(len(data.rows), -1).any(axis=1))
         rows = data.rows[used]
         vectors = rows if isinstance(kernel, Precomputed) else data.X[rows]
         return Expansion(kernel, vectors, coefficients[used])

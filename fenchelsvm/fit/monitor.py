@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.fit.certificate import Certificate, certify
-from fenchelsvm.ir.form import DualForm
+from fenchelsvm.fit.certificate import Certificate, certify, rescaled
+from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.optimality import assess
 from fenchelsvm.ir.stop import Progress, Stop
 from fenchelsvm.kernels.matrices import Array
@@ -31,6 +31,8 @@ HISTORY = np.dtype(
 MAX_ROWS = 1000
 BAR_AFTER_SECONDS = 1.0
 
+Judge = Callable[[Solution], Certificate]
+
 
 class Step:
     """What a callback sees. `primal` and `dual` are computed only if it reads them.
@@ -38,13 +40,11 @@ class Step:
     `violation` is the solver's own estimate, on its `active` terms.
     """
 
-    def __init__(
-        self, seen: Progress, step: int, seconds: float, form: DualForm, tol: float
-    ) -> None:
+    def __init__(self, seen: Progress, step: int, seconds: float, judge: Judge) -> None:
         self.step, self.seconds = step, seconds
         self.violation, self.active = seen.violation, seen.active
         solution = seen.solution()  # now, for a callback may keep the step for later
-        self._certify = lambda: certify(assess(form, solution), tol)
+        self._certify = lambda: judge(solution)
 
     @cached_property
     def _certificate(self) -> Certificate:
@@ -95,26 +95,29 @@ class Monitor:
         if self.bar:
             self.bar.begin(number, count)
 
-    def stop(self, form: DualForm, tol: float | None = None) -> Stop:
+    def stop(self, form: DualForm, tol: float, factor: float) -> Stop:
+        """The declared objective is `factor` times that of the form."""
+
+        def judge(solution: Solution) -> Certificate:
+            return rescaled(certify(assess(form, solution), self.tol), factor)
+
         watched = self.detailed or self.bar is not None
-        watch = (lambda seen: self._watch(seen, form)) if watched else None
-        return Stop(
-            tol or self.tol, self.deadline, self.max_steps, self.detailed, watch
-        )
+        watch = (lambda seen: self._watch(seen, judge)) if watched else None
+        return Stop(tol, self.deadline, self.max_steps, self.detailed, watch)
 
     def count(self, steps: int) -> None:
         """Note that a solve has ended after this many steps."""
         with self.lock:
             self.steps += steps
 
-    def _watch(self, seen: Progress, form: DualForm) -> bool:
+    def _watch(self, seen: Progress, judge: Judge) -> bool:
         now = monotonic()
         if self.bar and now >= self.bar_from:
             self.bar.show(seen.violation)
         if not self.detailed or self.is_stopped:
             return self.is_stopped
         seconds = now - self.began - self.overhead
-        step = Step(seen, self.steps + seen.step, seconds, form, self.tol)
+        step = Step(seen, self.steps + seen.step, seconds, judge)
         if self.keeps_history:
             self._record(step)
         self.is_stopped = self.callback is not None and bool(self.callback(step))

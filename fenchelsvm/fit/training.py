@@ -105,8 +105,13 @@ class Trainer:
         if (reason := solver.declines(form)) is not None:
             remedy = "" if solver.name == "auto" else "; try solver='auto'"
             raise DeclinedError(f"solver '{solver.name}' declines: {reason}{remedy}")
-        hint = start and Solution(lowering.form_alpha(start.alpha), None, start.weights)
-        solution = _vetted(solver.solve(form, self.monitor.stop(form, tol), hint), form)
+        hint = None
+        if start is not None:
+            hint = Solution(lowering.form_alpha(start.alpha), None, start.weights)
+        # A ball's objective is declared in other units than the form's.
+        factor = 2 / form.lam if isinstance(self.problem.loss, Ball) else 1.0
+        stop = self.monitor.stop(form, tol, factor)
+        solution = _vetted(solver.solve(form, stop, hint), form)
         self.monitor.count(solution.steps)
         checked = assess(form, solution)
         certificate = certify(checked, tol)
@@ -114,10 +119,8 @@ class Trainer:
             checked, certificate = _with_better_weights(
                 solution, checked, certificate, tol
             )
-        if isinstance(self.problem.loss, Ball):
-            certificate = rescaled(certificate, 2 / form.lam)
         named = replace(solution, solver=solution.solver or solver.name)
-        return Fit(lowering, named, checked, certificate)
+        return Fit(lowering, named, checked, rescaled(certificate, factor))
 
 
 def _vetted(solution: Solution, form: DualForm) -> Solution:
@@ -135,7 +138,7 @@ def _vetted(solution: Solution, form: DualForm) -> Solution:
 def _with_better_weights(
     solution: Solution, checked: Assessment, certificate: Certificate, tol: float
 ) -> tuple[Assessment, Certificate]:
-    """Short of the optimum, a primal method's own w can be far better than that of α."""
+    """Short of the optimum, a primal method's own w can be far better than α's."""
     form = checked.form
     if solution.weights is None or not isinstance(form.points, Features):
         return checked, certificate
@@ -155,7 +158,8 @@ def _infeasible_budget(nu: float, sample: Sample) -> NoSolutionError:
     limit = ""
     if set(np.unique(sample.y)) == {-1.0, 1.0}:
         share = sample.weights[sample.y > 0].sum() / sample.weights.sum()
-        limit = f", to at most {2 * min(share, 1 - share):.4g} (twice the rarer class's share)"
+        most = 2 * min(share, 1 - share)
+        limit = f", to at most {most:.4g} (twice the rarer class's share)"
     return NoSolutionError(
         f"the specified nu is infeasible: the multipliers cannot sum to nu = {nu:g} "
         f"times the total weight. Lower nu{limit}"

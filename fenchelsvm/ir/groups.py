@@ -25,7 +25,7 @@ class Groups:
     def of(cls, E: Array, h: Array) -> Groups | None:
         """None if the distinct non-zero rows of E are linearly dependent."""
         labels, patterns = np.zeros(len(E), np.intp), [E[0]]
-        left = np.flatnonzero((E != E[0]).any(axis=1))
+        left = np.flatnonzero((E[0] != E).any(axis=1))
         while len(left):
             if len(patterns) > E.shape[1]:
                 return None
@@ -46,7 +46,7 @@ class Groups:
 
     @cached_property
     def loose(self) -> Array:
-        return ~self.patterns.any(axis=1)
+        return np.count_nonzero(self.patterns, axis=1) == 0
 
     @cached_property
     def members(self) -> list[Index | slice]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.symmetric import own_product
 
 if TYPE_CHECKING:
     from fenchelsvm.ir.form import DualForm
@@ -56,7 +57,7 @@ def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> 
     if is_rough.any() and not _add_roughly(form, found, change, is_rough):
         is_rough[:] = False
     if not (is_rough | was_rough).any():
-        found.products[:] += form.points.combination(form.columns(change)).ravel()
+        found.products[:] += own_product(form.points, form.columns(change)).ravel()
         return found
     exact = np.flatnonzero(~(is_rough | was_rough))
     found.products[exact] += form.points.combination(change, form.points.take(exact))
@@ -80,7 +81,7 @@ def _starting_point(known: Known | None, alpha: Array) -> tuple[Known, Array]:
 def _is_worth_screening(form: DualForm, alpha: Array) -> bool:
     used = np.count_nonzero(alpha)
     saving = (len(alpha) - used) * used * form.points.entry_ns
-    return saving > WORTH_SCREENING_NS and form.groups is not None
+    return bool(saving > WORTH_SCREENING_NS) and form.groups is not None
 
 
 def _add_roughly(form: DualForm, found: Known, change: Array, rough: Array) -> bool:

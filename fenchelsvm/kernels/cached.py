@@ -92,7 +92,7 @@ class CachedPoints(Points):
         out = buffer[: len(self) * (-(-len(self) // 16) * 16)].reshape(len(self), -1)
         out[:, len(self) :] = 0
         missing = np.flatnonzero(slots < 0)
-        fresh = np.zeros((0, 0), self.dtype)
+        fresh: Array = np.zeros((0, 0), self.dtype)
         if len(missing):
             unknown = self._plain(missing)
             fresh = np.ascontiguousarray(unknown.block(unknown))

@@ -76,7 +76,8 @@ def divided(Z: Matrix, columns: Index, power: int) -> tuple[Cells, Index]:
     for top in range(0, Z.shape[0], 16384):
         values[:, top : top + 16384] = dense(Z[top : top + 16384][:, columns]).T
     largest = max(2 * SMALLEST_CELL, 3 * Z.shape[0] // MOST_CELLS)
-    pending, leaves = [np.arange(Z.shape[0])], []
+    pending = [np.arange(Z.shape[0])]
+    leaves: list[Index] = []
     while pending:
         rows = pending.pop()
         is_below = _cut(values, rows) if len(rows) > largest else None

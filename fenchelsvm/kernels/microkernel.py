@@ -262,7 +262,7 @@ _consume: Any = None
 
 
 @helper
-def _choose(vicinity: Any, index: Any, marks: Any, chosen: Any) -> int:
+def _choose(vicinity: Any, index: Any, marks: Any, chosen: Any) -> Any:
     """List the sources whose cell is near that of some target; returns how many."""
     near, target_cells, source_cells = vicinity
     marks[:], previous = 0, -1

@@ -60,7 +60,8 @@ class TilePoints(Points):
 
     def like(self, X: Matrix) -> TilePoints:
         formula, cells = self.embedded.formula, self.embedded.cells
-        return TilePoints._divided(formula, formula.embed(X), cells and cells.columns)
+        columns = None if cells is None else cells.columns
+        return TilePoints._divided(formula, formula.embed(X), columns)
 
     def applied_to(self, X: Matrix, coefficients: Any) -> Array:
         embedded, formula = self.embedded, self.embedded.formula

@@ -50,7 +50,7 @@ class Iterate:
         self.work = aligned(side * rows, self.plain.dtype)
 
     def check(self) -> float:
-        """Wake every term with the certificate's scores; returns how far ours were off."""
+        """Wake all terms with the certificate's scores; returns the error of ours."""
         exact = self.paired.scores(self.alpha)
         used = self.active[self.alpha[self.active] != 0]
         drift = float(np.abs(exact[used] - self.scores[used]).max(initial=0.0))

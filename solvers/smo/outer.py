@@ -14,6 +14,7 @@ from fenchelsvm.solvers.smo.start import Paired
 MAX_GROUPS = 64
 MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
 CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many checks
+RUN_OFF = 10  # times the least violation so far
 SETTLED = 0.25  # restless terms for each free one, below which a finish can work
 SINGLE_ENDS = 1e-4  # a finish to a violation below this needs float64
 SINGLE_REACHES = 5e-3  # but down to this one it is quicker in float32
@@ -38,7 +39,8 @@ class TwoLevel:
         self.pace = Pace(len(form), form.points.entry_ns, hasty)
 
     def run(self) -> Solution:
-        state, checked, status = self.state, np.inf, None
+        state, checked = self.state, np.inf
+        status: Status | None = None
         while status is None:
             drift = state.check()
             state.survey(self.shrinking)
@@ -73,7 +75,7 @@ class TwoLevel:
             price = self._finish_price()
             before, spent = state.violation, pace.spent
             pace.observe(before)
-            if pace.is_crawling(state.free):
+            if pace.is_crawling(state.free, self._is_running_off()):
                 return "stalled"
             finishes = pace.should_finish(before, self.tol, price)
             if not finishes:
@@ -91,6 +93,11 @@ class TwoLevel:
             is_done = state.violation <= max(MARGIN * self.tol, state.drift)
             if is_done or self._is_check_due():
                 return None
+
+    def _is_running_off(self) -> bool:
+        """Multipliers of constraints that cannot be met grow without end."""
+        has_grown = self.state.violation > RUN_OFF * self.pace.halved_to
+        return has_grown and self.form.terms.has_constraints
 
     def _needs_double(self) -> bool:
         is_close = self.state.violation < SINGLE_REACHES * self.unit
@@ -115,7 +122,7 @@ class TwoLevel:
         changed = np.count_nonzero(state.alpha != state.checked_alpha)
         price = ROUND_NS + len(state.alpha) * changed * self.form.points.entry_ns
         pace.next_look = CHECK_AFTER * price
-        return pace.since_check >= pace.next_look
+        return bool(pace.since_check >= pace.next_look)
 
     def _round(self, finish_price: float) -> bool:
         """Solve the problem on a working set; returns False if a check is due."""
@@ -123,6 +130,8 @@ class TwoLevel:
         members, aim = state.working_set(set_size(state)), AIM * self.tol
         plan = Plan.of(state, len(members), aim, finish_price)
         limit = int(min(plan.most_steps, self.stop.max_steps - self.steps))
+        if self.stop.detailed:  # a history of a small fit needs more than two rows
+            limit = min(limit, 10 + self.steps // 4)
         change, steps = state.improve(members, plan.gains, (plan.cheap_steps, limit))
         moved = np.count_nonzero(change)
         updates_ns = moved * len(state.active) * state.points.entry_ns

@@ -73,12 +73,14 @@ class Pace:
         halvings = math.log2(max(before / max(after, 1e-300), 2**0.5))
         self.halving = max(work / halvings, 0.6 * self.halving)
 
-    def is_crawling(self, free: int) -> bool:
+    def is_crawling(self, free: int, is_running_off: bool) -> bool:
         """Whether the work since the last halving exceeds that of a Newton solve."""
         order = min(self.size, max(2 * free, self.size // 20, 200))
         factoring = 8 * order**3 / 3 / BYTES_PER_NS
         step = NEWTON_STEP_NS + factoring + self.size * order * self.entry_ns
         limit = NEWTON_STEPS * step
+        if self.hasty and is_running_off:  # Newton proves infeasibility in a few steps
+            limit /= NEWTON_STEPS
         if not self.hasty:
             limit = max(PATIENCE * limit, LEAST_PATIENCE_NS)
         return self.spent - self.halved_at > limit

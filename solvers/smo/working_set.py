@@ -14,7 +14,7 @@ NARROW = 1e-9  # a term is free if its interval is this small beside the violati
 @jit
 def survey(
     active: Any, state: Any, ends: Any, urges: Any, shrinking: bool
-) -> tuple[int, int, int]:
+) -> tuple[Any, int, int]:
     """Find each group's max b⁻, min b⁺ and likely bias, and how far each term violates.
 
     urges[0] is what a term gains by rising and urges[1] by falling. With `shrinking`,
@@ -22,6 +22,7 @@ def survey(
     how many stay, how many are free, and how many want to leave a bound.
     """
     scores, low, high, labels = state
+    group: Any
     for group in range(ends.shape[1]):
         top, bottom, total, count = -np.inf, np.inf, 0.0, 0
         for p in range(len(active)):

@@ -1,7 +1,7 @@
 import pytest
+from reference_cases import assert_meets, declared, every_case
 
 import fenchelsvm as fs
-from reference_cases import assert_meets, declared, every_case
 
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
 
