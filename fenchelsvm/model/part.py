@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -100,6 +101,13 @@ class Part(BaseModel, metaclass=_Metaclass):
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         return type(self)(**{**dict(self), **changes})
+
+    def model_copy(
+        self, *, update: Mapping[str, Any] | None = None, deep: bool = False
+    ) -> Self:
+        """pydantic's own skips the checks, and keeps what the old fields cached."""
+        copied = super().model_copy(deep=deep)
+        return copied.replace(**update) if update else copied
 
     def __str__(self) -> str:
         return repr(self)

@@ -40,6 +40,14 @@ def test_parts_are_frozen():
         fs.L2(1.0).lam = 2.0
 
 
+def test_a_pydantic_copy_is_checked_and_trained_as_it_reads():
+    ridge = fs.Problem(fs.L2(1.0), fs.Affine(bias=False), fs.Squared())
+    stronger = ridge.model_copy(update={"regularizer": fs.L2(4.0)})
+    np.testing.assert_allclose(fs.solve(stronger, np.eye(2), [5, 10]).w, [1, 2], 1e-5)
+    with pytest.raises(ValueError, match="greater than 0"):
+        fs.L2(1.0).model_copy(update={"lam": -1})
+
+
 def test_other_spellings_of_the_same_part():
     assert sum([fs.L2(), fs.L1()]) == fs.L2() + fs.L1()
     assert sum([fs.RBF(), fs.Linear()]) == fs.RBF() + fs.Linear()
