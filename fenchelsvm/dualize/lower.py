@@ -75,9 +75,11 @@ class Lowering:
 
     def form_alpha(self, design_alpha: Array) -> Array:
         """The inverse of `design_alpha`, with zero for the regularizer's terms."""
-        alpha = design_alpha if self.origin is None else design_alpha[self.origin]
         whole = np.zeros(len(self.form))
-        whole[: alpha.size] = alpha.ravel()
+        # A warm start with other targets, groups or zero weights may have other terms.
+        if len(design_alpha) == len(self.design.y):
+            alpha = design_alpha if self.origin is None else design_alpha[self.origin]
+            whole[: alpha.size] = alpha.ravel()
         return self.form.terms.project(whole)
 
 

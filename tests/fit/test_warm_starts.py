@@ -51,6 +51,14 @@ def test_a_model_of_another_problem_is_only_a_hint(other, solver):
     np.testing.assert_allclose(warm.alpha, cold.alpha, atol=1e-6)
 
 
+def test_a_ranking_may_start_from_one_with_more_pairs():
+    X, y, _ = sample("classes")
+    ranking, weights = problems.ranking(RBF), np.arange(len(y)) % 2
+    warm = fs.solve(ranking, X, y, weights, warm_start=fs.solve(ranking, X, y))
+    cold = fs.solve(ranking, X, y, weights)
+    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=1e-4)
+
+
 def test_an_interrupted_fit_goes_on_where_it_stopped():
     given, solver = (SMOOTH, *sample("binary")), SMO("mvp", shrinking=False)
     whole = fs.solve(*given, solver=solver)
