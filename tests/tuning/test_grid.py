@@ -90,3 +90,15 @@ def test_the_time_limit_keeps_the_finished_settings(wave, monkeypatch):
 def test_refusals_name_the_cause(wave, values, options, message):
     with pytest.raises(ValueError, match=message):
         fs.grid(svc(), wave.X, wave.two, values, **options)
+
+
+def test_a_log_link_is_not_judged_by_the_squared_error_of_its_decisions():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(100, 2))
+    y = random.poisson(np.exp(2 + X[:, 0]))
+    given = fs.Problem(loss=fs.Squared()), X, y
+    values = {"loss": [fs.Huber(), fs.Pinball(0.9), fs.Poisson()]}
+    with pytest.raises(ValueError, match=r"Poisson\(\) and Squared\(\) are in diff"):
+        fs.grid(*given, values, cv=2)
+    result = fs.grid(*given, values, cv=2, scoring="neg_mean_squared_error")
+    assert result.params["loss"] == fs.Poisson()

@@ -13,6 +13,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.solve import warn_if_short
 from fenchelsvm.fit.tuning.folds import data_for
 from fenchelsvm.fit.tuning.lattice import Cell, cells_of
+from fenchelsvm.fit.tuning.losses import compares_with_target
 from fenchelsvm.fit.tuning.result import Journal, Trial, Tuning, refitted
 from fenchelsvm.fit.tuning.scoring import scoring_of
 from fenchelsvm.fit.tuning.splits import splits_of
@@ -68,6 +69,8 @@ def grid(
     check_supervised(problem)
     cells, splits = cells_of(problem, params), splits_of(data, y, cv, groups)
     measure = scoring_of(scoring, problem, data)
+    if problem.loss._purpose() == "regression" and not measure.higher_is_better:
+        _check_units(problem, cells, data)
     with using_threads(n_jobs), closing(Journal(progress, len(cells))) as journal:
         by_vote = isinstance(problem.operator, Affine) and measure.higher_is_better
         sweep = Sweep(data, splits, cells, measure, by_vote, fold_tol, journal)
@@ -87,6 +90,19 @@ def grid(
         status="finished" if len(trials) == len(cells) else "time_limit",
         notes=notes,
     )
+
+
+def _check_units(problem: Problem, cells: list[Cell], data: Data) -> None:
+    """A loss judges decisions, so those of all settings must mean the same."""
+    own: Any = problem.loss
+    others: list[Any] = [cell.problem.loss for cell in cells if "loss" in cell.params]
+    for loss in dict.fromkeys(others):
+        if compares_with_target(loss, data) != compares_with_target(own, data):
+            raise ValueError(
+                f"the decisions of {loss!r} and {own!r} are in different units, so one "
+                "loss cannot judge both; pass a score of the predictions, such as "
+                "scoring='neg_mean_squared_error'"
+            )
 
 
 def _best(
