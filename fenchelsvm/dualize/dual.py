@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from fenchelsvm.convex.notation import Row, Sheet, labelled
 from fenchelsvm.model.problem import Problem
 
 if TYPE_CHECKING:
     from fenchelsvm.dualize.explanation import Explanation
-    from fenchelsvm.dualize.lower import Lowering
     from fenchelsvm.dualize.statement import Statement
 
 
@@ -86,8 +85,3 @@ class Dual(Sheet):
             *labelled("prediction", statement.prediction),
             *labelled("rules", statement.rules),
         ]
-
-    def _lower(self, *args: Any, **kwargs: Any) -> Lowering:
-        from fenchelsvm.dualize.lower import lower
-
-        return lower(self.problem, *args, **kwargs)

@@ -13,7 +13,6 @@ from fenchelsvm.fit.memory import check_memory
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
 
@@ -98,8 +97,7 @@ class Data:
 def is_streamed(problem: Problem) -> bool:
     """Whether fits and predictions read X only in blocks of rows."""
     is_given = isinstance(problem.operator.kernel, Precomputed)
-    needs_lengths = isinstance(problem.loss, Ball)
-    return problem._penalties.subspace is not None and not (is_given or needs_lengths)
+    return problem._penalties.subspace is not None and not is_given
 
 
 def _has_features(problem: Problem) -> bool:

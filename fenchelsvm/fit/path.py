@@ -17,7 +17,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import geometry_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
-from fenchelsvm.fit.solve import check_warm_start, shortfall
+from fenchelsvm.fit.solve import check_limits, check_warm_start, shortfall
 from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
@@ -58,11 +58,7 @@ def path(
     The other arguments are those of `solve`. Limits and the callback apply to each
     fit on its own, and `warm_start` to the first.
     """
-    limits = {"time_limit": time_limit, "max_steps": max_steps}
-    check_positive(tol, "tol")
-    for name, limit in limits.items():
-        if limit is not None:
-            check_positive(limit, name)
+    check_limits(tol, time_limit, max_steps)
     values, chosen = _checked_values(lams), find(solver)
     monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
     client = client if client is None else checked_client(client)
