@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 from fenchelsvm.model.kernels import Kernel, Precomputed
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fenchelsvm.kernels.points import Points
 
 CHUNK_VALUES = 2**22  # new data are embedded this many values at a time
+SCREENED_ENTRIES = 2e6  # fewer kernel values are not worth a pass in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,9 @@ class Hyperplane:
 
     def scores(self, X: Matrix) -> Array:
         return X @ self.w
+
+    def scores_beside(self, X: Matrix, threshold: float) -> Array:
+        return self.scores(X)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +55,41 @@ class Expansion:
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "_points"}
 
+    def scores_beside(self, X: Matrix, threshold: float) -> Array:
+        """Scores of one output, each on the same side of `threshold` as the true one.
+
+        Most come from float32, with a proven bound on the error.
+        """
+        coefficients, entries = self.coefficients, X.shape[0] * self.vectors.shape[0]
+        if entries < SCREENED_ENTRIES or sparse.issparse(coefficients):
+            return self.scores(X)
+        points = self._points
+        step, parts = _chunk_rows(X), []
+        for top in range(0, X.shape[0], step):
+            new = points.like(as_matrix(X[top : top + step]))
+            if (estimate := new.estimate(points, coefficients.ravel())) is None:
+                parts.append(new.product(points, coefficients.ravel()))
+                continue
+            scores, errors = estimate
+            unsure = np.flatnonzero(~(np.abs(scores - threshold) > errors))
+            scores[unsure] = new.take(unsure).product(points, coefficients.ravel())
+            parts.append(scores)
+        return np.concatenate(parts).reshape(-1, *coefficients.shape[1:])
+
     def scores(self, X: Matrix) -> Array:
         rows = X.shape[0]
         if not self.vectors.shape[0]:
             return np.zeros((rows, *self.coefficients.shape[1:]))
-        points, step = self._points, max(4096, CHUNK_VALUES * rows // max(X.size, 1))
+        points, step = self._points, _chunk_rows(X)
         if rows <= step:
             return points.applied_to(as_matrix(X), self.coefficients)
         return np.concatenate(
             [self.scores(X[i : i + step]) for i in range(0, rows, step)]
         )
+
+
+def _chunk_rows(X: Matrix) -> int:
+    return max(4096, CHUNK_VALUES * X.shape[0] // max(X.size, 1))
 
 
 Predictor = Hyperplane | Expansion

@@ -60,7 +60,10 @@ def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> 
         found.products[:] += own_product(form.points, form.columns(change)).ravel()
         return found
     exact = np.flatnonzero(~(is_rough | was_rough))
-    found.products[exact] += form.points.combination(change, form.points.take(exact))
+    if start is known:
+        found.products[exact] += form.points.combination(change, form.points.take(exact))
+    else:
+        found.products[exact] = own_product(form.points.take(exact), alpha[exact])
     _recompute(form, found, np.flatnonzero(was_rough & ~is_rough))
     while is_rough.any() and len(doubtful := _doubtful(form, found)):
         _recompute(form, found, doubtful)

@@ -15,6 +15,7 @@ from fenchelsvm.kernels.threads import in_slices
 CACHE_BYTES = 2**28
 FEWEST_ROWS = 512  # a cache with less room would be overwritten in every round
 WORTH_CACHING_NS = 1.5
+TOGETHER = 32  # rows that are filled from columns at a time, sharing cache lines
 READ_NS, GATHER_NS = 0.15, 1.0
 
 
@@ -135,14 +136,19 @@ def _gather(
     stop: int,
 ) -> None:
     """Each entry comes from the row of either point, or else from `fresh`."""
+    missing, count = np.empty(stop - start, np.intp), 0
     for a in range(start, stop):
         if slots[a] >= 0:
             row = rows[slots[a]]
             for b in range(len(index)):
                 out[a, b] = row[np.uintp(index[b])]
         else:
-            for b in range(len(index)):
+            missing[count], count = a, count + 1
+    for first in range(0, count, TOGETHER):
+        for b in range(len(index)):
+            for k in range(first, min(first + TOGETHER, count)):
+                a = missing[k]
                 if slots[b] >= 0:
                     out[a, b] = rows[slots[b], index[a]]
                 else:
-                    out[a, b] = fresh[places[a], places[b]]
+                    out[a, b] = fresh[places[b], places[a]]

@@ -17,6 +17,7 @@ from fenchelsvm.kernels.simd import (
     CHAIN_BYTES,
     PANEL_BYTES,
     TILE_BYTES,
+    VECTOR_BYTES,
     absolute,
     accumulate,
     exp2,
@@ -25,11 +26,13 @@ from fenchelsvm.kernels.simd import (
     load_chain,
     load_panel,
     load_tile,
+    prefetch,
     select,
     store,
 )
 
 STRIP = 24  # source points; a multiple of the six that share a pass over the panel
+ROWS_AHEAD = 12  # a block is written across its rows, which no processor foresees
 TWO_LOG2_E = 2.8853900817779268
 
 
@@ -193,6 +196,8 @@ def _keep(shape: Any) -> Any:
         (chosen, first, count), lanes = turn, PANEL_BYTES // strip.itemsize
         for r in range(count):
             row = np.intp(chosen[np.uintp(first + r)]) * out.shape[1] + at
+            for lane in range(0, lanes, VECTOR_BYTES // strip.itemsize):
+                prefetch(out, row + ROWS_AHEAD * out.shape[1] + lane)
             for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
                 value = shape(load_chain(strip, r * lanes + lane), degree)
                 store(out, row + lane, value)

@@ -141,6 +141,19 @@ def accumulate(typing: Any, array: Any, position: Any, vector: Any) -> Any:
     return (types.none(array, types.intp, vector), generate) if fits else None
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start to fetch the cache line of array.flat[position], which need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.none(array, types.intp), generate
+
+
 def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
     @intrinsic
     def lowered(typing: Any, a: Any, b: Any) -> Any:

@@ -28,12 +28,14 @@ from fenchelsvm.kernels.simd import (
     largest_lane,
     load,
     maximum,
+    prefetch,
     select,
     store,
 )
 from fenchelsvm.solvers.smo.pair import exact_step
 
 G, HALF_CURVATURE, POSITION, OFFSETS = range(4)  # rows of the work array
+AHEAD = 384  # values of a row that are fetched early; the block outgrows the caches
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
 STIFFEST = 1e7  # a term's own curvature counts up to this multiple of the kernel's
@@ -48,6 +50,12 @@ def _argmax(best: Any, where: Any) -> tuple[float, int]:
 
 
 @inline
+def _fetch(K: Any, i: int, first: int, last: int) -> None:
+    for p in range(first, last, VECTOR_BYTES // K.itemsize):
+        prefetch(K, i * K.shape[1] + p)
+
+
+@inline
 def _update_and_find_riser(
     K: Any, work: Any, up: int, i: int, j: int, tau: float
 ) -> tuple[float, int]:
@@ -56,6 +64,7 @@ def _update_and_find_riser(
     where = full(load(work, 0), 0.0)
     best = full(where, -np.inf)
     for p in range(0, size, VECTOR_BYTES // K.itemsize):
+        prefetch(K, j * size + p + AHEAD)
         g = fma(load(K, j * size + p) - load(K, i * size + p), tau, load(work, p))
         store(work, p, g)
         below = g + load(work, up * size + p)
@@ -73,6 +82,7 @@ def _find_faller(
     zero = full(load(work, 0), 0.0)
     best, where, violation, own = zero, zero, zero, work[HALF_CURVATURE, i]
     for p in range(0, size, VECTOR_BYTES // K.itemsize):
+        prefetch(K, i * size + p + AHEAD)
         v = maximum(top - (load(work, p) + load(work, down * size + p)), zero)
         half = load(work, HALF_CURVATURE * size + p) + own - load(K, i * size + p)
         gain = v * v / maximum(half, floor)
@@ -156,7 +166,9 @@ def descend(
         target = targets[0] if steps < budget[0] else targets[1]
         up = OFFSETS + 2 * group
         top, i = _update_and_find_riser(K, work, up, i, j, moved)
+        _fetch(K, i, 0, AHEAD)
         violation, j = _find_faller(K, work, up + 1, i, top, floor)
+        _fetch(K, j, 0, AHEAD)
         moved = 0.0
         if violation > target and i != j and j < len(alpha):
             v = unit * (top - (work[G, j] + work[up + 1, j]))

@@ -67,7 +67,7 @@ class Iterate:
     @property
     def drift(self) -> float:
         """About how far rounding has moved the scores since the last check."""
-        change = self.alpha[self.active] - self.checked_alpha[self.active]
+        change = self.alpha - self.checked_alpha
         size = float(np.sqrt(change @ change))
         return self.rounding * self.largest_entry * size / self.lam
 

@@ -61,7 +61,8 @@ def choose(urges: Array, veterans: Index, size: int) -> Index:
     risers = _largest(urges[0], (size - len(veterans)) // 2)
     urges[1, risers] = -np.inf
     fallers = _largest(urges[1], size - len(veterans) - len(risers))
-    return np.unique(np.concatenate([veterans, risers, fallers]))
+    places = np.sort(np.concatenate([veterans, risers, fallers]))
+    return places[np.diff(places, prepend=-1) > 0]
 
 
 def _largest(values: Array, count: int) -> Index:
