@@ -51,7 +51,8 @@ def arguments(item):
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
         value = "" if each.default is each.empty else f"={default(each.default)}"
         listed.append(stars + each.name + value)
-    return [each for each in listed if each != "self"]
+    listed = [each for each in listed if each != "self" and not each.startswith("_")]
+    return listed[:-1] if listed[-1:] == ["*"] else listed
 
 
 def default(value):

@@ -158,3 +158,12 @@ def _is_missing(label: Any) -> bool:
 def check_positive(value: Any, name: str) -> None:
     if not (isinstance(value, int | float | np.number) and value > 0):
         raise ValueError(f"{name} must be a positive number; got {value!r}")
+
+
+def finite_decisions(decisions: Array) -> Array:
+    if not np.isfinite(decisions).all():
+        raise ValueError(
+            "the kernel overflows on these rows: their values are too large; scale "
+            "them as the training data were"
+        )
+    return decisions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fenchelsvm.fit.certificate import Certificate
-from fenchelsvm.fit.checks import checked_features, column_names
+from fenchelsvm.fit.checks import checked_features, column_names, finite_decisions
 from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
 from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
@@ -93,7 +93,12 @@ class Model:
         """Labels as they were given, targets, or ±1 for inliers and outliers."""
         if is_dask_array(X):
             return by_blocks(self, "predict", X)
-        decisions, operator = self.decision_function(X), self.problem.operator
+        operator = self.problem.operator
+        if isinstance(operator, Affine) and self._class_count == 2 > np.size(self.bias):
+            assert self.classes is not None
+            scores = self._predictor.scores_beside(self._checked(X), -self.bias)
+            return self.classes[1 * (finite_decisions(scores) + self.bias > 0)]
+        decisions = self.decision_function(X)
         if not isinstance(operator, Affine):
             found = np.asarray(operator.predict(decisions, np.atleast_1d(self.bias)))
             is_rank = self.classes is not None and found.dtype.kind in "iub"
@@ -205,7 +210,7 @@ class Model:
 
     def _decisions(self, X: Matrix) -> Array:
         """One column for each output, or for each pair of classes."""
-        scores = self._predictor.scores(X)
+        scores = finite_decisions(self._predictor.scores(X))
         if not isinstance(self.problem.operator, Affine):
             return scores
         if isinstance(self.problem.loss, Ball):

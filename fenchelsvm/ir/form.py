@@ -62,7 +62,7 @@ class DualForm:
     scale: float = 1.0
     is_convex: bool = True
     losses: Callable[[Array, float], Array] | None = None
-    _screens: bool = False
+    _screens: bool = field(default=False, kw_only=True)
     _known: list[Known] = field(default_factory=list, init=False)
     _last: dict[object, tuple[Array, Array]] = field(default_factory=dict, init=False)
 

@@ -35,11 +35,11 @@ def as_map(A: Any, rows: int) -> Any:
     return sparse.csr_array(entries, shape=(len(index), rows))
 
 
-def with_origin(A: Any, rows: int, count: int = 1) -> Any:
-    """A with `count` more terms, whose feature vector is zero."""
+def with_origin(A: Any, rows: int) -> Any:
+    """A with one more term, whose feature vector is zero."""
     A = as_map(A, rows)
-    starts = np.concatenate([A.indptr, np.full(count, A.nnz)])
-    return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + count, rows))
+    starts = np.append(A.indptr, A.nnz)
+    return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + 1, rows))
 
 
 class MappedPoints(Points):

@@ -113,7 +113,7 @@ class _KernelClassifier(ClassifierMixin, KernelEstimator):
                 "break_ties must be False with decision_function_shape='ovo', which "
                 "has no score for each class; use 'ovr'"
             )
-        winners = self._winners(self._decisions(X))
+        winners = self._winners(self._decisions(X, only_signs=True))
         return self.classes_[winners]
 
     def _winners(self, decisions: Array) -> Index:

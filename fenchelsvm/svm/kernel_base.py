@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 
 import fenchelsvm as fs
-from fenchelsvm.fit.checks import checked_features
+from fenchelsvm.fit.checks import checked_features, finite_decisions
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.svm import inputs
 from fenchelsvm.svm.fitting import Settings
@@ -156,7 +156,7 @@ class KernelEstimator(BaseEstimator):
         inputs.require_fitted(self, "_predictor")
         return self._n_support
 
-    def _decisions(self, X: Any) -> Array:
+    def _decisions(self, X: Any, only_signs: bool = False) -> Array:
         from fenchelsvm.kernels.threads import using_threads
 
         inputs.require_fitted(self, "_predictor")
@@ -164,18 +164,13 @@ class KernelEstimator(BaseEstimator):
             X = inputs.query_features(self, X)
         else:
             X = self._kernel_matrix(X)
-        if self.n_jobs is None:
-            scores = self._predictor.scores(X)
-        else:
-            with using_threads(self.n_jobs):
+        with nullcontext() if self.n_jobs is None else using_threads(self.n_jobs):
+            if only_signs and len(self.intercept_) == 1:
+                scores = self._predictor.scores_beside(X, -self.intercept_[0])
+            else:
                 scores = self._predictor.scores(X)
         decisions = scores.reshape(X.shape[0], -1) + self.intercept_
-        if not math.isfinite(decisions.sum()):
-            raise ValueError(
-                "the kernel overflows on these rows: their values are too large; scale "
-                "them as the training data were"
-            )
-        return decisions
+        return finite_decisions(decisions)
 
 
 def _scaled_columns(coefficients: Any, factors: Any) -> Any:

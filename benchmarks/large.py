@@ -1,0 +1,124 @@
+"""Exact fits on covtype: on one machine, and on a local Dask cluster. These are long.
+
+python -m benchmarks.large [ROWS[:C:GAMMA] ...] [--against FOLDER] [--cluster]
+
+FOLDER holds a rival: a module `smo` with fit(X, y, C, gamma, None, tol).
+"""
+
+import argparse
+import os
+import sys
+import threading
+from collections import Counter
+from time import perf_counter
+
+import numpy as np
+
+import fenchelsvm as fs
+from benchmarks.cases import COVTYPE
+from benchmarks.timing import in_new_process, print_header, print_machine, print_row
+from fenchelsvm import problems
+
+TOL = 1e-3
+
+
+def load(rows):
+    (X, y), (X_test, y_test) = COVTYPE.load(rows)
+    top = y.max()
+    return X, np.where(y == top, 1.0, -1.0), X_test, np.where(y_test == top, 1.0, -1.0)
+
+
+def timed(function, *args, **options):
+    start = perf_counter()
+    return function(*args, **options), perf_counter() - start
+
+
+def ours(rows, C, gamma):
+    X, y, X_test, y_test = load(rows)
+    problem = problems.svc(fs.RBF(gamma), 1 / C)
+    fs.solve(problem, X[:10_000], y[:10_000], tol=TOL)
+    model, seconds = timed(fs.solve, problem, X, y, tol=TOL)
+    accuracy = f"{(model.predict(X_test) == y_test).mean():.2%}"
+    return seconds, f"{len(model.support):,}", accuracy, model.certificate.violation
+
+
+def rival(folder, rows, C, gamma):
+    sys.path.insert(0, folder)
+    import smo
+
+    X, y, _, _ = load(rows)
+    smo.fit(X[:1000], y[:1000], C, gamma, None, TOL)
+    return timed(smo.fit, X, y, C, gamma, None, TOL)[1]
+
+
+def alone(settings, folder):
+    columns = "seconds", "support vectors", "test accuracy", "violation", "peak MB"
+    print_header("covtype", "rows", "C", "γ", *columns, "rival: seconds", "lead")
+    for setting in settings:
+        found, peak = in_new_process(ours, *setting)
+        theirs = in_new_process(rival, folder, *setting)[0] if folder else None
+        beside = ("", "") if theirs is None else (theirs, theirs / found[0])
+        print_row(f"{setting[0]:,}", *setting[1:], *found, peak, *beside)
+
+
+def counted_products():
+    """Tallies what `ClusterPoints` sends, for the cost model."""
+    from fenchelsvm.kernels.cluster_points import ClusterPoints
+
+    shared, tally = ClusterPoints._shared, Counter()
+
+    def counting(self, method, sources, by):
+        found, seconds = timed(shared, self, method, sources, by)
+        tally.update(products=1, seconds=seconds, entries=len(self) * len(sources))
+        tally.update(bytes=12 * len(self) + 12 * len(sources) * len(self.team.copies))
+        return found
+
+    ClusterPoints._shared = counting
+    return tally
+
+
+def on_cluster(settings):
+    from distributed import Client, LocalCluster
+
+    columns = "two threads", "two workers", "ratio", "one killed", "same α", "products"
+    more = "entries", "MB sent", "seconds in them"
+    print_header("A local cluster, in seconds", "rows", "C", "γ", *columns, *more)
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    tally = counted_products()
+    for rows, C, gamma in settings:
+        X, y, _, _ = load(rows)
+        problem = problems.svc(fs.RBF(gamma), 1 / C)
+        with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+            fs.solve(problem, X[:20_000], y[:20_000], tol=TOL, client=client)
+            local, here = timed(fs.solve, problem, X, y, tol=TOL, n_jobs=2)
+            tally.clear()
+            found, there = timed(fs.solve, problem, X, y, tol=TOL, client=client)
+            sent = tally["products"], f"{tally['entries']:.2g}", tally["bytes"] / 1e6
+            sent += (tally["seconds"],)
+            victim = next(iter(client.run(os.getpid).values()))
+            threading.Timer(there / 2, os.kill, (victim, 9)).start()
+            hurt, killed = timed(fs.solve, problem, X, y, tol=TOL, client=client)
+        same = all(np.array_equal(local.alpha, each.alpha) for each in (found, hurt))
+        print_row(f"{rows:,}", C, gamma, here, there, there / here, killed, same, *sent)
+
+
+def parsed(text):
+    rows, *rest = text.split(":")
+    return int(rows), *map(float, rest or (32, 32))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", type=parsed, default=[parsed("464810")])
+    parser.add_argument("--against", metavar="FOLDER")
+    parser.add_argument("--cluster", action="store_true")
+    options = parser.parse_args()
+    print_machine()
+    if options.cluster:
+        on_cluster(options.settings)
+    else:
+        alone(options.settings, options.against)
+
+
+if __name__ == "__main__":
+    main()

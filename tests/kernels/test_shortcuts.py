@@ -1,0 +1,79 @@
+"""Skipped cells, float32 estimates and cached rows, against plain distances."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+import fenchelsvm as fs
+from fenchelsvm.kernels import cached as cache
+from fenchelsvm.kernels.matrices import as_matrix
+
+
+def categories(rows, seed=0):
+    """Three numbers, and one of twenty categories that hold the rows far apart."""
+    rng = np.random.default_rng(seed)
+    return np.hstack([rng.random((rows, 3)), np.eye(20)[rng.integers(20, size=rows)]])
+
+
+@pytest.mark.parametrize(
+    "kernel, metric", [(fs.RBF(30.0), "sqeuclidean"), (fs.Laplacian(30.0), "cityblock")]
+)
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 12)])
+def test_skipping_distant_cells_changes_nothing(kernel, metric, columns):
+    X, new = categories(9000)[:, columns], categories(2500, 1)[:, columns]
+    points, v = kernel._points(X), np.random.default_rng(2).normal(size=300)
+    assert points.embedded.near_share < 0.9
+    some = points.take(np.arange(0, 9000, 30))
+    for targets, rows in (points, X), (points.like(new), new):
+        K = np.exp(-30 * cdist(rows, X[::30], metric))
+        assert np.abs(targets.product(some, v) - K @ v).max() < 1e-12
+        assert np.abs(targets.block(some) - K).max() < 1e-12
+        assert np.abs(targets.single().product(some.single(), v) - K @ v).max() < 1e-3
+
+
+def test_points_that_all_see_each_other_get_no_cells():
+    assert fs.RBF(0.1)._points(categories(9000)).embedded.cells is None
+
+
+@pytest.mark.parametrize("gamma", [1e-3, 0.3, 10.0])
+@pytest.mark.parametrize("width, density", [(2, 1.0), (40, 1.0), (200, 0.1)])
+def test_the_bound_on_a_float32_product_holds_and_is_useful(gamma, width, density):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, width)) * (rng.random((500, width)) < density)
+    X /= (width * density) ** 0.5
+    X[:3] *= 4  # outliers
+    a = rng.normal(size=500) * 10.0 ** rng.integers(-3, 3, 500)
+    points, K = fs.RBF(gamma)._points(X), np.exp(-gamma * cdist(X, X, "sqeuclidean"))
+    values, errors = points.estimate(points, a)
+    assert (np.abs(values - K @ a) <= errors).all()
+    assert np.median(errors) < 1e-3 * np.abs(a).sum()
+
+
+@pytest.mark.parametrize("kernel", [fs.RBF(0.3), fs.Polynomial(3), fs.Sigmoid(0.1)])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_one_row_gives_what_it_gives_in_a_batch(kernel, layout):
+    X, V = layout(categories(50)), np.random.default_rng(0).normal(size=(50, 2))
+    points = kernel._points(as_matrix(X))
+    for coefficients in V[:, 0], V, sparse.csr_array(V):
+        batch = points.applied_to(X, coefficients)
+        assert np.allclose(points.applied_to(X[:1], coefficients), batch[:1], 1e-12)
+
+
+@pytest.mark.parametrize("capacity", [30, 200])
+def test_cached_rows_stay_right_as_they_are_replaced(monkeypatch, capacity):
+    monkeypatch.setattr(cache, "CACHE_BYTES", capacity * 200 * 8)
+    monkeypatch.setattr(cache, "FEWEST_ROWS", 1)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 300))
+    points = cache.cached(fs.RBF(0.002)._points(X))
+    K = np.exp(-0.002 * cdist(X, X, "sqeuclidean"))
+    for _ in range(20):
+        targets = rng.integers(200, size=rng.integers(50, 200))
+        sources, v = rng.integers(200, size=20), rng.normal(size=20)
+        found = points.take(targets).product(points.take(sources), v)
+        assert np.allclose(found, K[targets][:, sources] @ v)
+        members = points.take(targets)
+        block = members.padded_block(members, np.empty(300**2))[:, : len(targets)]
+        assert np.allclose(block, K[targets][:, targets])
+    assert (points.store.slots >= 0).sum() >= 30

@@ -1,0 +1,116 @@
+"""The tuned SMO at sizes where it shrinks, screens, skips and caches."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+
+import fenchelsvm as fs
+from fenchelsvm import problems
+
+
+def blobs(rows, width, spread=1.0):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, width))
+    y = np.sign(X[:, 0] * X[:, 1] + 0.1 * rng.normal(size=rows))
+    return X + spread * rng.integers(-1, 2, size=(rows, 1)), y
+
+
+CASES = {
+    "narrow": (problems.checkerboard(12_000), 30.0, 0.01),
+    "wide": (blobs(1500, 300), 0.003, 0.1),
+    "far apart": (blobs(9000, 3, 8.0), 1.0, 0.1),
+}
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+@pytest.mark.parametrize("name", CASES)
+def test_the_certificate_is_what_plain_float64_gives(name, tol):
+    (X, y), gamma, lam = CASES[name]
+    model = fs.solve(problems.svc(fs.RBF(gamma), lam), X, y, solver="smo", tol=tol)
+    alpha, used, found = model.alpha, model.support, model.certificate
+    scores = rbf_kernel(X, X[used], gamma) @ alpha[used] / lam
+    g, ridge = y - scores, alpha @ scores / 2
+    violation = g[alpha < np.maximum(y, 0)].max() - g[alpha > np.minimum(y, 0)].min()
+    primal = ridge + np.maximum(0, 1 - y * (scores + model.bias)).sum()
+    assert found.violation <= tol and abs(alpha.sum()) < 1e-10
+    assert found.violation == pytest.approx(violation, abs=2e-10)
+    assert found.primal == pytest.approx(primal, rel=1e-9)
+    assert found.dual == pytest.approx(alpha @ y - ridge, rel=1e-9)
+
+
+def test_labels_from_float32_are_those_of_float64_even_on_the_boundary():
+    X, y = problems.checkerboard(4000)
+    model = fs.solve(problems.svc(fs.RBF(30.0), 0.01), X, y, tol=1e-3)
+    decisions = model.decision_function(X)
+    inside, outside = X[decisions > 0][:1500], X[decisions < 0][:1500]
+    for _ in range(25):
+        middle = (inside + outside) / 2
+        is_inside = model.decision_function(middle)[:, None] > 0
+        inside = np.where(is_inside, middle, inside)
+        outside = np.where(is_inside, outside, middle)
+    close = np.vstack([X, inside, outside, X])
+    assert np.array_equal(model.predict(close) > 0, model.decision_function(close) > 0)
+
+
+def endless():
+    """A fit that takes minutes."""
+    X = np.random.default_rng(0).normal(size=(150_000, 20))
+    return problems.svc(fs.RBF(0.05), 1e-3), X, np.arange(len(X)) % 2
+
+
+def test_a_time_limit_gives_a_certified_model_and_a_warning():
+    with pytest.warns(fs.ConvergenceWarning, match="time limit"):
+        model = fs.solve(*endless(), time_limit=0.3)
+    found = model.certificate
+    assert model.status == "time_limit" and 0 <= found.dual < found.primal < np.inf
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_ends_a_fit_and_its_threads():
+    def interrupt_soon(step):
+        if step.step and not timer.ident:
+            timer.start()
+
+    timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fs.solve(*endless(), callback=interrupt_soon, n_jobs=2)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    model = fs.solve(problems.svc(fs.RBF(30.0), 0.1), *problems.checkerboard(3000))
+    assert model.status == "optimal"
+
+
+ELSEWHERE = """
+import sys
+if sys.argv[1] == "wide":  # the layout of AVX-512, on whatever registers there are
+    from numba import config
+    config.CPU_FEATURES, features = "+avx512f", config.CPU_FEATURES
+    import fenchelsvm.kernels.simd as simd
+    config.CPU_FEATURES = features
+    assert simd.WIDE_REGISTERS
+import fenchelsvm as fs
+from fenchelsvm import problems
+model = fs.solve(problems.svc(fs.RBF(30.0), 1.0), *problems.checkerboard(1000))
+assert not {"sympy", "cvxpy"} & set(sys.modules)
+print(model.certificate.dual)
+"""
+
+
+@pytest.mark.parametrize("target", ["generic", "wide"])
+def test_other_processors_find_the_same_optimum_without_sympy(target, tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic"} if target == "generic" else {}
+    environment = {**os.environ, **settings, "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", ELSEWHERE, target]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    here = fs.solve(problems.svc(fs.RBF(30.0), 1.0), *problems.checkerboard(1000))
+    assert run.returncode == 0, run.stderr
+    assert float(run.stdout) == pytest.approx(here.certificate.dual, rel=1e-9)
+    assert run.stderr.count("is compiling") == 1
