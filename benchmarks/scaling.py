@@ -69,9 +69,7 @@ def threads():
         best = min(times.values())
         print_row(name, listed, times[1] / best, best / bound, peak)
         peaks += [peak] * (name in NARROW)
-    print_verdict(
-        "Largest peak of the narrow cases, MB", max(peaks), 1000, at_most=True
-    )
+    print_verdict("Largest peak, narrow cases, MB", max(peaks), 1000, at_most=True)
 
 
 def one_fit(name, rows, who):

@@ -34,7 +34,7 @@ class _Store:
 
     def __init__(self, points: Points, capacity: int) -> None:
         self.points, self.clock = points, 2
-        self.rows: Array = np.empty((capacity, len(points)), points.dtype)
+        self.rows: Array = np.empty((capacity, points.padded), points.dtype)
         self.slots = np.full(len(points), -1)
         self.owners, self.stamps = np.full(capacity, -1), np.zeros(capacity, np.intp)
 
@@ -48,10 +48,14 @@ class _Store:
         spare = spare[self.stamps[spare] < self.clock - 2]
         new, leaving = new[: len(spare)], self.owners[spare]
         self.slots[leaving[leaving >= 0]] = -1
-        step = max(CACHE_BYTES // 16 // self.rows[0].nbytes, 1)
-        for top in range(0, len(new), step):
-            some = self.points.take(new[top : top + step])
-            self.rows[spare[top : top + step]] = some.block(self.points)
+        if len(new) and (np.diff(spare) == 1).all():
+            self.points.take(new).padded_block(
+                self.points, self.rows[spare[0] :].ravel()
+            )
+        elif len(new):
+            self.rows[spare, : len(self.points)] = self.points.take(new).block(
+                self.points
+            )
         self.slots[new], self.owners[spare], self.stamps[spare] = spare, new, self.clock
         return self.slots[index]
 
@@ -90,7 +94,7 @@ class CachedPoints(Points):
         slots = self.store.slots[self.index]
         if others is not self or (slots < 0).all():
             return self._plain().padded_block(others._plain(), buffer)
-        out = buffer[: len(self) * (-(-len(self) // 16) * 16)].reshape(len(self), -1)
+        out = buffer[: len(self) * self.padded].reshape(len(self), -1)
         out[:, len(self) :] = 0
         missing = np.flatnonzero(slots < 0)
         fresh: Array = np.zeros((0, 0), self.dtype)

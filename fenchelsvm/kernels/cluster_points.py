@@ -88,6 +88,10 @@ class ClusterPoints(Points):
     def block(self, others: ClusterPoints) -> Array:
         return self.local.block(others.local)
 
+    @property
+    def padded(self) -> int:
+        return self.local.padded
+
     def padded_block(self, others: ClusterPoints, buffer: Array) -> Array:
         return self.local.padded_block(others.local, buffer)
 

@@ -70,9 +70,9 @@ class _Embedding:
         if not sparse.issparse(X):
             centre = np.zeros(width) if self.centre is None else self.centre
             where = np.flatnonzero(centre != X)
-            row, column = np.divmod(where, width)
-            starts = np.searchsorted(row, np.arange(rows + 1))
-            values = X[row, column] - centre[column]
+            starts = np.searchsorted(where, width * np.arange(rows + 1))
+            column = where - np.repeat(width * np.arange(rows), np.diff(starts))
+            values = X.take(where) - centre.take(column)
             return sparse.csr_array((values, column, starts), shape=X.shape)
         if self.centre is None:
             return X

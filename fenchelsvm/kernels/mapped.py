@@ -23,7 +23,7 @@ def mapped(points: Points, A: Any, then_origin: bool = False) -> Points:
         return points
     if isinstance(points, Features):
         return MappedFeatures(points, as_map(A, len(points)))
-    return MappedPoints(points, A) if sparse.issparse(A) else points.take(A)
+    return MappedPoints(points, A) if sparse.issparse(A) else RepeatedPoints(points, A)
 
 
 def as_map(A: Any, rows: int) -> Any:
@@ -40,6 +40,57 @@ def with_origin(A: Any, rows: int) -> Any:
     A = as_map(A, rows)
     starts = np.append(A.indptr, A.nnz)
     return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + 1, rows))
+
+
+class RepeatedPoints(Points):
+    """Some rows, which may occur several times; products take each only once."""
+
+    def __init__(self, base: Points, rows: Index) -> None:
+        self.base, self.rows = base, rows
+        self.entry_ns, self.dtype = base.entry_ns, base.dtype
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: Index) -> RepeatedPoints:
+        return RepeatedPoints(self.base, self.rows[index])
+
+    def single(self) -> RepeatedPoints:
+        return RepeatedPoints(self.base.single(), self.rows)
+
+    @cached_property
+    def _each(self) -> Points:
+        return self.base.take(self.rows)
+
+    @cached_property
+    def _distinct(self) -> tuple[Points, Index]:
+        """The rows that occur, and the place of each term's among them."""
+        occurs = np.zeros(len(self.base), bool)
+        occurs[self.rows] = True
+        return self.base.take(np.flatnonzero(occurs)), np.cumsum(occurs)[self.rows] - 1
+
+    def order(self) -> Index | None:
+        return self._each.order()
+
+    def diagonal(self) -> Array:
+        return self._each.diagonal()
+
+    def block(self, others: RepeatedPoints) -> Array:
+        return self._each.block(others._each)
+
+    @property
+    def padded(self) -> int:
+        return self._each.padded
+
+    def padded_block(self, others: RepeatedPoints, buffer: Array) -> Array:
+        return self._each.padded_block(others._each, buffer)
+
+    def product(self, sources: RepeatedPoints, coefficients: Any) -> Array:
+        targets, places = self._distinct
+        if coefficients.ndim > 1:
+            return targets.product(sources._each, coefficients)[places]
+        rows, own = sources._distinct
+        return rows.combination(np.bincount(own, coefficients), targets)[places]
 
 
 class MappedPoints(Points):

@@ -32,6 +32,7 @@ from fenchelsvm.kernels.simd import (
 )
 
 STRIP = 24  # source points; a multiple of the six that share a pass over the panel
+BAND_ENTRIES, BAND_ROWS = 16, 60  # at least, of a source and of the panel
 ROWS_AHEAD = 12  # a block is written across its rows, which no processor foresees
 TWO_LOG2_E = 2.8853900817779268
 
@@ -173,17 +174,38 @@ def _dense_strip(measure: Any) -> Any:
 
 
 def _sparse_strip(measure: Any) -> Any:
+    """Long rows are taken in bands of features whose panel rows fit the first cache."""
+
     @inline
     def fill(points: Any, turn: Any, panel: Any, slots: Any, out: Any) -> None:
         (values, features, starts, h), (chosen, first, count) = points, turn
-        lanes = PANEL_BYTES // panel.itemsize
+        lanes, cursors = PANEL_BYTES // panel.itemsize, chosen[len(chosen) - STRIP :]
+        length = np.intp(starts[len(h)]) // len(h)
+        bands = min(length // BAND_ENTRIES, np.intp(slots[-1]) // BAND_ROWS)
+        if bands < 2:
+            for r in range(count):
+                j = chosen[np.uintp(first + r)]
+                total = load_panel(panel, 0) + h[j]
+                for p in range(starts[j], starts[j + np.uintp(1)]):
+                    z = load_panel(panel, lanes + slots[features[p]])
+                    total = measure(total, z, values[p])
+                store(out, r * lanes, total)
+            return
+        width = len(slots) - len(panel) // lanes
         for r in range(count):
             j = chosen[np.uintp(first + r)]
-            total = load_panel(panel, 0) + h[j]
-            for p in range(starts[j], starts[j + np.uintp(1)]):
-                z = load_panel(panel, lanes + slots[features[p]])
-                total = measure(total, z, values[p])
-            store(out, r * lanes, total)
+            cursors[r] = starts[j]
+            store(out, r * lanes, load_panel(panel, 0) + h[j])
+        for band in range(1, bands + 1):
+            limit = np.uint32(width * band // bands)
+            for r in range(count):
+                p, end = cursors[r], starts[chosen[np.uintp(first + r)] + np.uintp(1)]
+                total = load_panel(out, r * lanes)
+                while p < end and features[p] < limit:
+                    z = load_panel(panel, lanes + slots[features[p]])
+                    total, p = measure(total, z, values[p]), p + np.uintp(1)
+                cursors[r] = p
+                store(out, r * lanes, total)
 
     return fill
 

@@ -56,9 +56,14 @@ class Points(ABC):
         """An order of the points in which products are faster, if there is one."""
         return None
 
+    @property
+    def padded(self) -> int:
+        """The length in whole vectors."""
+        return -(-len(self) // 16) * 16
+
     def padded_block(self, others: Any, buffer: Array) -> Array:
-        """`block` inside a flat buffer, its rows padded to a multiple of 16 values."""
-        out = buffer[: len(self) * (-(-len(others) // 16) * 16)].reshape(len(self), -1)
+        """`block` inside a flat buffer, with rows of `others.padded` values."""
+        out = buffer[: len(self) * others.padded].reshape(len(self), -1)
         out[:, : len(others)], out[:, len(others) :] = self.block(others), 0
         return out
 

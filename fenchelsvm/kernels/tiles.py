@@ -92,11 +92,11 @@ class TilePoints(Points):
         return self.embedded.diagonal[self.index]
 
     def block(self, others: TilePoints) -> Array:
-        buffer = aligned(len(self) * others._padded, self.dtype)
+        buffer = aligned(len(self) * others.padded, self.dtype)
         return self.padded_block(others, buffer)[:, : len(others)]
 
     def padded_block(self, others: TilePoints, buffer: Array) -> Array:
-        out = buffer[: len(self) * others._padded].reshape(len(self), others._padded)
+        out = buffer[: len(self) * others.padded].reshape(len(self), others.padded)
         others._sweep(self, "keep", NOTHING, out)
         return out
 
@@ -108,7 +108,7 @@ class TilePoints(Points):
         if coefficients.ndim == 1:
             # Scaled, so that neither huge nor tiny coefficients leave float32's range.
             size = 2.0 ** np.frexp(np.abs(coefficients).max(initial=0.0))[1]
-            out = np.zeros((1, self._padded))
+            out = np.zeros((1, self.padded))
             self._sweep(sources, "fold", (coefficients / size).astype(self.dtype), out)
             return out[0, : len(self)] * size
         if not sparse.issparse(coefficients):
@@ -116,7 +116,7 @@ class TilePoints(Points):
                 return super().product(sources, coefficients)
             coefficients = sparse.csr_array(coefficients)
         outputs = coefficients.shape[1]
-        out = np.zeros((outputs, self._padded))
+        out = np.zeros((outputs, self.padded))
         rows = (
             coefficients.data.astype(self.dtype),
             coefficients.indices.astype(np.intp),
@@ -160,7 +160,7 @@ class TilePoints(Points):
         return PANEL_BYTES // self.embedded.h.itemsize
 
     @property
-    def _padded(self) -> int:
+    def padded(self) -> int:
         return -(-len(self) // self._lanes) * self._lanes
 
     @cached_property
@@ -190,9 +190,9 @@ class TilePoints(Points):
                 slots = np.zeros(embedded.Z.shape[1] + embedded.panel_rows, np.uint32)
             if stop * self._lanes > len(self):
                 values[:] = 0  # the idle lanes must not hold NaN or denormals
-            chosen = np.empty(len(sources) + 6, np.uintp)
+            chosen = np.empty(len(sources) + 6 + STRIP, np.uintp)
             marks = np.empty(vicinity[0].shape[1], np.uint8)
             loop(*given, by, out, (values, slots, chosen, marks), start, stop)
 
         cost = len(self) * (len(sources) + 16) * sources.entry_ns
-        in_slices(panels, self._padded // self._lanes, cost)
+        in_slices(panels, self.padded // self._lanes, cost)
