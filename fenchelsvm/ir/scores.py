@@ -60,10 +60,11 @@ def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> 
         found.products[:] += own_product(form.points, form.columns(change)).ravel()
         return found
     exact = np.flatnonzero(~(is_rough | was_rough))
+    points = form.points.take(exact)
     if start is known:
-        found.products[exact] += form.points.combination(change, form.points.take(exact))
-    else:
-        found.products[exact] = own_product(form.points.take(exact), alpha[exact])
+        found.products[exact] += form.points.combination(change, points)
+    else:  # every α that is not zero is among them
+        found.products[exact] = own_product(points, alpha[exact])
     _recompute(form, found, np.flatnonzero(was_rough & ~is_rough))
     while is_rough.any() and len(doubtful := _doubtful(form, found)):
         _recompute(form, found, doubtful)

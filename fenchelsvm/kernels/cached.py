@@ -48,14 +48,11 @@ class _Store:
         spare = spare[self.stamps[spare] < self.clock - 2]
         new, leaving = new[: len(spare)], self.owners[spare]
         self.slots[leaving[leaving >= 0]] = -1
-        if len(new) and (np.diff(spare) == 1).all():
-            self.points.take(new).padded_block(
-                self.points, self.rows[spare[0] :].ravel()
-            )
+        entering = self.points.take(new)
+        if len(new) and (np.diff(spare) == 1).all():  # written in place
+            entering.padded_block(self.points, self.rows[spare[0] :].ravel())
         elif len(new):
-            self.rows[spare, : len(self.points)] = self.points.take(new).block(
-                self.points
-            )
+            self.rows[spare, : len(self.points)] = entering.block(self.points)
         self.slots[new], self.owners[spare], self.stamps[spare] = spare, new, self.clock
         return self.slots[index]
 
