@@ -6,10 +6,13 @@ FOLDER holds a rival: a module `smo` with fit(X, y, C, gamma, None, tol).
 """
 
 import argparse
+import math
 import os
+import signal
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from time import perf_counter
 
 import numpy as np
@@ -42,22 +45,32 @@ def ours(rows, C, gamma):
     return seconds, f"{len(model.support):,}", accuracy, model.certificate.violation
 
 
-def rival(folder, rows, C, gamma):
+def rival(folder, limit, rows, C, gamma):
+    """Its seconds; None if it has not finished within the limit."""
     sys.path.insert(0, folder)
     import smo
 
+    def give_up(*_):
+        raise TimeoutError
+
     X, y, _, _ = load(rows)
     smo.fit(X[:1000], y[:1000], C, gamma, None, TOL)
-    return timed(smo.fit, X, y, C, gamma, None, TOL)[1]
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(math.ceil(limit))
+    with suppress(TimeoutError):
+        return timed(smo.fit, X, y, C, gamma, None, TOL)[1]
 
 
-def alone(settings, folder):
+def alone(settings, folder, patience):
     columns = "seconds", "support vectors", "test accuracy", "violation", "peak MB"
     print_header("covtype", "rows", "C", "γ", *columns, "rival: seconds", "lead")
     for setting in settings:
         found, peak = in_new_process(ours, *setting)
-        theirs = in_new_process(rival, folder, *setting)[0] if folder else None
-        beside = ("", "") if theirs is None else (theirs, theirs / found[0])
+        limit, beside = patience * found[0], ("", "")
+        if folder and (theirs := in_new_process(rival, folder, limit, *setting)[0]):
+            beside = theirs, theirs / found[0]
+        elif folder:
+            beside = f"stopped at {limit:.0f}", f"over {patience:g}"
         print_row(f"{setting[0]:,}", *setting[1:], *found, peak, *beside)
 
 
@@ -111,13 +124,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", type=parsed, default=[parsed("464810")])
     parser.add_argument("--against", metavar="FOLDER")
+    parser.add_argument("--patience", type=float, default=3, help="times our time")
     parser.add_argument("--cluster", action="store_true")
     options = parser.parse_args()
     print_machine()
     if options.cluster:
         on_cluster(options.settings)
     else:
-        alone(options.settings, options.against)
+        alone(options.settings, options.against, options.patience)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def test_a_killed_worker_changes_only_the_time():
 
         data = problems.checkerboard(5000)
         found = fs.solve(SVC, *data, client=client, callback=kill)
-    assert not victims and np.array_equal(found.alpha, fs.solve(SVC, *data).alpha)
+    local = fs.solve(SVC, *data, callback=kill)  # watched, it takes the same course
+    assert not victims and np.array_equal(found.alpha, local.alpha)
 
 
 def test_something_else_is_no_client():

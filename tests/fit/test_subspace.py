@@ -128,8 +128,11 @@ def test_a_memory_map_is_read_in_blocks_and_never_copied(tmp_path, monkeypatch):
     expected = fs.solve(problem, X.astype(float), t > 0)
     stream(monkeypatch)
     monkeypatch.setattr(subspace, "BLOCK_VALUES", 100_000)
+    fs.solve(problem, X, t > 0, n_jobs=1)  # compiling would count as memory too
     tracemalloc.start()
-    model = fs.solve(problem, np.load(tmp_path / "X.npy", mmap_mode="r"), t > 0)
+    model = fs.solve(
+        problem, np.load(tmp_path / "X.npy", mmap_mode="r"), t > 0, n_jobs=1
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2

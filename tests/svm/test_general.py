@@ -20,7 +20,7 @@ def test_a_grid_search_reaches_into_the_problem(real):
     }
     ours = GridSearchCV(fs.Classifier(problems.svc()), inside, cv=3).fit(X, y)
     grid = [{"gamma": [gamma], "C": [0.25, 10]} for gamma in (0.01, 1.0)]
-    theirs = GridSearchCV(reference.SVC(tol=1e-6, break_ties=True), grid, cv=3)
+    theirs = GridSearchCV(reference.SVC(tol=1e-6), grid, cv=3)
     wanted = theirs.fit(X, y).cv_results_["mean_test_score"]
     assert_allclose(ours.cv_results_["mean_test_score"], wanted)
     assert ours.best_estimator_.problem_.operator.kernel.gamma == 0.01
