@@ -93,7 +93,7 @@ def counted_products():
 def on_cluster(settings):
     from distributed import Client, LocalCluster
 
-    columns = "two threads", "two workers", "ratio", "one killed", "same α", "products"
+    columns = "two threads", "two workers", "ratio", "one killed", "duals differ by", "products"
     more = "entries", "MB sent", "seconds in them"
     print_header("A local cluster, in seconds", "rows", "C", "γ", *columns, *more)
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -111,7 +111,8 @@ def on_cluster(settings):
             victim = next(iter(client.run(os.getpid).values()))
             threading.Timer(there / 2, os.kill, (victim, 9)).start()
             hurt, killed = timed(fs.solve, problem, X, y, tol=TOL, client=client)
-        same = all(np.array_equal(local.alpha, each.alpha) for each in (found, hurt))
+        duals = [each.certificate.dual for each in (local, found, hurt)]
+        same = f"{np.ptp(duals) / duals[0]:.0e}"
         print_row(f"{rows:,}", C, gamma, here, there, there / here, killed, same, *sent)
 
 
