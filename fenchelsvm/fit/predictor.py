@@ -10,12 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.model.kernels import Kernel, Precomputed
 
 if TYPE_CHECKING:
     from fenchelsvm.kernels.points import Points
 
 CHUNK_VALUES = 2**22  # new data are embedded this many values at a time
+MANY_OUTPUTS, MANY_ROWS, PRODUCT_NS = 16, 256, 0.5
 SCREENED_ENTRIES = 2e6  # fewer kernel values are not worth a pass in float32
 
 
@@ -26,7 +28,16 @@ class Hyperplane:
     w: Array
 
     def scores(self, X: Matrix) -> Array:
-        return X @ self.w
+        outputs = self.w.size // len(self.w)
+        if not sparse.issparse(X) or outputs < MANY_OUTPUTS or X.shape[0] < MANY_ROWS:
+            return X @ self.w
+        out, w = np.empty((X.shape[0], outputs)), np.ascontiguousarray(self.w)
+
+        def fill(start: int, stop: int) -> None:
+            out[start:stop] = X[start:stop] @ w
+
+        in_slices(fill, len(out), X.nnz * outputs * PRODUCT_NS)  # scipy has no threads
+        return out
 
     def scores_beside(self, X: Matrix, threshold: float) -> Array:
         return self.scores(X)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +16,9 @@ from sklearn.utils._param_validation import StrOptions, validate_params
 import fenchelsvm as fs
 from fenchelsvm.fit.certificate import combined
 from fenchelsvm.fit.checks import checked_labels
+from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.kernels.matrices import Array, Matrix, dense
+from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.svm import inputs
 from fenchelsvm.svm.fitting import Settings
 from fenchelsvm.svm.kernel_base import as_sparse
@@ -92,7 +95,11 @@ class _LinearEstimator(BaseEstimator):
 
     def _decisions(self, X: Any) -> Array:
         inputs.require_fitted(self, "coef_")
-        return dense(inputs.query_features(self, X) @ self.coef_.T) + self.intercept_
+        X, w = inputs.query_features(self, X), self.coef_.T
+        if not isinstance(w, np.ndarray):  # after sparsify()
+            return dense(X @ w) + self.intercept_
+        with nullcontext() if self.n_jobs is None else using_threads(self.n_jobs):
+            return Hyperplane(w).scores(X) + self.intercept_
 
 
 @declare(LINEAR, loss=[StrOptions({"hinge", "squared_hinge"})])

@@ -34,7 +34,7 @@ from fenchelsvm.kernels.simd import (
 )
 from fenchelsvm.solvers.smo.pair import exact_step
 
-G, HALF_CURVATURE, POSITION, OFFSETS = range(4)  # rows of the work array
+G, HALF_CURVATURE, LANES, OFFSETS = range(4)  # rows of the work array
 AHEAD = 384  # values of a row that are fetched early; the block outgrows the caches
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
@@ -43,15 +43,15 @@ HUGE = 1e15  # its square is finite in float32
 
 
 @inline
-def _argmax(best: Any, where: Any) -> tuple[float, int]:
-    """Reduce the maxima of the lanes and their positions, which are held as floats."""
-    top = largest_lane(best)
-    return top, int(largest_lane(select(top > best, -1.0, where)))
+def _argmax(best: Any, where: Any, work: Any) -> tuple[float, int]:
+    """Reduce the maxima of the lanes; `where` holds the starts of their vectors."""
+    top, places = largest_lane(best), where + load(work, LANES * work.shape[1])
+    return top, int(largest_lane(select(top > best, -1.0, places)))
 
 
 @inline
-def _fetch(K: Any, i: int, first: int, last: int) -> None:
-    for p in range(first, last, VECTOR_BYTES // K.itemsize):
+def _fetch(K: Any, i: int) -> None:
+    for p in range(0, AHEAD, VECTOR_BYTES // K.itemsize):
         prefetch(K, i * K.shape[1] + p)
 
 
@@ -60,35 +60,35 @@ def _update_and_find_riser(
     K: Any, work: Any, up: int, i: int, j: int, tau: float
 ) -> tuple[float, int]:
     """Apply the last step to g, and find the largest b⁻."""
-    size = K.shape[1]
-    where = full(load(work, 0), 0.0)
+    size, lanes = K.shape[1], VECTOR_BYTES // K.itemsize
+    here = where = full(load(work, 0), 0.0)
     best = full(where, -np.inf)
-    for p in range(0, size, VECTOR_BYTES // K.itemsize):
+    for p in range(0, size, lanes):
         prefetch(K, j * size + p + AHEAD)
         g = fma(load(K, j * size + p) - load(K, i * size + p), tau, load(work, p))
         store(work, p, g)
         below = g + load(work, up * size + p)
-        where = select(below > best, load(work, POSITION * size + p), where)
-        best = maximum(below, best)
-    return _argmax(best, where)
+        where = select(below > best, here, where)
+        best, here = maximum(below, best), here + lanes
+    return _argmax(best, where, work)
 
 
 @inline
 def _find_faller(
-    K: Any, work: Any, down: int, i: int, top: float, floor: float
+    K: Any, work: Any, down: int, i: int, top: float, floor: float, stride: int
 ) -> tuple[float, int]:
     """The violation, and the partner of i with the largest v²/Q."""
-    size = K.shape[1]
-    zero = full(load(work, 0), 0.0)
+    size, lanes = K.shape[1], VECTOR_BYTES // K.itemsize
+    here = zero = full(load(work, 0), 0.0)
     best, where, violation, own = zero, zero, zero, work[HALF_CURVATURE, i]
-    for p in range(0, size, VECTOR_BYTES // K.itemsize):
+    for p in range(0, size, lanes):
         prefetch(K, i * size + p + AHEAD)
         v = maximum(top - (load(work, p) + load(work, down * size + p)), zero)
-        half = load(work, HALF_CURVATURE * size + p) + own - load(K, i * size + p)
-        gain = v * v / maximum(half, floor)
-        where = select(gain > best, load(work, POSITION * size + p), where)
+        other = load(work, HALF_CURVATURE * size + p * stride)
+        gain = v * v / maximum(other + own - load(K, i * size + p), floor)
+        where, here = select(gain > best, here, where), here + lanes
         best, violation = maximum(gain, best), maximum(v, violation)
-    return largest_lane(violation), _argmax(best, where)[1]
+    return largest_lane(violation), _argmax(best, where, work)[1]
 
 
 @inline
@@ -139,6 +139,7 @@ def descend(
     unit: float,
     targets: tuple[float, float],
     floor: float,
+    stride: int,
     budget: tuple[int, int],
 ) -> int:
     """Step until no group's violation exceeds a target times `unit`; returns the steps.
@@ -146,11 +147,13 @@ def descend(
     The first target holds for the first budget of steps, and then the second.
     `state` holds the members' table, α, the ends of their intervals of decisions,
     and room for one number each. `floor` is the least curvature that is believed.
+    The passes are bound by the cache, so a `stride` of 0, which says that all terms
+    have the same curvature, spares them a row.
     """
     table, alpha, low, high, reference = state
     groups = len(biases)
     for p in range(K.shape[1]):
-        work[G, p], work[HALF_CURVATURE, p], work[POSITION, p] = 0.0, 1.0, p
+        work[G, p], work[HALF_CURVATURE, p], work[LANES, p] = 0.0, 1.0, p
         for group in range(groups):
             work[OFFSETS + 2 * group, p] = -np.inf
             work[OFFSETS + 2 * group + 1, p] = np.inf
@@ -166,9 +169,9 @@ def descend(
         target = targets[0] if steps < budget[0] else targets[1]
         up = OFFSETS + 2 * group
         top, i = _update_and_find_riser(K, work, up, i, j, moved)
-        _fetch(K, i, 0, AHEAD)
-        violation, j = _find_faller(K, work, up + 1, i, top, floor)
-        _fetch(K, j, 0, AHEAD)
+        _fetch(K, i)
+        violation, j = _find_faller(K, work, up + 1, i, top, floor, stride)
+        _fetch(K, j)
         moved = 0.0
         if violation > target and i != j and j < len(alpha):
             v = unit * (top - (work[G, j] + work[up + 1, j]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fenchelsvm.ir.form import Solution
+from fenchelsvm.ir.table import QUADRATIC
 from fenchelsvm.kernels.cached import cached
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.simd import aligned
@@ -36,6 +37,9 @@ class Iterate:
         self.ends = np.empty((3, len(paired.groups)))
         self.urges = np.empty((2, len(paired)))
         self.largest_entry = float(np.abs(paired.diagonal).max()) or 1.0
+        terms = paired.terms
+        is_bent = terms.is_curved or terms.table[:, :, QUADRATIC].any()
+        self.curvature_stride = int(is_bent or np.ptp(paired.diagonal) > 0)
         self.violation, self.free, self.restless = np.inf, 0, 0
         self.set_precision(single=len(paired) > FEW_TERMS)
 
@@ -111,6 +115,7 @@ class Iterate:
             self.violation,
             gains,
             self.rounding * least,
+            self.curvature_stride,
             budget,
         )
         self.alpha[members], self.low[members], self.high[members] = alpha, low, high

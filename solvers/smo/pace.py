@@ -14,7 +14,6 @@ NEWTON_STEPS = 40  # a Newton solve from afar takes about this many
 NEWTON_STEP_NS, FINISH_NS, BLOCKED_NS = 400_000, 1_000_000, 100_000
 BYTES_PER_NS = 200  # a Cholesky factorisation's operations, times the size of a value
 MAX_FINISH = 7e11  # terms³ × that size: a factorisation of about a second
-FINISH_MARGIN = 2.0  # it takes about two finishes to settle the free set
 PATIENCE, LEAST_PATIENCE_NS = 20, 3e9  # of a run that has nobody to hand over to
 
 
@@ -93,7 +92,7 @@ class Pace:
         remaining = self.halving * math.log2(max(violation / tol, 1))
         has_failed = bool(self.finishes) and violation > self.finishes[-1] / 2
         wait = (2 * self.reluctance + 0.5) * price if has_failed else 0.0
-        return remaining > FINISH_MARGIN * price and self.since_finish > wait
+        return remaining > price and self.since_finish > wait
 
     def finished(self, violation: float, price: float) -> None:
         has_failed = bool(self.finishes) and violation > self.finishes[-1] / 2
