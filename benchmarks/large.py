@@ -21,8 +21,11 @@ import fenchelsvm as fs
 from benchmarks.cases import COVTYPE
 from benchmarks.timing import in_new_process, print_header, print_machine, print_row
 from fenchelsvm import problems
+from fenchelsvm.kernels.cluster_points import ROUND_TRIP_NS, TASK_NS, ClusterPoints
+from fenchelsvm.kernels.threads import using_threads
 
 TOL = 1e-3
+BYTES_PER_SECOND = 1e9  # assumed: a 10 Gbit network
 
 
 def load(rows):
@@ -76,26 +79,51 @@ def alone(settings, folder, patience):
 
 def counted_products():
     """Tallies what `ClusterPoints` sends, for the cost model."""
-    from fenchelsvm.kernels.cluster_points import ClusterPoints
-
     shared, tally = ClusterPoints._shared, Counter()
 
     def counting(self, method, sources, by):
         found, seconds = timed(shared, self, method, sources, by)
-        tally.update(products=1, seconds=seconds, entries=len(self) * len(sources))
-        tally.update(bytes=12 * len(self) + 12 * len(sources) * len(self.team.copies))
+        tally.update(products=1, seconds=seconds, targets=len(self))
+        tally.update({self.dtype: len(self) * len(sources), "sources": len(sources)})
         return found
 
     ClusterPoints._shared = counting
     return tally
 
 
+def kernel_seconds(problem, X, tally):
+    """The tallied kernel values on one core, at the rate of a trial product."""
+    points, total = problem.operator.kernel._points(X), 0.0
+    for each in points, points.single():
+        sources = each.take(np.arange(2000))
+        with using_threads(1):
+            each.product(sources, np.ones(2000))
+            seconds = timed(each.product, sources, np.ones(2000))[1]
+        total += tally[each.dtype] * seconds / (2000 * len(X))
+    return total
+
+
+def print_cost_model(tally, serial, work):
+    def predicted(workers):
+        travel = tally["products"] * (ROUND_TRIP_NS + TASK_NS * workers) / 1e9
+        return serial + travel + sent(workers) / BYTES_PER_SECOND + work / workers
+
+    def sent(workers):
+        return 12 * (tally["targets"] + workers * tally["sources"])
+
+    entries = tally[np.float32] + tally[np.float64]
+    print(
+        f"\n{tally['products']} products, {entries:.2g} entries ({work:.1f} s on one "
+        f"core), {sent(2) / 1e6:.0f} MB sent, {serial:.1f} s serial. Predicted seconds:"
+    )
+    best = min(range(1, 1000), key=predicted)
+    print({workers: round(predicted(workers), 1) for workers in (2, 16, 100, best)})
+
+
 def on_cluster(settings):
     from distributed import Client, LocalCluster
 
-    columns = "two threads", "two workers", "ratio", "one killed", "duals differ by", "products"
-    more = "entries", "MB sent", "seconds in them"
-    print_header("A local cluster, in seconds", "rows", "C", "γ", *columns, *more)
+    columns = "two threads", "two workers", "ratio", "one killed", "duals differ by"
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     tally = counted_products()
     for rows, C, gamma in settings:
@@ -106,14 +134,16 @@ def on_cluster(settings):
             local, here = timed(fs.solve, problem, X, y, tol=TOL, n_jobs=2)
             tally.clear()
             found, there = timed(fs.solve, problem, X, y, tol=TOL, client=client)
-            sent = tally["products"], f"{tally['entries']:.2g}", tally["bytes"] / 1e6
-            sent += (tally["seconds"],)
+            sent = tally.copy()
             victim = next(iter(client.run(os.getpid).values()))
             threading.Timer(there / 2, os.kill, (victim, 9)).start()
             hurt, killed = timed(fs.solve, problem, X, y, tol=TOL, client=client)
         duals = [each.certificate.dual for each in (local, found, hurt)]
         same = f"{np.ptp(duals) / duals[0]:.0e}"
-        print_row(f"{rows:,}", C, gamma, here, there, there / here, killed, same, *sent)
+        print_header("A local cluster, in seconds", "rows", "C", "γ", *columns)
+        print_row(f"{rows:,}", C, gamma, here, there, there / here, killed, same)
+        serial = there - sent["seconds"]
+        print_cost_model(sent, serial, kernel_seconds(problem, X, sent))
 
 
 def parsed(text):
