@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -20,15 +20,13 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.atomic import replacing
-from fenchelsvm.dualize.lower import Sample
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Progress, Stop
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.solvers.registry import Solver
 
 VERSION = 1
 FIELDS = "alpha", "offsets", "weights"
@@ -75,18 +73,20 @@ class Checkpoint:
             )
         return stored
 
-    def solution(self, key: str, size: int) -> Solution | None:
-        alpha, offsets, weights = (self.arrays.get(f"{key}.{name}") for name in FIELDS)
+    def solution(self, key: FormKey, size: int) -> Solution | None:
+        alpha, offsets, weights = (
+            self.arrays.get(_entry(key, name)) for name in FIELDS
+        )
         if alpha is None or alpha.shape != (size,) or not np.isfinite(alpha).all():
             return None
         return Solution(alpha, offsets, weights)
 
-    def note(self, key: str, solution: Solution) -> None:
+    def note(self, key: FormKey, solution: Solution) -> None:
         with self.lock:
             for name in FIELDS:
-                self.arrays.pop(f"{key}.{name}", None)
+                self.arrays.pop(_entry(key, name), None)
                 if (values := getattr(solution, name)) is not None:
-                    self.arrays[f"{key}.{name}"] = np.array(values, np.float64)
+                    self.arrays[_entry(key, name)] = np.array(values, np.float64)
 
     @property
     def is_due(self) -> bool:
@@ -101,33 +101,15 @@ class Checkpoint:
 @dataclass(frozen=True, eq=False)
 class CheckpointTrainer(Trainer):
     checkpoint: Checkpoint
+    begun: set[FormKey] = field(default_factory=set)
 
-    def fit(self, sample: Sample, start: Start | None = None) -> Fit:
-        solver = _Resuming(self.solver, self.checkpoint, sample.pair, set())
-        return Trainer(self.problem, solver, self.monitor).fit(sample, start)
-
-
-@dataclass(frozen=True, eq=False)
-class _Resuming:
-    """A solver that starts from the checkpoint, and keeps it up to date."""
-
-    solver: Solver
-    checkpoint: Checkpoint
-    pair: tuple[int, int]
-    begun: set[str]
-
-    @property
-    def name(self) -> str:
-        return self.solver.name
-
-    def declines(self, dual: DualForm) -> str | None:
-        return self.solver.declines(dual)
-
-    def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        # A ν budget has a tight form and a slack one, which differ in their equalities.
-        key, checkpoint = "{}-{}-{}".format(*self.pair, len(dual.h)), self.checkpoint
+    def run_solver(
+        self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
+    ) -> Solution:
+        """Start from the checkpoint, and keep it up to date."""
+        checkpoint = self.checkpoint
         if key not in self.begun:
-            start = checkpoint.solution(key, len(dual)) or start
+            start = checkpoint.solution(key, len(form)) or start
             self.begun.add(key)
         latest: list[Progress] = []
 
@@ -139,13 +121,17 @@ class _Resuming:
             return bool(stop.watch and stop.watch(seen))
 
         try:
-            found = self.solver.solve(dual, replace(stop, watch=watch), start)
+            found = super().run_solver(key, form, replace(stop, watch=watch), start)
         except KeyboardInterrupt:
             for seen in latest:
                 checkpoint.note(key, seen.solution())
             raise
         checkpoint.note(key, found)
         return found
+
+
+def _entry(key: FormKey, name: str) -> str:
+    return "{}-{}-{}.{}".format(*key, name)
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -13,11 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.dualize.lower import Sample
-from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Stop
-from fenchelsvm.solvers.registry import Solver
 
 FURTHEST = 2.0  # an extrapolation goes at most this multiple of the last change
 
@@ -43,35 +41,17 @@ class Trail:
 class PathTrainer(Trainer):
     """All trainers that share `trails` must see the same points and the same loss."""
 
-    trails: dict[Any, Trail]
+    trails: dict[FormKey, Trail]
 
-    def fit(self, sample: Sample, start: Start | None = None) -> Fit:
-        solver = _Continuing(self.solver, self.trails, sample.pair)
-        return Trainer(self.problem, solver, self.monitor).fit(sample, start)
-
-
-@dataclass(frozen=True, eq=False)
-class _Continuing:
-    """A solver that starts from the trail of its problem, and extends it."""
-
-    solver: Solver
-    trails: dict[Any, Trail]
-    pair: tuple[int, int]
-
-    @property
-    def name(self) -> str:
-        return self.solver.name
-
-    def declines(self, dual: DualForm) -> str | None:
-        return self.solver.declines(dual)
-
-    def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        # A ν budget has a tight form and a slack one, which differ in E.
-        trail = self.trails.setdefault((self.pair, dual.E.shape), Trail())
+    def run_solver(
+        self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
+    ) -> Solution:
+        """Start from the form's trail, and extend it."""
+        trail = self.trails.setdefault(key, Trail())
         if trail.solutions:
-            dual.remember(trail.products)
-            start = trail.guess(dual)
-        found = self.solver.solve(dual, stop, start)
-        trail.solutions = [*trail.solutions[-1:], (dual.lam, found)]
-        trail.products = dual.remembered()
+            form.remember(trail.products)
+            start = trail.guess(form)
+        found = super().run_solver(key, form, stop, start)
+        trail.solutions = [*trail.solutions[-1:], (form.lam, found)]
+        trail.products = form.remembered()
         return found

@@ -13,6 +13,7 @@ from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.ir.existence import UnboundedError, check_equalities
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.optimality import Assessment, assess
+from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
@@ -21,6 +22,10 @@ from fenchelsvm.solvers.registry import Solver
 
 # From this tol on, float32 is enough for the recorded decisions of inactive rows.
 SCREENS_FROM = 1e-4
+
+FormKey = tuple[int, int, int]
+"""Tells apart the forms of one fit: by their pair of classes, and by their number of
+equalities, since a ν budget has a tight form and a slack one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +91,7 @@ class Trainer:
         budget = self.problem._penalties.budget
         if budget is not None:
             try:
-                tight = self._solve(lower(self.problem, sample, lam, True), start, tol)
+                tight = self._solve(sample, lam, True, start, tol)
             except UnboundedError:
                 if budget.equality:
                     raise _infeasible_budget(budget.nu, sample) from None
@@ -95,9 +100,18 @@ class Trainer:
                 if budget.equality or tight.rho >= 0:
                     return tight
                 start = tight.as_start() if finished else start
-        return self._solve(lower(self.problem, sample, lam, False), start, tol)
+        return self._solve(sample, lam, False, start, tol)
 
-    def _solve(self, lowering: Lowering, start: Start | None, tol: float) -> Fit:
+    def run_solver(
+        self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
+    ) -> Solution:
+        """Every solve passes here, so a subclass can carry state between them."""
+        return self.solver.solve(form, stop, start)
+
+    def _solve(
+        self, sample: Sample, lam: float, tight: bool, start: Start | None, tol: float
+    ) -> Fit:
+        lowering = lower(self.problem, sample, lam, tight)
         if tol >= SCREENS_FROM:
             lowering = replace(lowering, form=replace(lowering.form, _screens=True))
         form, solver = lowering.form, self.solver
@@ -111,7 +125,8 @@ class Trainer:
         # A ball's objective is declared in other units than the form's.
         factor = 2 / form.lam if isinstance(self.problem.loss, Ball) else 1.0
         stop = self.monitor.stop(form, tol, factor)
-        solution = _vetted(solver.solve(form, stop, hint), form)
+        key = *sample.pair, len(form.h)
+        solution = _vetted(self.run_solver(key, form, stop, hint), form)
         self.monitor.count(solution.steps)
         checked = assess(form, solution)
         certificate = certify(checked, tol)
