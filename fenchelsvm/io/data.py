@@ -92,7 +92,8 @@ def read_chunks(
 
     once = cache(report or warn)
     names = [column.name for column in preprocessing.columns]
-    for chunk in raw_chunks(path, Dialect(header, decimal), names, once):
+    dialect = Dialect(header, decimal, by_position=not preprocessing.named)
+    for chunk in raw_chunks(path, dialect, names, once):
         for X, y in _prepared(chunk, preprocessing, path, once):
             if target and preprocessing.target and isinstance(chunk, Table):
                 place = chunk.chosen(target, "for the target")
@@ -117,7 +118,8 @@ def read_chunks_for(
 
     once, assumed = cache(report), None
     names = [*(model.feature_names or ()), *filter(None, [target])]
-    for chunk in raw_chunks(path, Dialect(header, decimal), names, once):
+    dialect = Dialect(header, decimal, by_position=not model.feature_names)
+    for chunk in raw_chunks(path, dialect, names, once):
         assumed = assumed or assumed_preprocessing(model, chunk, target, once)
         yield from _prepared(chunk, assumed, path, once)
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fenchelsvm.io import cells, layout
 from fenchelsvm.io.layout import Record
 from fenchelsvm.io.table import CHUNK_CELLS, MAX_COLUMNS, Table
-from fenchelsvm.io.text import FileError, FilePath, Report, quoted
+from fenchelsvm.io.text import FileError, FilePath, Report, listed, quoted
 
 HEAD_LINES = 100
 _TOTALS = r"(?i)^(grand total|totals?|sum):?$"
@@ -22,10 +22,14 @@ _TOTALS = r"(?i)^(grand total|totals?|sum):?$"
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a user states about a text table. None leaves it to the reader."""
+    """What is known of a text table. None leaves it to the reader.
+
+    If columns are matched `by_position`, no names will show up a header that is none.
+    """
 
     header: bool | None = None
     decimal: str | None = None
+    by_position: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -42,13 +46,21 @@ def delimited_chunks(
     """The table's rows. `expected` holds names that help to find the header."""
     head = list(islice(lines, HEAD_LINES))
     may_be_spaces = not {".csv", ".tsv"} & set(Path(str(path).lower()).suffixes)
-    separator = layout.find_separator(head, may_be_spaces)
+    separator = layout.find_separator(head, may_be_spaces, expected)
     records = _records(chain(head, lines), separator, path)
     top = list(islice(records, HEAD_LINES))
     if not top:
         return
-    start, names, named = _heading(top, path, dialect.header, expected, report)
-    rows = _even(chain(top[start + named :], records), len(names), top[start][0], path)
+    start, names, named = _heading(top, path, dialect, expected, report)
+    line, first = top[start]
+    rows: Iterator[tuple[int, Record]] = chain(top[start + named :], records)
+    if (
+        named
+        and len(first) > 1
+        and not all(map(cells.is_quantity, filter(None, first)))
+    ):
+        rows = _without_header(rows, first, report)
+    rows = _even(rows, len(names), line, path)
     decimal, totals = dialect.decimal, _TotalsWatch()
     for numbers, flat in _batches(rows):
         decimal = decimal or cells.decimal_mark(flat, expect_points=separator != ";")
@@ -82,7 +94,7 @@ def _records(
 def _heading(
     top: list[tuple[int, Record]],
     path: FilePath,
-    header: bool | None,
+    dialect: Dialect,
     expected: Collection[str],
     report: Report,
 ) -> tuple[int, list[str], bool]:
@@ -90,7 +102,7 @@ def _heading(
     if max(len(record) for _, record in top) > MAX_COLUMNS:
         raise FileError.at(f"a table is limited to {MAX_COLUMNS:,} columns", path)
     records = [[cell.strip() for cell in record] for _, record in top]
-    start, named = (0, False)
+    start, named, header = 0, False, dialect.header
     if header is not False:
         start, named = layout.find_start(records, expected)
     line, first = top[start][0], records[start]
@@ -99,12 +111,31 @@ def _heading(
         report(f"The table starts on line {line}; skipped {title} above it.")
     if not named and header is None:
         report(f"Line {line} looks like data, so the table is taken to have no header.")
+    if named and header is None and layout.could_be_data(records, start, expected):
+        if dialect.by_position:
+            cause = f"{listed(first, 4)} may be the columns' names or a row of data"
+            remedy = "give --header or --no-header"
+            raise FileError.at(f"{cause}; {remedy}", path, f"line {line}")
+        report(f"Line {line} is taken as the header: {listed(first, 4)}.")
     named = named or bool(header)
     names = [
         cell if named and cell else f"column {place}"
         for place, cell in enumerate(first, 1)
     ]
     return start, names, named
+
+
+def _without_header(
+    records: Iterable[tuple[int, Record]], header: Record, report: Report
+) -> Iterator[tuple[int, Record]]:
+    """Files that were joined end to end repeat their header."""
+    rest, told = header[1:], False  # the first cell may follow a byte-order mark
+    for line, record in records:
+        if record[1:] != rest or record[0].lstrip("\ufeff") != header[0]:
+            yield line, record
+        elif not told:
+            report(f"Line {line} repeats the header; such lines are skipped.")
+            told = True
 
 
 def _even(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -50,8 +51,12 @@ def _commonest(widths: Iterable[int]) -> tuple[int, int]:
     return max(((n, width) for width, n in Counter(widths).items()), default=(0, 0))
 
 
-def find_separator(lines: list[str], may_be_spaces: bool) -> str:
+def find_separator(
+    lines: list[str], may_be_spaces: bool, expected: Collection[str]
+) -> str:
     """The separator that splits the most lines into equally many cells."""
+    if len(expected) == 1 and _stands_alone(_keys(expected), lines):
+        return "\t"  # there is one column, and its commas are within cells
 
     def agreement(separator: str) -> int:
         widths = list(_widths(lines, separator))
@@ -62,6 +67,12 @@ def find_separator(lines: list[str], may_be_spaces: bool) -> str:
     if agreement(best):
         return best
     return " " if may_be_spaces and agreement(" ") else ","
+
+
+def _stands_alone(keys: set[str], lines: list[str]) -> bool:
+    """Whether the name has a line to itself, and is not also in a wider header."""
+    pieces = (re.split(f"[{_SEPARATORS}]", line.replace('"', "")) for line in lines)
+    return {len(record) for record in pieces if _is_expected(record, keys)} == {1}
 
 
 class _Body:
@@ -118,17 +129,23 @@ def _recurs(record: Record, below: list[Record]) -> float:
     return sum(again) / len(again)
 
 
+def _keys(expected: Collection[str]) -> set[str]:
+    return {name_key(name) for name in expected if not is_quantity(name)}
+
+
+def _is_expected(record: Record, keys: set[str]) -> bool:
+    return len(keys.intersection(map(name_key, record))) > len(keys) / 2
+
+
 def find_start(records: list[Record], expected: Collection[str]) -> tuple[int, bool]:
     """Which record starts the table, and whether it is a header.
 
     `records` are trimmed and not blank. `expected` holds names that a header has.
     """
-    body = _Body(records)
-    keys = {name_key(name) for name in expected if not is_quantity(name)}
+    body, keys = _Body(records), _keys(expected)
     header = None
     for place, record in enumerate(records):
-        known = keys.intersection(map(name_key, record))
-        if len(known) > len(keys) / 2 and body.spans(record):
+        if _is_expected(record, keys) and body.spans(record):
             return place, True
         filled = body.share_filled(record)
         if filled <= 0.5:
@@ -141,6 +158,18 @@ def find_start(records: list[Record], expected: Collection[str]) -> tuple[int, b
         if filled == 1:
             break
     return header or 0, True
+
+
+def could_be_data(records: list[Record], start: int, expected: Collection[str]) -> bool:
+    """Whether the header that was found might as well be a row, or a flawed one."""
+    body, record = _Body(records), records[start]
+    names_target = any(name_key(cell) in TARGET_NAMES[:-1] for cell in record)
+    if names_target or _is_expected(record, _keys(expected)) or not body.spans(record):
+        return False
+    if _counts_up(record):
+        return all(body.rows[-1][place].isdigit() for place in body.numeric)
+    above = [record[i] for i in body.numeric if record[i] not in NO_NUMBER]
+    return not above or any(map(is_quantity, above))
 
 
 def _first_row(records: list[Record], place: int, body: _Body) -> int:

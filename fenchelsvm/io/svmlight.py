@@ -14,13 +14,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fenchelsvm.io.cells import matches
 from fenchelsvm.io.table import Table
 from fenchelsvm.io.text import FileError, FilePath, quoted
 
 MAX_INDEX = 100_000_000
 CHUNK_CHARACTERS = 4_000_000
 _CHUNK_ROWS = 50_000
-_ROW = re.compile(r"([^\s:]+\s+)?(qid:\S+|-?\d+:[^\s,;:]*)(\s+\S+:\S*)*(\s|$)")
+# A time of day that other cells follow is no row.
+_ROW = re.compile(r"([^\s:]+\s+)?(qid:\S+|-?\d+:[^\s,;:]*)(\s+\S*:|$)")
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,13 @@ class Rows:
 
 
 def is_svmlight(head: list[str], default: bool) -> bool:
-    """Whether the first line with more than a label on it is an svmlight row."""
-    for line in head:
-        content = line[:1000].partition("#")[0].strip()
-        if re.search(r"[\s,;|:]", content):
-            return _ROW.match(content) is not None
-    return default
+    """Whether most lines with more than a label on them are svmlight rows.
+
+    One line would not tell: the title "Exported 12:30" is such a row.
+    """
+    starts = (line[:1000].partition("#")[0].strip() for line in head)
+    votes = [bool(_ROW.match(each)) for each in starts if re.search(r"[\s,;|:]", each)]
+    return 2 * sum(votes) >= len(votes) if votes else default
 
 
 def svmlight_chunks(lines: Iterable[str], path: FilePath) -> Iterator[Rows]:
@@ -136,8 +139,6 @@ def _checked_index(word: str, last: int) -> int:
 
 def check_labels(labels: Table) -> None:
     """Training needs one label in each row: all numbers, or all words."""
-    from fenchelsvm.io.cells import matches
-
     text = labels.text(0)
     values, words = labels.parsed(0)
     for wrong, cause in (

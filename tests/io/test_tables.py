@@ -45,6 +45,8 @@ SAME = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "title": "Sales, by town\n\n" + CLEAN,
     "padded title": "Sales,,,\nRows:,4,,\n" + CLEAN,
+    "title with a time": "Exported 12:30\n" + CLEAN,
+    "joined files": CLEAN.replace("0.125", f"\ufeff{HEADER}\n0.125"),
     "excel separator": "sep=;\n" + GERMAN,
     "capitals": HEADER.upper() + "\n" + BODY,
     "no header": BODY,
@@ -136,6 +138,45 @@ def test_the_user_settles_what_is_ambiguous(write):
 )
 def test_a_header_is_told_from_data(content, rows, write):
     assert len(read_training(write(content, "table.data")).y) == rows
+
+
+def test_a_header_in_doubt_is_reported(write):
+    notes = read_training(write("1,oops,x\n2,3,z\n3,4,x\n")).notes
+    assert notes[0] == "Line 1 is taken as the header: '1', 'oops', 'x'."
+
+
+@pytest.mark.parametrize(
+    ("train", "first", "rest"),
+    [
+        ("1,2,3,x\n2,3,4,z\n", "0,1,2", "4,5,6"),
+        ("1,2,3,x\n2,3,4,z\n", "1,oops,2", "4,5,6"),
+        ("1,u,x\n2,v,z\n", ",v", "5,u"),
+        ("u,v,x\nw,k,z\n", "u,v", "w,k"),
+    ],
+)
+def test_no_row_is_lost_to_a_guessed_header(train, first, rest, write):
+    learnt = read_training(write(train), header=False).preprocessing
+    path = write(f"{first}\n{rest}\n{rest}\n")
+    with pytest.raises(FileError, match=r"line 1: .* give --header or --no-header"):
+        predicted(path, learnt)
+    assert len(predicted(path, learnt, header=True)[0]) == 2
+
+
+@pytest.mark.parametrize("header", ["a,b,c", ",a,b", "0,1,2"])
+def test_a_plain_header_needs_no_option(header, write):
+    learnt = read_training(write("1,2,3,x\n2,3,4,z\n")).preprocessing
+    assert len(predicted(write(f"{header}\n1.5,2,3\n2.5,3,4\n"), learnt)[0]) == 2
+
+
+def test_one_column_keeps_its_decimal_commas(write):
+    learnt = read_training(write("a;label\n1,5;x\n3;z\n"), scale="none").preprocessing
+    assert predicted(write("A\n1,5\n2,25\n"), learnt)[0].tolist() == [[1.5], [2.25]]
+    assert read_training(write("Label\n" + CLEAN), target="label").y.tolist() == LABELS
+
+
+def test_times_of_day_are_not_svmlight_features(write):
+    path = write("12:30\t5\tx\n13:00\t6\tz\n12:30\t7\tx\n", "data.txt")
+    assert read_training(path).y.tolist() == ["x", "z", "x"]
 
 
 def test_columns_are_matched_by_name(write, learnt):
