@@ -40,7 +40,8 @@ def assumed_preprocessing(
     elif len(names) != model.n_features:
         raise FileError.at(
             f"there are {len(names)} feature columns and no names to match them by, "
-            f"but the model has {model.n_features:,}; if one is the target, name it",
+            f"but the model has {model.n_features:,}; if one is the target, give "
+            "it as --target",
             first.source,
         )
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -17,6 +18,9 @@ from numpy.typing import NDArray
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL")
 # These can be real categories, so they are missing only among numbers.
 NO_NUMBER = (*MISSING, "None", "none", "na", "NAN", "Null", "-", ".")
+
+# Codes that are known to mean the same in any case, in a column with no others.
+_CASELESS_CODES = {"y", "n"}, {"t", "f"}, {"m", "f"}
 
 _GAPS = "[ '’\u00a0\u202f]"
 
@@ -99,8 +103,9 @@ def parse_numbers(
 def meant_as_numbers(cells: pa.Array, unreadable: NDArray[np.bool_]) -> bool:
     """Whether a column with unreadable cells holds flawed numbers, not categories.
 
-    It does for 1.5, 2.5, oops and for 12 kg, 15 kg, ...; it does not for 1st, 2nd,
-    3rd, nor for 0, 1, 2, 3+, nor for ticket codes of which some are all digits.
+    It does for 1.5, 2.5, oops, for 12 kg, 15 kg, ... and for measurements among which
+    stand <5, >90 and ND; it does not for 1st, 2nd, 3rd, nor for 0, 1, 2, 3+, nor for
+    ticket codes of which some are all digits.
     """
     present = cells.filter(~among(cells, NO_NUMBER))
     flawed = int(unreadable.sum())
@@ -110,7 +115,9 @@ def meant_as_numbers(cells: pa.Array, unreadable: NDArray[np.bool_]) -> bool:
     quantities = int(matches(distinct, _QUANTITY).sum())
     others = len(distinct) - quantities
     varied = quantities > min(10, len(present) / 2)
-    return varied and others < quantities and others <= max(3, quantities // 50)
+    measured = matches(distinct, r"^[-−]?[0-9]*[.,][0-9]+$").sum() > max(10, others)
+    few_others = others < quantities and others <= max(3, quantities // 50)
+    return bool(varied and (few_others or measured))
 
 
 def name_key(name: str) -> str:
@@ -127,18 +134,50 @@ def category_key(word: str) -> str:
     return name_key(word.rstrip(".") or word) if len(word) > 2 else word
 
 
+def _loose_key(word: str) -> str:
+    """Also without a code's case, and the leading zeros that spreadsheets drop."""
+    return re.sub(r"^0+(?=\d+$)", "", category_key(word).casefold())
+
+
+class Vocabulary:
+    """Finds a word among learnt categories, however a later file spells it."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self.exact = {category_key(word): place for place, word in enumerate(known)}
+        self.loose: dict[str, int] = {}
+        for place, key in enumerate(map(_loose_key, known)):
+            self.loose[key] = -1 if key in self.loose else place
+
+    def place(self, word: str) -> int:
+        """-1 for a word that is unknown, or could be either of two."""
+        found = self.exact.get(category_key(word))
+        return self.loose.get(_loose_key(word), -1) if found is None else found
+
+
 def distinct_words(cells: pa.Array) -> tuple[list[str], NDArray[Any]]:
     """The distinct texts in order of appearance, and each cell's place among them."""
     encoded = cells.dictionary_encode()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
+def _column_keys(words: list[str]) -> list[str]:
+    """The words' keys, given that they share a column: beside "yes", "No" is "no"."""
+    keys = [category_key(word) for word in words]
+    folded = {key.casefold() for key in keys} - {""}
+    if folded in _CASELESS_CODES:
+        return [key.casefold() for key in keys]
+    if "yes" in folded:
+        return ["no" if key.casefold() == "no" else key for key in keys]
+    return keys
+
+
 def spellings(cells: pa.Array) -> dict[str, Counter[str]]:
     """For each category's key, how often each of its spellings occurs."""
     words, rows = distinct_words(cells)
+    keys = _column_keys(words)
     found: dict[str, Counter[str]] = {}
-    for word, count in zip(words, np.bincount(rows).tolist(), strict=True):
-        found.setdefault(category_key(word), Counter())[word] = count
+    for word, key, count in zip(words, keys, np.bincount(rows).tolist(), strict=True):
+        found.setdefault(key, Counter())[word] = count
     return found
 
 

@@ -38,13 +38,12 @@ class Column(Stored):
     )
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        keys = map(cells.category_key, self.categories or ())
-        return {key: place for place, key in enumerate(keys)}
+    def _known(self) -> cells.Vocabulary:
+        return cells.Vocabulary(self.categories or ())
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
-        if len(self._places) != len(self.categories or ()):
+        if len(self._known.exact) != len(self.categories or ()):
             raise ValueError("the categories must differ")
         return self
 
@@ -68,7 +67,7 @@ class Column(Stored):
                 raise table.error(f"{cause}; fill it in", column, row)
             return 0, values
         words, rows = cells.distinct_words(table.text(column))
-        places = np.array([self._place(word) for word in words], int)
+        places = np.array([self._known.place(word) for word in words], int)
         unseen = (word for word, place in zip(words, places, strict=True) if place < 0)
         if any(map(cells.category_key, unseen)):
             report(
@@ -76,11 +75,6 @@ class Column(Stored):
                 "training; they count as none of the known ones."
             )
         return np.maximum(places, 0)[rows], (places >= 0)[rows]
-
-    def _place(self, word: str) -> int:
-        key = cells.category_key(word)
-        forms = key, key.lower(), key.upper()
-        return next((self._places[f] for f in forms if f in self._places), -1)
 
 
 def learn_columns(
@@ -90,7 +84,7 @@ def learn_columns(
     learnt = {}
     for place in places:
         name = table.names[place]
-        remedy = ", or declare the column categorical"
+        remedy = ", or name the column in --categorical"
         values = None if place in categorical else table.numbers_if_meant(place, remedy)
         if values is None:
             column = _of_categories(table, place, place in categorical, report)

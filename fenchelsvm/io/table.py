@@ -131,7 +131,7 @@ class Table:
             if self.decimal is None and cells.matches(cell, cells.AMBIGUOUS)[0]:
                 cause = (
                     "may have a decimal mark or a thousands separator, and no other "
-                    "cell tells; state the decimal mark"
+                    "cell tells; state the decimal mark with --decimal"
                 )
             elif unreadable[row] and cells.is_quantity(word):
                 cause = (

@@ -46,15 +46,22 @@ class Target(Stored):
         keys = self.values or [cells.category_key(label) for label in self.labels]
         return dict(zip(keys, self.labels, strict=True))
 
+    @cached_property
+    def _known(self) -> cells.Vocabulary:
+        return cells.Vocabulary(self.labels)
+
     def read(self, table: Table, column: int) -> NDArray[Any]:
         """Numbers with NaN, or labels with "", where a row has no usable target."""
         if self.values or not self.labels:
             values, _ = table.parsed(column)
             return np.where(np.isfinite(values), values, np.nan)
         words, rows = cells.distinct_words(table.text(column))
-        keys = map(cells.category_key, words)
-        labels = [self._spellings.get(key, key[:MAX_LABEL_LENGTH]) for key in keys]
-        return np.array(labels, str)[rows]
+        return np.array([self._label(word) for word in words], str)[rows]
+
+    def _label(self, word: str) -> str:
+        place = self._known.place(word)
+        unknown = cells.category_key(word)[:MAX_LABEL_LENGTH]
+        return unknown if place < 0 else self.labels[place]
 
     def spell(self, predictions: NDArray[Any]) -> list[str]:
         known = self._spellings if self.values else {}
@@ -75,12 +82,12 @@ def learn_target(
     """The encoding of a column in which every row has a target."""
     name = table.names[column]
     if task in ("regression", "ranking"):
-        table.numbers(column, ", or train a classifier")
+        table.numbers(column, ", or name another --target")
         return Target(name=name, task=task)
     if task == "classification" and table.parsed(column)[1].any():
         values = None
     else:
-        values = table.numbers_if_meant(column, ", or ask for classification")
+        values = table.numbers_if_meant(column, ", or give --task classification")
     if values is None:
         return _of_words(table, column, task is not None, report)
     classes, first, counts = np.unique(values, return_index=True, return_counts=True)
@@ -112,11 +119,11 @@ def _of_words(table: Table, column: int, asked: bool, report: Report) -> Target:
     if not asked and cells.has_one_per_row(len(labels), len(table)):
         raise table.error(
             f"{len(labels):,} different texts in {len(table):,} rows are not classes; "
-            "name the target column",
+            "name another --target",
             column,
         )
     if len(longest := max(labels, key=len)) > MAX_LABEL_LENGTH:
         cause = f"is over the limit of {MAX_LABEL_LENGTH:,} characters for a label"
-        raise table.error(f"{quoted(longest)} {cause}; name the target column", column)
+        raise table.error(f"{quoted(longest)} {cause}; name another --target", column)
     report_spellings(table.names[column], found, report)
     return Target(name=table.names[column], task="classification", labels=tuple(labels))

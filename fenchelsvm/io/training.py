@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fenchelsvm.io import cells
-from fenchelsvm.io.columns import learn_columns, read_columns, spread_out
+from fenchelsvm.io.columns import (
+    learn_columns,
+    read_columns,
+    report_spellings,
+    spread_out,
+)
 from fenchelsvm.io.layout import TARGET_NAMES
 from fenchelsvm.io.preprocessing import Preprocessing
 from fenchelsvm.io.scaling import DESCRIPTIONS, Scale, Scaling
@@ -92,7 +97,7 @@ def from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingData
         X=spread_out(features, scaling.apply(values), preprocessing.width),
         y=y,
         weights=None if weight is None else _weights(table, weight),
-        groups=None if group is None else _groups(table, group),
+        groups=None if group is None else _groups(table, group, report),
         task=target.task if target else "unsupervised",
         preprocessing=preprocessing,
         notes=notes,
@@ -178,11 +183,15 @@ def _weights(table: Table, place: int) -> NDArray[np.float64]:
     return np.array(weights)
 
 
-def _groups(table: Table, place: int) -> NDArray[np.int64]:
+def _groups(table: Table, place: int, report: Report) -> NDArray[np.int64]:
     text = table.text(place)
     for row in np.flatnonzero(cells.among(text, ("",)))[:1]:
         raise table.error("the group is missing; give every row one", place, row)
-    return cells.distinct_words(text)[1].astype(np.int64)
+    found = cells.spellings(text)
+    report_spellings(table.names[place], found, report)
+    number = {word: i for i, group in enumerate(found.values()) for word in group}
+    words, rows = cells.distinct_words(text)
+    return np.array([number[word] for word in words], np.int64)[rows]
 
 
 def from_svmlight(

@@ -179,6 +179,39 @@ def test_times_of_day_are_not_svmlight_features(write):
     assert read_training(path).y.tolist() == ["x", "z", "x"]
 
 
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        ("No No NO no Yes Yes yes", ["No", "Yes"]),
+        ("Y Y y n n N", ["Y", "n"]),
+        ("AA Aa aa", ["AA", "Aa", "aa"]),
+        ("F M f m x", ["F", "M", "f", "m", "x"]),
+    ],
+)
+def test_case_counts_only_in_codes(words, kept, write):
+    rows = "".join(f"{word},{word},{word}\n" for word in words.split())
+    data = read_training(write("a,g,label\n" + rows), group="g")
+    assert sorted(set(data.y)) == kept
+    assert data.X.shape[1] == len(set(data.groups)) == len(kept)
+    assert_array_equal(data.X.sum(axis=1), 1)
+
+
+def test_later_files_may_spell_codes_otherwise(write):
+    text = "zip,gene,label\n02134,AA,M\n10001,aa,B\n"
+    learnt = read_training(write(text), categorical=["zip"]).preprocessing
+    X, y, notes = predicted(write("zip,gene,label\n2134.0,Aa,m\n"), learnt)
+    assert (X.tolist(), y.tolist()) == ([[1, 0, 0, 0]], ["M"])
+    assert notes.startswith("Column 'gene' has categories that were not learnt")
+
+
+def test_measurements_with_remarks_are_not_categories(write):
+    values = [*np.arange(30) + 0.5, "<5", ">90", "ND", "trace", "n.d."] * 3
+    path = write("a,level\n" + "".join(f"{i % 2},{v}\n" for i, v in enumerate(values)))
+    for target, remedy in (("a", "--categorical"), ("level", "--task")):
+        with pytest.raises(FileError, match=f"line 32.*'<5' is not a number.*{remedy}"):
+            read_training(path, target=target)
+
+
 def test_columns_are_matched_by_name(write, learnt):
     X, y, notes = predicted(write("COUNT,more,town,size\n3,x,Rome,\n,x,bonn,2"), learnt)
     assert_array_equal(X, [[0.8125, 0, 0, 0, 3], [2, 0, 1, 0, 12]])
