@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,12 @@ TRACEBACK_VARIABLE = "FENCHELSVM_TRACEBACK"
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def advise(message: object) -> None:
+    """A note from the library, without its advice on Python's arguments."""
+    text = re.sub(r"(; |, or continue with )\w+=.*", ".", str(message))
+    note(text.replace("time_limit", "--time-limit"))
 
 
 def show(text: object, facts: dict[str, Any], as_json: bool) -> None:
@@ -44,7 +51,7 @@ def _plain(value: Any) -> Any:
 def plain_messages() -> Iterator[None]:
     """Within this, a warning is one line, and an error one line and exit status 1."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: advise(f"Warning: {message}")
         try:
             yield
         except (typer.Exit, BrokenPipeError):

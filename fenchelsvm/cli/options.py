@@ -28,7 +28,9 @@ class Scale(StrEnum):
 
 
 def _option(help: str, metavar: str | None = None, *names: str) -> Any:
-    return Option(*names, help=help, metavar=metavar, show_default=False)
+    return Option(
+        *names, help=help, metavar=metavar, show_default=False, case_sensitive=False
+    )
 
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from time import monotonic
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import fenchelsvm as fs
-from fenchelsvm.cli.console import note, show
+from fenchelsvm.cli.console import advise, note, show
 from fenchelsvm.cli.files import check_output, rows_of, training_data
 from fenchelsvm.cli.naming import Naming, split_assignment
 from fenchelsvm.cli.options import ProblemOptions, ReadOptions, RunOptions
@@ -23,6 +23,7 @@ from fenchelsvm.model.problem import Problem
 
 FOLDS = 5
 FOLD_TOL = 1e-3
+_COST = "C", "c"
 _RMSE = "neg_root_mean_squared_error"
 
 
@@ -40,6 +41,9 @@ class _Summary:
         self.facts |= facts
 
     def add_score(self, score: float, folds: int, remark: str = "") -> None:
+        if math.isnan(score):
+            note("The cross-validation did not finish, so there is no score.")
+            return
         if self.data.task == "regression":
             metric, score, text = "rmse", -score, f"RMSE {-score:.4g}"
         else:
@@ -137,7 +141,7 @@ def tune(
         raise ValueError("give --vary or --grid, not both")
     values, naming = _grid_values(grid), Naming(named)
     names = [name.strip() for each in vary for name in each.split(",")]
-    names = ["lam" if name == "C" else name for name in names]
+    names = ["lam" if name in _COST else name for name in names]
     start = {k: v for k, v in naming.values.items() if k in (names or ["lam", "gamma"])}
     data = training_data(path, reading, naming)
     problem, summary = naming.problem(data), _Summary(data)
@@ -149,7 +153,7 @@ def tune(
         given = rows_of(data) | {"groups": data.groups, "start": start or None}
         found = fs.tune(problem, params=names or None, cv=folds, **given, **asdict(run))
     for text in found.notes:
-        note(re.sub(r"; \w+=.*", ".", text))  # without advice on Python's arguments
+        advise(text)
     summary.add(
         f"The best of {len(found.history)} settings: {str(found).splitlines()[0]}",
         params=found.params,
@@ -169,7 +173,7 @@ def _grid_values(grid: list[str]) -> dict[str, list[float]]:
     values: dict[str, list[float]] = {}
     for text in grid:
         name, numbers = split_assignment(text, "--grid")
-        if name == "C":
+        if name in _COST:
             if not all(each > 0 for each in numbers):
                 raise ValueError(f"--grid {text}: each C must be positive")
             name, numbers = "lam", [1 / each for each in numbers]

@@ -80,6 +80,8 @@ class Table:
         hint = nearest(name, self.names)
         if not self.named:
             hint = f"the file has no header, so give a number, 1 to {len(self.names)}"
+        elif None not in map(self.find, str(name).split(",")):
+            hint = "name one column at a time"
         elif not hint.startswith("did"):
             hint = f"the columns are {listed(self.names, 20)}"
         cause = f"there is no column {quoted(name)} {role}; {hint}"

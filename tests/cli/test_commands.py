@@ -39,7 +39,7 @@ def test_each_command_has_an_example_and_json(command, run):
         ("--task regression --param eps=2", problems.svr(eps=2)),
         ("--param nu=0.3 --gamma 2", problems.nu_svc(fs.RBF(2), 0.3)),
         ("--loss ball --param nu=0.1", problems.svdd(nu=0.1)),
-        ("--task ranking", problems.ranking()),
+        ("--task Ranking", problems.ranking()),
         ("--problem lasso.toml", problems.lasso(3)),
     ],
 )
@@ -73,6 +73,7 @@ def test_verify_fails_on_a_wrong_conjugate(run, plants, monkeypatch):
         ("train plants.csv -o .", "this is a folder"),
         ("train plants.csv -o plants.csv", "would replace an input"),
         ("train plants.csv -o m --target knd", "did you mean 'kind'"),
+        ("train plants.csv -o m --ignore soil,price", "one column at a time"),
         ("train plants.csv -o m --loss hnge", "did you mean 'Hinge'"),
         ("train plants.csv -o m --loss 'huber(kappa=2)'", "--param"),
         ("train plants.csv -o m --loss 'min(1, abs(y - t))'", "convex"),
@@ -106,7 +107,10 @@ def test_a_mistake_gets_one_clear_line(line, cause, run, plants):
 
 
 def test_a_fit_that_ends_early_says_so(run, plants):
-    result = run("train plants.csv -o m --time-limit 1e-9")
+    result = run("train plants.csv -o m --time-limit 1e-9 --cv 3")
+    assert "there is no score" in result.stderr
+    assert result.stderr.endswith("raise --time-limit.\n")
+    assert "nan" not in result.stdout
     assert "Warning: the fit ended at a violation" in result.stderr
     assert "Certificate (time_limit)" in result.stdout
 
