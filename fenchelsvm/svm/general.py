@@ -25,7 +25,7 @@ _PREFIX = "problem__"
 
 
 class ProblemEstimator(BaseEstimator):
-    """An estimator around `self.problem`. A subclass may override `_train`."""
+    """An estimator around `self.problem`."""
 
     _tasks: ClassVar[tuple[str, ...]]
     _remedy: ClassVar[str]
@@ -215,10 +215,12 @@ class Regressor(RegressorMixin, ProblemEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X. A weight counts as that many copies of its row."""
+        return self._keep(self._train(*self._checked(X, y, sample_weight)))
+
+    def _checked(self, X: Any, y: Any, weights: Any) -> tuple[Matrix, Array, Array]:
         X = self._training_features(X)
-        y = inputs.targets(self, y, X.shape[0])
-        weights = inputs.sample_weights(sample_weight, X.shape[0])
-        return self._keep(self._train(X, y, weights))
+        rows = X.shape[0]
+        return X, inputs.targets(self, y, rows), inputs.sample_weights(weights, rows)
 
     def predict(self, X: Any) -> Array:
         """The predicted target of each row."""

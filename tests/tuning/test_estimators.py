@@ -28,12 +28,15 @@ def test_classifier_in_a_pipeline():
     assert fitted[-1].problem_.regularizer == fs.L2(fitted[-1].best_params_["lam"])
 
 
-def test_regressor_in_a_pipeline_needs_no_scaled_targets():
+@pytest.mark.parametrize("unit", [1, 1e-5])
+def test_regressor_in_a_pipeline_needs_no_scaled_targets(unit):
     X, X_test, y, y_test = train_test_split(
         *load_diabetes(return_X_y=True), random_state=1
     )
     ours, ridge = (
-        make_pipeline(StandardScaler(), last).fit(X, y).score(X_test, y_test)
+        make_pipeline(StandardScaler(), last)
+        .fit(X, unit * y)
+        .score(X_test, unit * y_test)
         for last in (fs.TunedRegressor(cv=3), Ridge())
     )
     assert ours > ridge - 0.05
