@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.fit.certificate import Certificate, certify, rescaled
+from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.optimality import assess
 from fenchelsvm.ir.stop import Progress, Stop
@@ -84,6 +85,17 @@ class Monitor:
         self.bar_from = monotonic() + (0 if progress else BAR_AFTER_SECONDS)
         self.lock = Lock()
         self.begin(0, 1)
+
+    @classmethod
+    def checked(
+        cls, tol: float, time_limit: float | None, max_steps: int | None, *watching: Any
+    ) -> Monitor:
+        """The constructor, for limits that come from a user."""
+        check_positive(tol, "tol")
+        for name, limit in ("time_limit", time_limit), ("max_steps", max_steps):
+            if limit is not None:
+                check_positive(limit, name)
+        return cls(tol, time_limit, max_steps, *watching)
 
     def begin(self, number: int, count: int) -> None:
         """Start one of `count` fits, which share the bar and nothing else."""

@@ -13,13 +13,12 @@ from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.continuation import PathTrainer, Trail
-from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.geometry import geometry_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
-from fenchelsvm.fit.solve import check_limits, check_warm_start, shortfall
+from fenchelsvm.fit.solve import checked_data, shortfall
+from fenchelsvm.fit.training import FormKey
 from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
-from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
@@ -58,15 +57,12 @@ def path(
     The other arguments are those of `solve`. Limits and the callback apply to each
     fit on its own, and `warm_start` to the first.
     """
-    check_limits(tol, time_limit, max_steps)
     values, chosen = _checked_values(lams), find(solver)
-    monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
-    client = client if client is None else checked_client(client)
-    data = Data.checked(problem, X, y, sample_weight, group, client)
+    monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
+    data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     slot = _varying(problem, param)
-    check_warm_start(warm_start, problem, data)
     models: dict[float, Model] = {}
-    trails: dict[Any, Trail] = {}
+    trails: dict[FormKey, Trail] = {}
     descending = sorted(set(values), reverse=True)
     with closing(monitor), using_threads(n_jobs):
         geometry = geometry_of(problem, data)

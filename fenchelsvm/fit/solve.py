@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from os import PathLike
 from typing import Any
 
@@ -79,14 +80,10 @@ def solve(
 
     A fit that ends short of `tol` gives a `ConvergenceWarning` that says why.
     """
-    check_limits(tol, time_limit, max_steps)
     check_positive(checkpoint_every, "checkpoint_every")
-    chosen = find(solver)
-    monitor = Monitor(tol, time_limit, max_steps, history, callback, progress)
-    client = client if client is None else checked_client(client)
-    data = Data.checked(problem, X, y, sample_weight, group, client)
-    check_warm_start(warm_start, problem, data)
-    parts = problem, chosen, monitor
+    monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
+    parts = problem, find(solver), monitor
+    data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     if checkpoint is None:
         model = solve_checked(Trainer(*parts), data, warm_start, n_jobs)
     else:
@@ -102,23 +99,29 @@ def solve(
     return model
 
 
-def check_limits(tol: float, time_limit: float | None, max_steps: int | None) -> None:
-    check_positive(tol, "tol")
-    for name, limit in ("time_limit", time_limit), ("max_steps", max_steps):
-        if limit is not None:
-            check_positive(limit, name)
+def checked_data(
+    problem: Problem,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    group: Any,
+    client: Any,
+    warm_start: Model | None,
+) -> Data:
+    """The data of a fit, with its client and its warm start checked too."""
+    client = client if client is None else checked_client(client)
+    data = Data.checked(problem, X, y, sample_weight, group, client)
+    if warm_start is not None:
+        _check_warm_start(warm_start, problem, data)
+    return data
 
 
 def solve_checked(
     trainer: Trainer, data: Data, warm_start: Model | None, n_jobs: int | None
 ) -> Model:
     """`solve` after its checks and before its warning, for callers with their own."""
-    try:
-        with using_threads(n_jobs):
-            geometry = geometry_of(trainer.problem, data)
-            return fit_model(trainer, data, geometry, warm_start)
-    finally:
-        trainer.monitor.close()
+    with closing(trainer.monitor), using_threads(n_jobs):
+        return fit_model(trainer, data, geometry_of(trainer.problem, data), warm_start)
 
 
 def shortfall(status: str, violation: float, tol: float) -> str | None:
@@ -136,9 +139,7 @@ def warn_if_short(model: Model, tol: float) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def check_warm_start(warm: Model | None, problem: Problem, data: Data) -> None:
-    if warm is None:
-        return
+def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
     if not isinstance(warm, Model):
         raise TypeError(f"warm_start must be a Model, not {type(warm).__name__}")
     shape: tuple[int, ...] = (data.X.shape[0],)
