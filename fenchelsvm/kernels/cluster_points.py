@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.kernels.points import Points
@@ -42,17 +43,17 @@ class _Team:
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterPoints(Points):
-    """The rows `index` of the team's points, which `local` holds on this machine."""
+class ClusterPoints(BackedPoints):
+    """The rows `index` of the team's points, which `plain` holds on this machine."""
 
     team: _Team
-    local: Points
+    plain: Points
     index: Index
     may_cache = False
 
     @classmethod
     def of(cls, client: Any, embed: Callable[[Matrix], Points], X: Matrix) -> Points:
-        local, workers = embed(X), client.nthreads()
+        plain, workers = embed(X), client.nthreads()
         blocks = ClusterMatrix.of(client, X).blocks
         options = {"allow_other_workers": True, "pure": False}
         copies = [
@@ -60,44 +61,28 @@ class ClusterPoints(Points):
             for address in workers
         ]
         team = _Team(client, copies, list(workers.values()))
-        return cls(team, local, np.arange(len(local), dtype=np.uint32))
+        return cls(team, plain, np.arange(len(plain), dtype=np.uint32))
 
     def __len__(self) -> int:
         return len(self.index)
 
     @property
     def entry_ns(self) -> float:  # type: ignore[override]
-        return self.local.entry_ns
+        return self.plain.entry_ns
 
     @property
     def dtype(self) -> type:  # type: ignore[override]
-        return self.local.dtype
+        return self.plain.dtype
 
     def take(self, index: Index) -> ClusterPoints:
-        return ClusterPoints(self.team, self.local.take(index), self.index[index])
+        return ClusterPoints(self.team, self.plain.take(index), self.index[index])
 
     def single(self) -> ClusterPoints:
-        return replace(self, local=self.local.single())
-
-    def order(self) -> Index | None:
-        return self.local.order()
-
-    def diagonal(self) -> Array:
-        return self.local.diagonal()
-
-    def block(self, others: ClusterPoints) -> Array:
-        return self.local.block(others.local)
-
-    @property
-    def padded(self) -> int:
-        return self.local.padded
-
-    def padded_block(self, others: ClusterPoints, buffer: Array) -> Array:
-        return self.local.padded_block(others.local, buffer)
+        return replace(self, plain=self.plain.single())
 
     def product(self, sources: ClusterPoints, coefficients: Any) -> Array:
         if not self._is_worth_sending(sources):
-            return self.local.product(sources.local, coefficients)
+            return self.plain.product(sources.plain, coefficients)
         out = np.empty((len(self), *coefficients.shape[1:]))
         for places, part in self._shared("product", sources, coefficients):
             out[places] = part
@@ -107,7 +92,7 @@ class ClusterPoints(Points):
         self, sources: ClusterPoints, coefficients: Array
     ) -> tuple[Array, Array] | None:
         if not self._is_worth_sending(sources):
-            return self.local.estimate(sources.local, coefficients)
+            return self.plain.estimate(sources.plain, coefficients)
         values, errors = np.empty((2, len(self)))
         for places, part in self._shared("estimate", sources, coefficients):
             if part is None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.features import Features, WithOrigin
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Points
@@ -42,7 +43,7 @@ def with_origin(A: Any, rows: int) -> Any:
     return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + 1, rows))
 
 
-class RepeatedPoints(Points):
+class RepeatedPoints(BackedPoints):
     """Some rows, which may occur several times; products take each only once."""
 
     def __init__(self, base: Points, rows: Index) -> None:
@@ -59,7 +60,7 @@ class RepeatedPoints(Points):
         return RepeatedPoints(self.base.single(), self.rows)
 
     @cached_property
-    def _each(self) -> Points:
+    def plain(self) -> Points:  # type: ignore[override]
         return self.base.take(self.rows)
 
     @cached_property
@@ -69,26 +70,10 @@ class RepeatedPoints(Points):
         occurs[self.rows] = True
         return self.base.take(np.flatnonzero(occurs)), np.cumsum(occurs)[self.rows] - 1
 
-    def order(self) -> Index | None:
-        return self._each.order()
-
-    def diagonal(self) -> Array:
-        return self._each.diagonal()
-
-    def block(self, others: RepeatedPoints) -> Array:
-        return self._each.block(others._each)
-
-    @property
-    def padded(self) -> int:
-        return self._each.padded
-
-    def padded_block(self, others: RepeatedPoints, buffer: Array) -> Array:
-        return self._each.padded_block(others._each, buffer)
-
     def product(self, sources: RepeatedPoints, coefficients: Any) -> Array:
         targets, places = self._distinct
         if coefficients.ndim > 1:
-            return targets.product(sources._each, coefficients)[places]
+            return targets.product(sources.plain, coefficients)[places]
         rows, own = sources._distinct
         return rows.combination(np.bincount(own, coefficients), targets)[places]
 

@@ -1,0 +1,28 @@
+"""Points that differ from some plain ones only in how they compute products."""
+
+from __future__ import annotations
+
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Points
+
+
+class BackedPoints(Points):
+    """Leaves kernel blocks to `plain`, which holds the same list of points."""
+
+    plain: Points
+
+    def order(self) -> Index | None:
+        return self.plain.order()
+
+    def diagonal(self) -> Array:
+        return self.plain.diagonal()
+
+    def block(self, others: BackedPoints) -> Array:
+        return self.plain.block(others.plain)
+
+    @property
+    def padded(self) -> int:
+        return self.plain.padded
+
+    def padded_block(self, others: BackedPoints, buffer: Array) -> Array:
+        return self.plain.padded_block(others.plain, buffer)
