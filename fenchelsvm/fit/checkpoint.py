@@ -24,6 +24,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Progress, Stop
+from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.problem import Problem
@@ -44,14 +45,14 @@ class Checkpoint:
         self.arrays: dict[str, Any] = {
             "version": np.array(VERSION),
             "problem": np.array(_digest(json.dumps(problem._as_data()).encode())),
-            "data": np.array(_data_digest(data)),
+            "data": np.array(_data_digest(data, [_rows_digest(data.X)])),
             "kernel": _kernel_sample(problem, data),
         }
         if self.path.exists():
-            self.arrays = self._matching(_read(self.path))
+            self.arrays = self._matching(_read(self.path), data)
         self.write()  # a path that cannot be written shows before any work is done
 
-    def _matching(self, stored: dict[str, Array]) -> dict[str, Array]:
+    def _matching(self, stored: dict[str, Array], data: Data) -> dict[str, Array]:
         own, remedy = self.arrays, "name another file, or delete it to start afresh"
         if not own.keys() <= stored.keys():
             raise ValueError(f"{self.path} is not a checkpoint of fenchelsvm; {remedy}")
@@ -61,7 +62,8 @@ class Checkpoint:
                 f"{stored['version']}, and this release reads {VERSION}; upgrade "
                 f"fenchelsvm, or {remedy}"
             )
-        if not np.array_equal(stored["data"], own["data"]):
+        digest = str(stored["data"])
+        if digest != own["data"] and digest != _digest_by_blocks(data):
             raise ValueError(f"the checkpoint {self.path} is of other data; {remedy}")
         sample = stored["kernel"]
         same_kernel = sample.shape == own["kernel"].shape and np.allclose(
@@ -71,7 +73,7 @@ class Checkpoint:
             raise ValueError(
                 f"the checkpoint {self.path} is of another problem; {remedy}"
             )
-        return stored
+        return {**stored, "data": own["data"]}
 
     def solution(self, key: FormKey, size: int) -> Solution | None:
         alpha, offsets, weights = (
@@ -152,27 +154,30 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _data_digest(data: Data) -> str:
-    X: Any = data.X
-    if hasattr(X, "blocks"):  # on a cluster
-        parts = X.client.gather(
-            [X.submit(_rows_digest, k) for k in range(len(X.blocks))]
-        )
-    else:
-        parts = [_rows_digest(X)]
+def _data_digest(data: Data, of_rows: list[str]) -> str:
+    parts = [*of_rows]
     for values in data.rows, data.y, data.weights, data.group:
         parts.append(
             _digest(np.asarray([] if values is None else values, "<f8").tobytes())
         )
-    return _digest(" ".join([*parts, str(X.shape[1])]).encode())
+    return _digest(" ".join([*parts, str(data.X.shape[1])]).encode())
+
+
+def _digest_by_blocks(data: Data) -> str | None:
+    """What older files hold of data on a cluster. It depends on the blocks."""
+    if not isinstance(X := data.X, ClusterMatrix):
+        return None
+    futures = [X.submit(_rows_digest, k) for k in range(len(X.blocks))]
+    return _data_digest(data, X.client.gather(futures))
 
 
 def _rows_digest(X: Matrix) -> str:
-    """The same for every layout of the same values."""
+    """The same for every layout of the same values, here or on a cluster."""
     digests = [hashlib.sha256() for _ in range(3)]
     step = max(1, BLOCK_VALUES * X.shape[0] // max(X.size, 1))
     for top in range(0, X.shape[0], step):
-        block = sparse.csr_array(X[top : top + step], dtype=np.float64, copy=True)
+        rows = np.arange(top, min(top + step, X.shape[0]))
+        block = sparse.csr_array(X[rows], dtype=np.float64, copy=True)
         block.eliminate_zeros()
         pieces = np.diff(block.indptr), block.indices, block.data
         for digest, piece in zip(digests, pieces, strict=True):

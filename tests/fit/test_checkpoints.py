@@ -11,6 +11,7 @@ from fenchelsvm import problems
 
 SVC = problems.svc(fs.RBF(30.0), 0.01)
 SAMPLE = Path(__file__).with_name("samples") / "checkpoint.v1.npz"
+IN_BLOCKS_OF_15 = "4009be6b0d3e40166d983a7c4fc61f5bf524a9e0ee0855a81729442800ae36a9"
 KILLED = """
 import os, sys
 import fenchelsvm as fs
@@ -114,3 +115,26 @@ def test_the_sample_of_version_1_resumes(tmp_path):
     (tmp_path / "state").write_bytes(SAMPLE.read_bytes())
     model = fs.solve(SVC, *grid(), checkpoint=tmp_path / "state")
     assert model.status == "optimal" and model.history["step"][-1] == 0
+
+
+def test_data_on_a_cluster_are_the_same_data(client, tmp_path):
+    da = pytest.importorskip("dask.array")
+    (X, y), path = grid(), tmp_path / "state"
+    problem = problems.svc(fs.Linear(), 0.1)
+    options = {"client": client, "checkpoint": path}
+    first = fs.solve(problem, da.from_array(X, 15), y, **options)
+    again = fs.solve(problem, X, y, checkpoint=path)
+    assert again.history["step"][-1] <= first.history["step"][-1] / 2
+    fs.solve(problem, da.from_array(X, 25), y, **options)
+    with pytest.raises(ValueError, match="other data"):
+        fs.solve(problem, da.from_array(X[::-1], 15), y, **options)
+
+
+def test_a_file_with_the_digest_of_a_clusters_blocks_resumes(client, tmp_path):
+    da = pytest.importorskip("dask.array")
+    (X, y), path = grid(), tmp_path / "state.npz"
+    problem = problems.svc(fs.Linear(), 0.1)
+    fs.solve(problem, X, y, checkpoint=path)
+    np.savez(path, **{**np.load(path), "data": IN_BLOCKS_OF_15})
+    model = fs.solve(problem, da.from_array(X, 15), y, client=client, checkpoint=path)
+    assert model.status == "optimal"
