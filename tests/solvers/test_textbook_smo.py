@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 import fenchelsvm as fs
 from fenchelsvm.ir.scalar import ScalarTerms
@@ -11,7 +12,7 @@ from fenchelsvm.ir.table import LINEAR, LOWER, UPPER
 from fenchelsvm.kernels.given import StoredPoints
 from fenchelsvm.solvers import SMO, DualForm, Solution, Stop
 from fenchelsvm.solvers.smo.start import Paired
-from fenchelsvm.solvers.smo.textbook import columns, rules, steps
+from fenchelsvm.solvers.smo.textbook import columns, headway, rules, steps
 from fenchelsvm.solvers.smo.textbook.active import activate
 from fenchelsvm.solvers.smo.textbook.violation import bound_aware
 
@@ -158,3 +159,23 @@ def test_the_decrease_rules_need_far_fewer_steps():
     }
     assert count["tmdp"] < min(count["mdp"], count["mudp"])
     assert 2 * max(count["mdp"], count["mudp"]) < min(count["mvp"], count["bamvp"])
+
+
+@pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
+@pytest.mark.parametrize("solver", [SMO("mvp"), SMO("mdp"), SMO(step="armijo")])
+def test_a_stall_is_infeasibility_where_the_linear_program_says_so(solver, monkeypatch):
+    monkeypatch.setattr(headway, "PATIENCE", 1000)
+    random = np.random.default_rng(1)
+    X = random.normal(size=(50, 1))
+    y = X[:, 0] + 0.3 * random.normal(size=50)
+    D, ones = np.c_[X, np.ones(50)], np.ones((50, 1))
+    bounds = np.block([[D, -ones], [-D, -ones]]), np.r_[y, -y]
+    least = linprog([0, 0, 1], *bounds, bounds=(None, None)).fun
+
+    def fit(eps):
+        problem = fs.Problem(fs.L2(1), fs.Affine(fs.Linear()), fs.HardEpsilon(eps))
+        return fs.solve(problem, X, y, solver=solver, tol=1e-300)
+
+    assert fit(1.01 * least).solver == "smo"
+    with pytest.raises(fs.NoSolutionError, match="infeasible"):
+        fit(0.99 * least)

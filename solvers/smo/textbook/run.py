@@ -57,7 +57,12 @@ class Textbook:
             status, ended = self._stretch()
             if status is None:
                 self._wake()
-        return self._solution(status)
+        found = self._solution(status)
+        if status == "stalled":
+            from fenchelsvm.solvers.newton.feasibility import check_feasible
+
+            check_feasible(self.form, self.headway.stop, found)
+        return found
 
     def _solution(self, status: Status = "stopped") -> Solution:
         self.alpha[self.index] = self.active.alpha
