@@ -130,14 +130,24 @@ def _power(base: Expr, power: Expr, span: Span, regime: Regime) -> _Branches:
     if whole and positive and not power.symbols:
         return [(span, base**power)]
     signs = _signs(base, span, regime)
-    if whole and any(s < 0 for _, s in signs):
-        regime.pin(power)
+    if any(s < 0 for _, s in signs):  # a negative base has only whole powers
+        _note_wholeness(power, regime)
     outcomes = {
         1: base**power,
         0: ZERO if positive else None,
         -1: base**power if whole else None,
     }
     return [(part, outcomes[s]) for part, s in signs]
+
+
+def _note_wholeness(power: Expr, regime: Regime) -> None:
+    """Tie the result to a whole exponent, or to the gap between two whole ones."""
+    below = math.floor(regime.value(power))
+    if below == regime.value(power):
+        regime.pin(power)
+    else:
+        regime.truth(call("lt", below, power))
+        regime.truth(call("lt", power, below + 1))
 
 
 def _signs(expr: Expr, span: Span, regime: Regime) -> list[tuple[Span, int]]:

@@ -221,6 +221,16 @@ def test_one_derivation_serves_all_values_of_its_regime():
     assert all(piece.coefficients for piece in quadratic.unit.conjugate_pieces)
 
 
+@pytest.mark.parametrize("formula", ["(y - t)**p", "t**p - y*t", "(1 + 2*t)**p"])
+def test_a_whole_exponent_does_not_inherit_the_domain_of_a_fraction(formula):
+    t = np.linspace(-3, 3, 14)
+    for p in 2.5, 4, 4.5, 6:
+        expected = in_python(formula, y=0.3, p=p)(t)
+        np.testing.assert_allclose(fs.Loss(formula, p=p)(t, 0.3), expected)
+    with pytest.raises(fs.NotConvexError):
+        fs.Loss(formula, p=3)
+
+
 def test_targets_take_few_regimes():
     loss, y = fs.Loss("y*exp(-t) + exp(t)"), np.r_[0.0, np.geomspace(1e-6, 1e6, 200)]
     assert len(cover(loss._composite, {"y": y}, len(y))) <= 3
