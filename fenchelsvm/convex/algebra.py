@@ -191,10 +191,7 @@ def _sum(terms: list[Any], atoms: dict[Any, Expr]) -> Expr:
 def _product(form: Any, atoms: dict[Any, Expr]) -> Expr:
     coefficient, rest = form.as_coeff_Mul()
     above, below = [number(float(coefficient))], [ONE]
-    decimal = coefficient.is_Rational and coefficient.q % 5 == 0
-    if coefficient.is_Rational and not (
-        decimal and 10**_MOST_DIGITS % coefficient.q == 0
-    ):
+    if coefficient.is_Rational and not _is_decimal(coefficient.q):
         above, below = [number(coefficient.p)], [number(coefficient.q)]
     for factor in rest.as_ordered_factors() if rest != 1 else ():
         base, exponent = factor.args if factor.is_Pow else (factor, sympy.Integer(1))
@@ -204,6 +201,11 @@ def _product(form: Any, atoms: dict[Any, Expr]) -> Expr:
         power = call("sqrt", inner) if root else inner ** from_sympy(size, atoms)
         (below if inverse else above).append(power)
     return reduce(operator.mul, above) / reduce(operator.mul, below)
+
+
+def _is_decimal(denominator: int) -> bool:
+    """Whether a fraction reads better with a point: 0.3 and 0.35, but 1/3 and 3/8."""
+    return denominator % 5 == 0 and 10 ** denominator.bit_length() % denominator == 0
 
 
 def _cases(cases: Any) -> Expr:

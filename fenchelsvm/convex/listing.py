@@ -1,6 +1,5 @@
 """The regimes of a function that are worth listing, and what sets each apart."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 
@@ -9,12 +8,9 @@ import numpy as np
 from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.evaluation import CompositeAt
 from fenchelsvm.convex.expr import ZERO, Expr, Values, X, call
-from fenchelsvm.convex.function import Composite, cover, select
+from fenchelsvm.convex.function import Composite
 from fenchelsvm.convex.numeric import inside
-from fenchelsvm.errors import FormulaError
-
-_TRIAL_TARGETS = (0.7, 1.0, 1.7, 0.0, -1.0)
-LABELS = (1.0, -1.0)
+from fenchelsvm.convex.survey import Reached, is_pin, reached
 
 
 @dataclass(frozen=True)
@@ -27,40 +23,38 @@ class Listed:
 
 
 def listed(
-    composite_at: CompositeAt,
-    parameters: Values,
-    targets: tuple[float, ...] = _TRIAL_TARGETS,
+    composite_at: CompositeAt, parameters: Values, labels: bool = False
 ) -> list[Listed]:
     """The regimes that the parameters reach, for those targets that are allowed."""
-    groups: list[dict[Composite, Values]] = []
-    for composite, values in _reached(composite_at, parameters, targets).items():
-        alike = (g for g in groups if _serves(next(iter(g)), composite, values))
-        if (group := next(alike, None)) is None:
-            groups.append(group := {})
-        group[composite] = values
-    result = []
-    for group in groups:
-        others = [v for other in groups if other is not group for v in other.values()]
-        marks = dict.fromkeys(filter(None, (_mark(c, others) for c in group)))
-        result.append(Listed(*next(iter(group.items())), _folded("or", list(marks))))
-    return result
+    groups: list[Reached] = []
+    for composite, samples in reached(composite_at, parameters, labels).items():
+        for group in groups:
+            if all(_serves(next(iter(group)), composite, each) for each in samples):
+                group[composite] = samples
+                break
+        else:
+            groups.append({composite: samples})
+    return [
+        _listed(group, [other for other in groups if other is not group])
+        for group in groups
+    ]
 
 
-def _reached(
-    composite_at: CompositeAt, parameters: Values, targets: tuple[float, ...]
-) -> dict[Composite, Values]:
-    arrays = {name: np.asarray(value, float) for name, value in parameters.items()}
-    count = max((len(array) for array in arrays.values() if array.ndim), default=1)
-    found: dict[Composite, Values] = {}
-    for y in targets:
-        values = {**arrays, "y": y}
-        with suppress(FormulaError):
-            for rows, composite in cover(composite_at, values, count):
-                sample: Values = select(values, int(rows[0]))
-                found.setdefault(composite, {n: float(v) for n, v in sample.items()})
-    if not found:
-        composite_at(select({**arrays, "y": targets[0]}, 0))  # raises with the reason
-    return found
+def _listed(group: Reached, others: list[Reached]) -> Listed:
+    composite, samples = next(iter(group.items()))
+    rest = [each for other in others for some in other.values() for each in some]
+    pin = next(filter(is_pin, composite.conditions), None)
+    if rest and pin and len(group) == 1:  # it is known for this one target alone
+        further = _mark(composite, [each for each in rest if pin.evaluate(each)])
+        return Listed(
+            composite, samples[0], call("and", pin, further) if further else pin
+        )
+    marks = {each: mark for each in group if (mark := _mark(each, rest))}
+    for each in reversed(list(marks)):
+        wider = (mark for other, mark in marks.items() if other is not each)
+        if any(all(map(mark.evaluate, group[each])) for mark in wider):
+            del marks[each]
+    return Listed(composite, samples[0], _folded("or", list(marks.values())))
 
 
 def _serves(general: Composite, special: Composite, values: Values) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fenchelsvm.convex.expr import ONE, ZERO, Expr
 from fenchelsvm.convex.function import Composite
-from fenchelsvm.convex.listing import LABELS, listed
+from fenchelsvm.convex.listing import listed
 from fenchelsvm.convex.notation import Math, join, math, over, times
 from fenchelsvm.convex.printing import Glyphs, Names, setting, show
 from fenchelsvm.convex.regime import is_infinite
@@ -67,10 +67,7 @@ def _scalar(
 ) -> LossText:
     parameters = loss._parameters()
     names = {**names, **glyphs.of(parameters, index), "y": math(f"y{index}")}
-    if loss._purpose() == "classification":
-        regimes = listed(loss._composite, parameters, LABELS)
-    else:
-        regimes = listed(loss._composite, parameters)
+    regimes = listed(loss._composite, parameters, loss._purpose() == "classification")
     text = ScalarText(regimes, names)
     t, alpha = math(f"t{index}"), math(f"α{index}")
     head = math(f"ℓ{index}(t{index})")

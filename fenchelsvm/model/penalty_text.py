@@ -146,7 +146,7 @@ class PenaltyText:
             out.primal.insert(0, half)
             out.rules.insert(0, math("`ridge:`  (λ‖w‖²/2)* = ‖v‖²/(2λ)"))
         if radial := self.penalties.radial:
-            text = ScalarText(listed(radial._composite, {}, (1.0,)), self._names)
+            text = ScalarText(listed(radial._composite, {}), self._names)
             h = text.declared(math("h(s)"), math("s"), "s", (radial._declared(), None))
             out.primal.append(times(self._factor, math("h(s)")))
             out.primal_definitions += h.definitions or [math("h(s) = ") + h.formula]
@@ -207,7 +207,7 @@ class PenaltyText:
     def _separable(
         self, out: Written, share: Math, part: Separable, names: Names
     ) -> None:
-        regimes = listed(part._composite, part._parameters(), (1.0,))
+        regimes = listed(part._composite, part._parameters())
         text, w = ScalarText(regimes, names), math("wⱼ")
         letter, u = math("r" + "′" * share.text.count("′")), share + math("ⱼ")
         declared = part._declared(regimes[0].values)

@@ -61,6 +61,37 @@ def test_what_is_printed_is_what_is_evaluated(name):
                 assert calculate(slope, values) == pytest.approx(lower, abs=1e-8)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "abs(y - t)*(2 if y > 5 else 1)",
+        "abs(y - t)*(y if y >= 1 else 1)",
+        "abs(y - t)*(2 if y == 5 else 1)",
+        "abs(y - t)*(2 if 3 < y < 3.01 else 1)",
+        "abs(y - t)*(3 if y < -2 else 1 if y < 20 else 0.5)",
+        "abs(y - t) + max(0, t - 50)",
+    ],
+)
+def test_the_printed_conjugate_is_right_for_every_target(formula):
+    lines = body(fs.Loss(formula).conjugate())
+    for y in -80.0, -2.0, 0.0, 0.3, 1.0, 3.005, 5.0, 7.0, 20.0, 50.0, 400.0:
+        t = np.array([-1e9, y, 50.0, 1e9])  # the kinks, and both ways out
+        heights = [calculate(formula, {"y": y, "t": each}) for each in t]
+        for v in -2.5, -1.5, -0.7, 0.4, 0.9, 1.5, 2.5:
+            gains = v * t - heights
+            expected = np.inf if gains.max() > 1e6 else gains.max()
+            values = {"y": y, "v": v}
+            assert calculate(branch(lines, values), values) == pytest.approx(expected)
+
+
+def test_a_numerical_break_point_is_printed_for_its_own_target_alone():
+    text = str(fs.Loss("max(exp(t), y - t)").conjugate())
+    marks = re.findall("^for (.*?):", text, re.MULTILINE)
+    assert 1 < len(marks) < 10
+    assert all(mark.startswith("y = ") for mark in marks)
+    assert not re.search(r"\de\d", text)
+
+
 def test_familiar_conjugates_look_familiar():
     assert body(fs.Hinge().conjugate())[0] == "ℓ*(v) = y·v   if −1 ≤ y·v ≤ 0"
     assert (
