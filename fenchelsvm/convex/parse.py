@@ -3,10 +3,10 @@
 import ast
 import math
 from collections.abc import Collection
-from difflib import get_close_matches
 from functools import lru_cache, reduce
 
-from fenchelsvm.convex.expr import FUNCTIONS, Expr, call, number, symbol
+from fenchelsvm.convex import slips
+from fenchelsvm.convex.expr import Expr, call, number, symbol
 from fenchelsvm.errors import FormulaError
 
 MAX_LENGTH = 2000
@@ -22,8 +22,11 @@ _ARITHMETIC: dict[type, str] = {
 }
 _CONSTANTS = {"inf": math.inf, "pi": math.pi}
 _CONDITIONS = {"lt", "le", "eq", "and", "or", "not"}
-_CALLS = (*FUNCTIONS, "max", "min")
-RESERVED = frozenset({*_CALLS, *_CONSTANTS})
+RESERVED = frozenset({*slips.CALLS, *_CONSTANTS})
+# The signs of written mathematics, which have no other use here.
+_SIGNS = str.maketrans(
+    dict(zip("^²³−–·×≤≥≠", "** **2 **3 - - * * <= >= !=".split(), strict=True))  # noqa: SIM905
+)
 
 
 def parse(text: str, names: Collection[str]) -> Expr:
@@ -43,14 +46,13 @@ def _parse(text: str, names: frozenset[str], condition: bool) -> Expr:
             f"the formula has {len(text)} characters; the limit of length is "
             f"{MAX_LENGTH}"
         )
-    # "^" is a power to everyone who writes mathematics, and has no other use here.
-    source = " ".join(text.split()).replace("^", "**").replace("−", "-")
+    source = " ".join(text.split()).translate(_SIGNS)
     try:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise FormulaError(
             f"cannot read the formula {text!r}: {getattr(error, 'msg', error)}. "
-            "Write it as in Python, for example 'max(0, 1 - y*t)**2'"
+            f"{slips.for_syntax(source)}"
         ) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
@@ -121,7 +123,8 @@ class _Reader:
                 operands = self.value(left, depth), self.value(right, depth)
                 return call(_ARITHMETIC[type(op)], *operands)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
-                return _call(name, [self.value(a, depth + len(args) - 1) for a in args])
+                op = self._function(name)
+                return _call(op, [self.value(a, depth + len(args) - 1) for a in args])
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 branches = self.value(body, depth), self.value(orelse, depth)
                 return call("if", self.condition(test, depth), *branches)
@@ -132,8 +135,8 @@ class _Reader:
                 sides = [self.value(s, depth + len(ops)) for s in (left, *rest)]
                 return _fold("and", list(map(_compare, ops, sides, sides[1:])))
         raise FormulaError(
-            f"'{ast.unparse(node)[:60]}' is not allowed in a formula; use numbers, "
-            f"+ - * / **, 'a if condition else b' and {', '.join(_CALLS)}"
+            f"'{ast.unparse(node)[:60]}' is not allowed in a formula; "
+            f"{slips.for_node(node)}"
         )
 
     def _name(self, name: str) -> Expr:
@@ -143,25 +146,25 @@ class _Reader:
             return number(_CONSTANTS[name])
         raise FormulaError(
             f"unknown name '{name}' in the formula, which knows "
-            f"{', '.join(sorted(self.names))}; if it is a parameter, give its value "
-            f"as {name}=..."
+            f"{', '.join(sorted(self.names))}; {slips.for_name(name, self.names)}"
         )
+
+    def _function(self, name: str) -> str:
+        if name.lower() in slips.CALLS:
+            return name.lower()
+        hint = slips.for_function(name, self.names)
+        raise FormulaError(f"unknown function '{name}' in the formula; {hint}")
 
 
 def _fold(op: str, operands: list[Expr]) -> Expr:
     return reduce(lambda a, b: call(op, a, b), operands)
 
 
-def _call(spelling: str, args: list[Expr]) -> Expr:
-    name = spelling.lower()
+def _call(name: str, args: list[Expr]) -> Expr:
     if name in ("max", "min"):
         if len(args) < 2:
             raise FormulaError(f"{name} needs at least two arguments")
         return _fold(name, args)
-    if name not in FUNCTIONS:
-        near = get_close_matches(name, _CALLS, n=1)
-        hint = f"did you mean '{near[0]}'?" if near else f"use {', '.join(_CALLS)}"
-        raise FormulaError(f"unknown function '{spelling}' in the formula; {hint}")
     if len(args) != 1:
         raise FormulaError(f"{name} takes one argument, not {len(args)}")
     return call(name, args[0])

@@ -52,6 +52,8 @@ def trusted() -> Iterator[None]:
 
 def _as_text(value: Any) -> Any:
     if not type(value).__module__.startswith("sympy."):
+        if callable(value):
+            raise ValueError("give a formula as text, not as a Python function")
         return value
     from fenchelsvm.convex.algebra import from_sympy
     from fenchelsvm.convex.printing import source

@@ -60,6 +60,38 @@ def test_unusable_formulas(formula, constraint, message):
         fs.Loss(formula, constraint)
 
 
+@pytest.mark.parametrize(
+    ("formula", "hint"),
+    [
+        ("max(0, 1 - yt)", "did you mean 'y*t'?"),
+        ("max(0, 1 - y*T)", "did you mean 't'?"),
+        ("log(1 + e**(-y*t))", "write exp(u) for e**u"),
+        ("ln(1 + exp(-y*t))", "write log(u)"),
+        ("log2(1 + exp(-y*t))", "write log(u)/log(2)"),
+        ("np.maximum(0, 1 - y*t)", "write max(u, v), with no module"),
+        ("where(y > t, y - t, 0)", "write a if condition else b"),
+        ("sqr(1 + t**2)", "did you mean 'sqrt'?"),
+        ("|y - t|", "abs(u)"),
+        ("2(y - t)**2", "product with *"),
+        ("abs(y - 2t)", "product with *"),
+        ("max(0, y(1 - t))", "y*(...)"),
+        ("lambda*abs(y - t)", "call it lam"),
+        ("loss = abs(y - t)", "right-hand side alone"),
+        ("abs(y - t)**1,5", "a half is 0.5"),
+        ("(t if t > 1e-3 else 0) if y > 0 else (t", "as in Python"),
+        (lambda t, y: abs(y - t), "as text"),
+    ],
+)
+def test_a_slip_gets_its_own_hint(formula, hint):
+    with pytest.raises(ValueError, match=re.escape(hint)):
+        fs.Loss(formula)
+
+
+def test_the_signs_of_written_mathematics():
+    loss = fs.Loss("2×max(0, 1 − y·t)²", subject_to="y·t ≥ –3")
+    assert list(loss([-4.0, -1.0, 2.0], y=1)) == [np.inf, 8, 0]
+
+
 def test_convexity_is_checked_for_each_value():
     loss = fs.Loss("abs(y - t)**p", p=1.5)
     for p in (0.5, [1.5, 2.5, 0.9]):
