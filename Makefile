@@ -15,9 +15,10 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.race
 
-$(BIN)/python:
+# A failed venv leaves python behind, but no pip.
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
