@@ -25,15 +25,6 @@ from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.part import BUILT_IN, Part
 from fenchelsvm.model.problem import Problem
 
-__all__ = [
-    "problem_from_data",
-    "problem_schema",
-    "problem_to_data",
-    "read_problem",
-    "to_json",
-    "to_toml",
-]
-
 MAX_CHARACTERS = 32_000_000
 # tomllib takes quadratic time and memory on a key such as a.a.a.a...
 _LONG_DOTTED_KEY = re.compile(

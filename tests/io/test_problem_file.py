@@ -6,11 +6,8 @@ import pytest
 
 import fenchelsvm as fs
 from fenchelsvm.io import problem_file
-from fenchelsvm.io.problem_file import (
-    problem_from_data,
-    problem_schema,
-    problem_to_data,
-)
+from fenchelsvm.io.problem_data import problem_from_data, problem_to_data
+from fenchelsvm.io.problem_file import problem_schema
 from fenchelsvm.io.text import FileError
 from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.part import BUILT_IN
