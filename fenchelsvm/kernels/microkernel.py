@@ -23,6 +23,7 @@ from fenchelsvm.kernels.simd import (
     exp2,
     fma,
     full,
+    lanes_in,
     load_chain,
     load_panel,
     load_tile,
@@ -94,7 +95,7 @@ SHAPES = {"exp2": _exponential, "power": _power, "tanh": _tanh}
 def _pack_dense(points: Any, index: Any, panel: Any, slots: Any) -> None:
     """One tile after another; a tile's row 0 holds h, and its row 1 + k feature k."""
     values, _, _, h = points
-    width, lanes = values.shape[1], TILE_BYTES // panel.itemsize
+    width, lanes = values.shape[1], lanes_in(TILE_BYTES, panel)
     for lane in range(len(index)):
         point = values[index[lane]]
         at = np.uintp(lane // lanes * lanes * width + lane)
@@ -111,7 +112,7 @@ def _pack_sparse(points: Any, index: Any, panel: Any, slots: Any) -> None:
     there, and its tail lists the features in use, so that they can be reset.
     """
     values, features, starts, h = points
-    lanes, last = PANEL_BYTES // panel.itemsize, len(slots) - 1
+    lanes, last = lanes_in(PANEL_BYTES, panel), len(slots) - 1
     zero = full(load_panel(panel, 0), 0.0)
     for k in range(slots[last]):
         slots[slots[last - 1 - k]] = 0
@@ -134,7 +135,7 @@ def _dense_strip(measure: Any) -> Any:
     @inline
     def six(points: Any, rows: Any, panel: Any, tile: int, out: Any, at: int) -> None:
         values, _, _, h = points
-        lanes, stride = TILE_BYTES // panel.itemsize, PANEL_BYTES // panel.itemsize
+        lanes, stride = lanes_in(TILE_BYTES, panel), lanes_in(PANEL_BYTES, panel)
         r0, r1, r2, r3, r4, r5 = rows
         s0, s1, s2 = values[r0], values[r1], values[r2]
         s3, s4, s5 = values[r3], values[r4], values[r5]
@@ -156,7 +157,7 @@ def _dense_strip(measure: Any) -> Any:
     @inline
     def fill(points: Any, turn: Any, panel: Any, _: Any, out: Any) -> None:
         chosen, first, count = turn
-        lanes, depth = PANEL_BYTES // panel.itemsize, points[0].shape[1] + 1
+        lanes, depth = lanes_in(PANEL_BYTES, panel), points[0].shape[1] + 1
         for r in range(0, count, 6):
             p = np.uintp(first + r)  # `chosen` is padded to a multiple of six
             rows = (
@@ -167,7 +168,7 @@ def _dense_strip(measure: Any) -> Any:
                 chosen[p + np.uintp(4)],
                 chosen[p + np.uintp(5)],
             )
-            for lane in range(0, lanes, TILE_BYTES // panel.itemsize):
+            for lane in range(0, lanes, lanes_in(TILE_BYTES, panel)):
                 six(points, rows, panel, lane * depth, out, r * lanes + lane)
 
     return fill
@@ -179,7 +180,7 @@ def _sparse_strip(measure: Any) -> Any:
     @inline
     def fill(points: Any, turn: Any, panel: Any, slots: Any, out: Any) -> None:
         (values, features, starts, h), (chosen, first, count) = points, turn
-        lanes, cursors = PANEL_BYTES // panel.itemsize, chosen[len(chosen) - STRIP :]
+        lanes, cursors = lanes_in(PANEL_BYTES, panel), chosen[len(chosen) - STRIP :]
         length = np.intp(starts[len(h)]) // len(h)
         bands = min(length // BAND_ENTRIES, np.intp(slots[-1]) // BAND_ROWS)
         if bands < 2:
@@ -215,12 +216,12 @@ def _keep(shape: Any) -> Any:
 
     @inline
     def use(strip: Any, turn: Any, degree: int, _: Any, out: Any, at: int) -> None:
-        (chosen, first, count), lanes = turn, PANEL_BYTES // strip.itemsize
+        (chosen, first, count), lanes = turn, lanes_in(PANEL_BYTES, strip)
         for r in range(count):
             row = np.intp(chosen[np.uintp(first + r)]) * out.shape[1] + at
-            for lane in range(0, lanes, VECTOR_BYTES // strip.itemsize):
+            for lane in range(0, lanes, lanes_in(VECTOR_BYTES, strip)):
                 prefetch(out, row + ROWS_AHEAD * out.shape[1] + lane)
-            for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+            for lane in range(0, lanes, lanes_in(CHAIN_BYTES, strip)):
                 value = shape(load_chain(strip, r * lanes + lane), degree)
                 store(out, row + lane, value)
 
@@ -232,12 +233,33 @@ def _fold(shape: Any) -> Any:
 
     @inline
     def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
-        (chosen, first, count), lanes = turn, PANEL_BYTES // strip.itemsize
-        for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+        (chosen, first, count), lanes = turn, lanes_in(PANEL_BYTES, strip)
+        for lane in range(0, lanes, lanes_in(CHAIN_BYTES, strip)):
             total = full(load_chain(strip, 0), 0.0)
             for r in range(count):
                 value = shape(load_chain(strip, r * lanes + lane), degree)
                 total = fma(value, by[chosen[np.uintp(first + r)]], total)
+            accumulate(out, at + lane, total)
+
+    return use
+
+
+def _mirror(shape: Any) -> Any:
+    """`_fold`, and back[source, lane] += the same for the targets."""
+
+    @inline
+    def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
+        (chosen, first, count), (of_sources, of_targets, back) = turn, by
+        lanes = lanes_in(PANEL_BYTES, strip)
+        for lane in range(0, lanes, lanes_in(CHAIN_BYTES, strip)):
+            weights = load_chain(of_targets, at + lane)
+            total = full(weights, 0.0)
+            for r in range(count):
+                j = np.intp(chosen[np.uintp(first + r)])
+                value = shape(load_chain(strip, r * lanes + lane), degree)
+                total = fma(value, of_sources[np.uintp(j)], total)
+                place = j * lanes + lane
+                store(back, place, fma(value, weights, load_chain(back, place)))
             accumulate(out, at + lane, total)
 
     return use
@@ -252,10 +274,10 @@ def _spread(shape: Any) -> Any:
     @inline
     def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
         (chosen, first, count), (coefficients, outputs, starts) = turn, by
-        lanes = PANEL_BYTES // strip.itemsize
+        lanes = lanes_in(PANEL_BYTES, strip)
         for r in range(count):
             j = chosen[np.uintp(first + r)]
-            for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
+            for lane in range(0, lanes, lanes_in(CHAIN_BYTES, strip)):
                 value = shape(load_chain(strip, r * lanes + lane), degree)
                 for p in range(starts[j], starts[j + np.uintp(1)]):
                     place = at * out.shape[0] + outputs[p] * lanes + lane
@@ -264,7 +286,7 @@ def _spread(shape: Any) -> Any:
     return use
 
 
-USES = {"keep": _keep, "fold": _fold, "spread": _spread}
+USES = {"keep": _keep, "fold": _fold, "mirror": _mirror, "spread": _spread}
 
 
 @cache
@@ -318,7 +340,7 @@ def _sweep(
     stop: int,
 ) -> None:
     values, slots, chosen, marks = scratch
-    lanes, total = PANEL_BYTES // values.itemsize, len(sources[3])
+    lanes, total = lanes_in(PANEL_BYTES, values), len(sources[3])
     strip, panel = values[: STRIP * lanes], values[STRIP * lanes :]
     for j in range(len(chosen)):
         chosen[j] = min(j, total - 1)

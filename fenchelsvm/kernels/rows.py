@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import overload, register_jitable
 from scipy import sparse
 
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.kernels.simd import prefetch
 
 Rows = Any
 """A C-contiguous array, or the values, columns and row starts of a CSR matrix."""
@@ -73,21 +72,6 @@ def _sparse_add(rows, i, factor, w):  # type: ignore[no-untyped-def]
     values, columns, starts = rows
     for p in range(starts[i], starts[i + 1]):
         w[columns[p]] += factor * values[p]
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
-    """Start to load array.flat[position] into the cache. It need not exist."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        read, keep, is_data = (cgutils.int32_t(k) for k in (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[read.type] * 3])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, read, keep, is_data])
-
-    return types.none(array, types.intp), generate
 
 
 def _dense_expect(rows, i, later):  # type: ignore[no-untyped-def]

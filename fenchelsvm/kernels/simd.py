@@ -95,6 +95,19 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -
     return builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer())
 
 
+@intrinsic
+def lanes_in(typing: Any, nbytes: Any, array: Any) -> Any:
+    """How many of the array's values fill `nbytes`.
+
+    numba's own `itemsize` is not a constant, and would leave divisions in hot loops.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.udiv(args[0], args[0].type(array.dtype.bitwidth // 8))
+
+    return types.intp(types.intp, array), generate
+
+
 def _loader(nbytes: int) -> Any:
     @intrinsic
     def load(typing: Any, array: Any, position: Any) -> Any:

@@ -2,54 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from fenchelsvm.kernels.jit import inline
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.microkernel import USES
 from fenchelsvm.kernels.points import Points
-from fenchelsvm.kernels.simd import (
-    CHAIN_BYTES,
-    PANEL_BYTES,
-    accumulate,
-    aligned,
-    fma,
-    full,
-    load_chain,
-    store,
-)
+from fenchelsvm.kernels.simd import PANEL_BYTES, aligned
 from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_threads
 from fenchelsvm.kernels.tiles import TilePoints
 
 BLOCK = 1024  # points; their sums by lane stay in the second-level cache
 FEW_POINTS = 5 * BLOCK  # with fewer, the gain does not pay for compiling another loop
 DENSE = 0.7  # with fewer non-zero coefficients, it is quicker to skip the zeros
-
-
-def _mirror(shape: Any) -> Any:
-    """The micro-kernel's "fold", and back[source, lane] += the same for the targets."""
-
-    @inline
-    def use(strip: Any, turn: Any, degree: int, by: Any, out: Any, at: int) -> None:
-        (chosen, first, count), (of_sources, of_targets, back) = turn, by
-        lanes = PANEL_BYTES // strip.itemsize
-        for lane in range(0, lanes, CHAIN_BYTES // strip.itemsize):
-            weights = load_chain(of_targets, at + lane)
-            total = full(weights, 0.0)
-            for r in range(count):
-                j = np.intp(chosen[np.uintp(first + r)])
-                value = shape(load_chain(strip, r * lanes + lane), degree)
-                total = fma(value, of_sources[np.uintp(j)], total)
-                place = j * lanes + lane
-                store(back, place, fma(value, weights, load_chain(back, place)))
-            accumulate(out, at + lane, total)
-
-    return use
-
-
-USES["mirror"] = _mirror
 
 
 def halves_work(points: Points) -> bool:

@@ -14,7 +14,8 @@ from fenchelsvm.ir.table import (
     response,
 )
 from fenchelsvm.kernels.jit import helper, inline, jit
-from fenchelsvm.kernels.rows import add_row, dot_row, expect_row, prefetch
+from fenchelsvm.kernels.rows import add_row, dot_row, expect_row
+from fenchelsvm.kernels.simd import prefetch
 
 AHEAD = 8  # terms; their data are fetched while the present one is worked on
 
