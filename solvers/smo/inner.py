@@ -25,6 +25,7 @@ from fenchelsvm.kernels.simd import (
     VECTOR_BYTES,
     fma,
     full,
+    lanes_in,
     largest_lane,
     load,
     maximum,
@@ -39,6 +40,7 @@ AHEAD = 384  # values of a row that are fetched early; the block outgrows the ca
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
 STIFFEST = 1e7  # a term's own curvature counts up to this multiple of the kernel's
+OVERSHOOT = 0.6  # at most; any share below 1 still lowers the dual
 HUGE = 1e15  # its square is finite in float32
 
 
@@ -51,7 +53,7 @@ def _argmax(best: Any, where: Any, work: Any) -> tuple[float, int]:
 
 @inline
 def _fetch(K: Any, i: int) -> None:
-    for p in range(0, AHEAD, VECTOR_BYTES // K.itemsize):
+    for p in range(0, AHEAD, lanes_in(VECTOR_BYTES, K)):
         prefetch(K, i * K.shape[1] + p)
 
 
@@ -60,7 +62,7 @@ def _update_and_find_riser(
     K: Any, work: Any, up: int, i: int, j: int, tau: float
 ) -> tuple[float, int]:
     """Apply the last step to g, and find the largest b⁻."""
-    size, lanes = K.shape[1], VECTOR_BYTES // K.itemsize
+    size, lanes = K.shape[1], lanes_in(VECTOR_BYTES, K)
     here = where = full(load(work, 0), 0.0)
     best = full(where, -np.inf)
     for p in range(0, size, lanes):
@@ -78,7 +80,7 @@ def _find_faller(
     K: Any, work: Any, down: int, i: int, top: float, floor: float, stride: int
 ) -> tuple[float, int]:
     """The violation, and the partner of i with the largest v²/Q."""
-    size, lanes = K.shape[1], VECTOR_BYTES // K.itemsize
+    size, lanes = K.shape[1], lanes_in(VECTOR_BYTES, K)
     here = zero = full(load(work, 0), 0.0)
     best, where, violation, own = zero, zero, zero, work[HALF_CURVATURE, i]
     for p in range(0, size, lanes):
@@ -125,6 +127,16 @@ def _refresh(
     bend = min(bend, 2 * _mean_bend(table[p], alpha[p]))
     bend = min(lam * bend, STIFFEST * abs(K[p, p]) or HUGE, HUGE)
     work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + bend)
+
+
+@inline
+def _relaxation(K: Any, work: Any, i: int, j: int) -> float:
+    """How many times the exact step to take, as in successive over-relaxation.
+
+    Where points are alike, their neighbours' steps will call for more of the same.
+    """
+    likeness = K[i, j] / (work[HALF_CURVATURE, i] + work[HALF_CURVATURE, j])
+    return 1 + OVERSHOOT * min(likeness, 1.0) if likeness > 0 else 1.0
 
 
 @jit
@@ -175,7 +187,8 @@ def descend(
         moved = 0.0
         if violation > target and i != j and j < len(alpha):
             v = unit * (top - (work[G, j] + work[up + 1, j]))
-            Q = max(np.float64(K[i, i]) + K[j, j] - 2 * K[i, j], 2 * floor) / lam
+            Q = max(np.float64(K[i, i]) + K[j, j] - 2 * K[i, j], 2 * floor)
+            Q /= lam * _relaxation(K, work, i, j)
             a, b = exact_step(
                 table[i], alpha[i], table[j], alpha[j], v, Q, CURVED_SLACK
             )
