@@ -134,15 +134,18 @@ def tangents(piece: Piece, values: Values) -> tuple[Floats, Floats, Floats, Floa
     return x, v, v * x - height, noise + v_noise * np.abs(x)
 
 
-def fenchel_young_holds(piece: Piece, conjugate: Expr, values: Values) -> bool:
-    """Whether g(x) + conjugate(v) = v·x for the slopes v of a piece g."""
+def fenchel_young_holds(
+    piece: Piece, conjugate: Expr, ends: Floats, values: Values
+) -> bool:
+    """Whether g(x) + conjugate(v) = v·x for a piece g, whose slopes v span `ends`."""
     _, v, expected, noise = tangents(piece, values)
     found, found_noise = measure(conjugate, values, v)
     sound = np.isfinite(expected + noise)
-    # Far out a slope rounds onto an end of its range, or just beyond it.
+    # Far out a slope rounds onto an end of its range, or its powers overflow.
+    at_end = np.isclose(v[:, None], ends, 1e-9, 1e-12).any(axis=1) | (np.abs(v) > 1e30)
     defined = np.isfinite(found[sound])
     wrong = _differ((expected, noise), (found, found_noise))
-    return bool(defined.size and defined.mean() > 0.6 and not len(wrong))
+    return bool(defined.any() and (defined | at_end[sound]).all() and not len(wrong))
 
 
 def check_pair(unit: ConvexFunction, values: Values, place: Place) -> None:

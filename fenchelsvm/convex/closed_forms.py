@@ -44,7 +44,7 @@ def closed_form(regime: Regime, piece: Piece, low: Expr, high: Expr) -> Expr | N
         if (
             quadratic_coefficients(form) is None
             and not np.isnan(at_ends).any()
-            and fenchel_young_holds(piece, form, regime.values)
+            and fenchel_young_holds(piece, form, ends, regime.values)
         ):
             return _with_poles(form, (low, high), regime)
     return None

@@ -84,6 +84,14 @@ def test_the_printed_conjugate_is_right_for_every_target(formula):
             assert calculate(branch(lines, values), values) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("centre", [0, 2, -3, 40])
+def test_a_printed_root_is_defined_on_both_sides_of_zero(centre):
+    lines = body(fs.Loss(f"(t - {centre})**4").conjugate())
+    for v in -4.0, 4.0:  # the slopes at centre ∓ 1
+        found = calculate(branch(lines, {"v": v}), {"v": v})
+        assert found == pytest.approx(v * centre + 3)
+
+
 def test_a_numerical_break_point_is_printed_for_its_own_target_alone():
     text = str(fs.Loss("max(exp(t), y - t)").conjugate())
     marks = re.findall("^for (.*?):", text, re.MULTILINE)
