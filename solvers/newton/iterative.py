@@ -34,7 +34,6 @@ class Iterate:
             self.scores += system.scores(self.y)
         self.residual = right - self.y - system.gather(self.scores)
         self._absorb()
-        self.iterations = 0
 
     def _absorb(self) -> None:
         shift = self.inverse @ self.system.totals(self.residual)
@@ -82,7 +81,6 @@ class Iterate:
             raw.residual = raw.residual - step * image
             raw._absorb()
             self._approach(raw)
-            self.iterations += 1
         return is_enough(self)
 
 

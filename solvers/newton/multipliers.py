@@ -36,18 +36,29 @@ PATIENCE = 5  # outer steps without progress, once σ can no longer help
 
 
 def minimise(
-    form: DualForm, space: Space, stop: Stop, start: Solution | None
+    form: DualForm,
+    space: Space,
+    stop: Stop,
+    start: Solution | None,
+    softly: bool = False,
 ) -> Solution:
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        return _Run(form, space, stop, start).run()
+        return _Run(form, space, stop, start, natural_sigma(form, softly)).run()
 
 
-def natural_sigma(form: DualForm) -> Array:
-    """The σ at which each kink is smoothed over about one unit of its decision."""
+def natural_sigma(form: DualForm, softly: bool = False) -> Array:
+    """The σ at which each kink is smoothed over about one unit of its decision.
+
+    Under a huge C the multipliers may stay so far below their bounds that this σ
+    drowns them in rounding. `softly` then makes no term firmer than a constraint.
+    """
     sigma = form.terms.magnitudes(form.scale) / form.scale
-    if not sigma.all():  # constraints: as firm as 100 times the pull of the ridge
+    if softly or not sigma.all():
+        # Constraints are as firm as 100 times the pull of the ridge.
         firm = 100 * form.lam / (form.diagonal.mean() + 1e-300)
         sigma[sigma == 0] = firm or sigma.max() or 1 / form.scale
+        if softly and firm:
+            sigma = np.minimum(sigma, firm)
     points = form.points
     if isinstance(points, WithCoordinates):  # as firm as the data make a coordinate
         sigma, n = sigma.reshape(len(points), -1), len(points.base)
@@ -64,10 +75,14 @@ def _damping(form: DualForm, sigma: Array) -> Array:
 
 class _Run:
     def __init__(
-        self, form: DualForm, space: Space, stop: Stop, start: Solution | None
+        self,
+        form: DualForm,
+        space: Space,
+        stop: Stop,
+        start: Solution | None,
+        sigma: Array,
     ) -> None:
-        self.form, self.space, self.stop = form, space, stop
-        self.sigma = natural_sigma(form)
+        self.form, self.space, self.stop, self.sigma = form, space, stop, sigma
         self.damping = _damping(form, self.sigma)
         self.max_growth = min(MAX_GROWTH, space.max_sigma / self.sigma.max())
         self.anchor = form.terms.project(start.alpha if start else np.zeros(len(form)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import rounding_level
+from fenchelsvm.ir.optimality import assess, rounding_level
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.newton.coarse import coarse_start
@@ -21,6 +21,7 @@ from fenchelsvm.solvers.newton.weight_space import WeightSpace
 # Beyond this size of Qα/λ's summands, relative to the decisions, a linear system in
 # α loses too many digits, and the kernel matrix is factored into features first.
 STIFF = 1e7
+FAR_OFF = 1e-4  # a stall at a smaller violation is not worth a second try
 
 
 @dataclass(frozen=True)
@@ -41,29 +42,45 @@ class Newton:
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         if not suits_rounds(dual):
-            return _newton(dual, stop, start)
+            return _with_second_try(dual, stop, start)
         first = Rounds(dual, stop, start).run()
         if first.status != "stalled":
             return replace(first, note="coordinate descent on the rows was enough")
-        second = _newton(dual, stop.after(first.steps), first)
+        second = _with_second_try(dual, stop.after(first.steps), first)
         return replace(second, steps=first.steps + second.steps)
 
 
-def _newton(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
+def _with_second_try(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
+    """A stall far from the optimum comes of a wild start, or of too firm a σ."""
+    first = _newton(dual, stop, start)
+    if first.status != "stalled" or (start is None and not _is_stiff(dual)):
+        return first
+    before = assess(dual, first).violation
+    if before <= FAR_OFF:
+        return first
+    second = _newton(dual, stop.after(first.steps), None, softly=True)
+    best = second if assess(dual, second).violation < before else first
+    return replace(best, status=second.status, steps=first.steps + second.steps)
+
+
+def _newton(
+    dual: DualForm, stop: Stop, start: Solution | None, softly: bool = False
+) -> Solution:
     if isinstance(dual.points, Features):
         features: Features | None = dual.points
     else:
-        features = factored(dual.points) if _is_stiff(dual) else None
+        is_zero = not dual.diagonal.any()  # leaves a system in α nothing to go by
+        features = factored(dual.points) if is_zero or _is_stiff(dual) else None
         if start and _has_run_off(dual, start):
             start = None
     if features is None:
         if start is None and dual.terms.is_smooth and not is_quadratic(dual.terms):
             start = coarse_start(dual, stop, _newton)
-        return minimise(dual, TermSpace(dual, start, stop), stop, start)
+        return minimise(dual, TermSpace(dual, start, stop), stop, start, softly)
     space = WeightSpace(dual, features, start, stop.deadline)
     if features is not dual.points:
         space.systems = RefinedSystems(stop.deadline)
-    return minimise(dual, space, stop, start)
+    return minimise(dual, space, stop, start, softly)
 
 
 def _has_run_off(dual: DualForm, start: Solution) -> bool:

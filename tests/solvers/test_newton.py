@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 import fenchelsvm as fs
 from fenchelsvm.kernels import symmetric
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.solvers import Newton, Solution
 from fenchelsvm.solvers.newton import coarse, direct, memory, rounds, term_systems
 
 RBF = fs.RBF(0.5)
@@ -201,3 +202,36 @@ def test_it_declines_what_would_not_fit_in_memory(solver, monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2e8)
     with pytest.raises(fs.DeclinedError, match=r"about \S+ GB.*0.2 GB are free.*fewer"):
         fs.solve(problem_of(fs.Softmax()), *sample("classes", 20_000), solver=solver)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_kernel_of_zeros_leaves_the_classes_their_shares(bias):
+    X, y = np.zeros((600, 2)), np.digitize(np.arange(600), [100, 300])
+    problem = problem_of(fs.Softmax(), kernel=fs.Polynomial(2, 1, 0), bias=bias)
+    shares = np.bincount(y) / 600 if bias else np.full(3, 1 / 3)
+    entropy = -np.log(shares[y]).sum()
+    assert fs.solve(problem, X, y).certificate.primal == pytest.approx(entropy)
+
+
+@pytest.mark.parametrize("loss", [fs.Hinge(), fs.SquaredHinge()], ids=repr)
+def test_multipliers_far_below_their_bounds_give_the_hard_margin(loss):
+    X, y = np.random.default_rng(0).normal(size=(60, 10)), np.arange(60) % 3 > 0
+    quadratic = fs.Polynomial(2, 1, 0)
+    hard = fs.solve(problem_of(fs.HardMargin(), 1, quadratic), X, y, solver="cvxpy")
+    model = fs.solve(problem_of(loss, 1, quadratic), 1e4 * X, y, solver="newton")
+    assert model.status == "optimal"
+    assert model.decision_function(1e4 * X) == pytest.approx(
+        hard.decision_function(X), abs=1e-4
+    )
+
+
+def test_a_wild_start_is_given_up():
+    class Wild(Newton):
+        def solve(self, dual, stop, start):
+            alpha = 1e30 * np.random.default_rng(0).normal(size=len(dual))
+            return super().solve(dual, stop, Solution(alpha))
+
+    X, y = sample("binary", 60)
+    problem = problem_of(fs.SquaredHinge(), 1, fs.Polynomial(2, 1, 0), bias=False)
+    model = fs.solve(problem, X, y, solver=Wild())
+    assert_same(model, fs.solve(problem, X, y, solver="cvxpy"), X, 1e-3)
