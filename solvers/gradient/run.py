@@ -77,6 +77,8 @@ class Descent:
                 return replace(best, status="stalled", steps=headway.steps)
             if headway.steps:
                 self._review(ended)
+            elif ended:
+                self._raise_leverage(violation)
             status, ended = self._descend(max(REVIEW_AFTER, headway.steps // 10))
             if status:
                 return replace(self._solution(), status=status)
@@ -116,6 +118,12 @@ class Descent:
             self._snap(self._well_inside(a, before), a)
             frozen = (self.alpha == a) & self._well_inside(a, before)
         self._lay_out(np.flatnonzero(~frozen | frozen.all()))
+
+    def _raise_leverage(self, violation: float) -> None:
+        """A kernel near zero hides unmet equalities from the estimate."""
+        if unmet := float(np.abs(self.at.h - self.at.Et @ self.at.a).sum()):
+            leverage = max(self.method.leverage, violation * self.form.scale / unmet)
+            self.method = self.method._replace(leverage=leverage)
 
     def _well_inside(self, a: Array, before: Array) -> Array:
         """Which decisions lie deep in the straight part of their loss with slope −a."""

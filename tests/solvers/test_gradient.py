@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import expectile
 from small_data import sample
 
 import fenchelsvm as fs
@@ -85,3 +86,13 @@ def test_the_multipliers_are_found_where_the_objective_cannot_see_them(solver):
     problem = fs.Problem(fs.L2(), fs.Affine(fs.Precomputed()), fs.Squared())
     model = fs.solve(problem, np.zeros((2, 2)), [1.0, -1.0], solver=solver)
     np.testing.assert_allclose(model.alpha, [1, -1])
+
+
+@pytest.mark.parametrize("size", [0, 1e-6])
+def test_the_bias_is_fitted_under_a_kernel_near_zero(size):
+    random = np.random.default_rng(0)
+    X, y = size * random.normal(size=(60, 3)), random.exponential(size=60)
+    problem = fs.Problem(fs.L2(), fs.Affine(fs.Linear()), fs.Expectile(0.8))
+    model = fs.solve(problem, X, y, solver="gradient")
+    assert model.status == "optimal"
+    assert model.bias == pytest.approx(expectile(y, 0.8), rel=1e-5)
