@@ -43,10 +43,14 @@ _registered: dict[str, Solver] = {}
 def register(solver: T) -> T:
     """Offer a solver under its name. A class is instantiated; it may be decorated."""
     instance = _instance(solver)
-    if instance.name in _BUILT_IN:
+    if _is_built_in(instance.name):
         raise ValueError(f"'{instance.name}' is a built-in solver; choose another name")
     _registered[instance.name] = instance
     return solver
+
+
+def _is_built_in(name: str) -> bool:
+    return str(name).lower() in _BUILT_IN
 
 
 def _instance(solver: Any) -> Solver:
@@ -67,14 +71,14 @@ def _installed() -> dict[str, Any]:
 
 
 def plug_in_names() -> list[str]:
-    return [name for name in {**_registered, **_installed()} if name not in _BUILT_IN]
+    return [name for name in {**_registered, **_installed()} if not _is_built_in(name)]
 
 
 def find(solver: Any) -> Solver:
     """The solver that a name stands for; a solver object stands for itself."""
     if not isinstance(solver, str):
         return _instance(solver)
-    if solver.lower() in _BUILT_IN:
+    if _is_built_in(solver):
         module, name = _BUILT_IN[solver.lower()]
         return getattr(import_module(f"fenchelsvm.solvers.{module}"), name)()
     if solver in _registered:

@@ -9,7 +9,7 @@ import pytest
 
 import fenchelsvm as fs
 from fenchelsvm import problems
-from fenchelsvm.solvers import SMO, Gradient, Newton
+from fenchelsvm.solvers import SMO, Gradient, Newton, register
 
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
 
@@ -150,9 +150,8 @@ def test_smo_finds_a_stationary_point_under_an_indefinite_kernel(rule):
 
 
 def test_textbook_smo_ends_where_no_hard_margin_exists():
-    """Only a ray that one pair of terms can follow proves it to SMO."""
     problem, y = problems.hard_margin(LINEAR), np.sign(np.sin(3 * X[:, 0]))
-    with pytest.warns(fs.ConvergenceWarning, match="stalled"):
+    with pytest.raises(fs.NoSolutionError, match="infeasible"):
         fs.solve(problem, X, y, solver=SMO("mvp"))
     y[-1] *= -1
     with pytest.raises(fs.NoSolutionError):
@@ -180,3 +179,11 @@ def test_a_tolerance_below_rounding_still_ends(solver):
 def test_bad_options_are_named(kind, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         kind(**options)
+
+
+def test_a_plug_in_cannot_hide_behind_the_case_of_a_built_in_name():
+    class Mine(Newton):
+        name = "Newton"
+
+    with pytest.raises(ValueError, match="built-in"):
+        register(Mine)
