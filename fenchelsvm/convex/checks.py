@@ -193,6 +193,21 @@ def check_knots(
                 )
 
 
+def check_outside(
+    spans: Sequence[tuple[Expr, Expr]], declared: Expr, values: Values, place: Place
+) -> None:
+    """Where a part of the formula is infinite, the whole must be so too."""
+    ends = [end.evaluate(values) for span in spans for end in span]
+    lower, upper = np.reshape(ends, (-1, 2)).T
+    x = inside(lower, upper)
+    x += np.minimum(upper - x, 1) / np.pi  # at whole numbers even t**t has a value
+    for finite in x[np.isfinite(at(declared, x, values))]:
+        raise FormulaError(
+            f"at {place(finite)}{place.given} a part of the formula is infinite but "
+            "the whole is not; write the cases out, as 'a if condition else b'"
+        )
+
+
 def _underived(place: Place) -> FormulaError:
     return FormulaError(
         f"the conjugate of the formula could not be derived{place.given}: the result "

@@ -152,6 +152,8 @@ def _convex_pieces(unit: Expr, regime: Regime, place: Place) -> list[Piece]:
 
     unit = stabilised(unit, X.name, is_positive)
     branches = split(unit, AXIS, regime)
+    outside = [span for span, formula in branches if formula is None]
+    checks.check_outside(outside, unit, regime.values, place)
     pieces = [
         _plain(Piece(*span, stabilised(formula, X.name, is_positive)), regime)
         for span, formula in branches

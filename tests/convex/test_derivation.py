@@ -231,6 +231,10 @@ def test_a_whole_exponent_does_not_inherit_the_domain_of_a_fraction(formula):
         fs.Loss(formula, p=3)
 
 
+def test_a_varying_exponent_needs_a_positive_base():
+    assert list(fs.Loss("t**t")([-1.0, 2.0])) == [np.inf, pytest.approx(4)]
+
+
 def test_targets_take_few_regimes():
     loss, y = fs.Loss("y*exp(-t) + exp(t)"), np.r_[0.0, np.geomspace(1e-6, 1e6, 200)]
     assert len(cover(loss._composite, {"y": y}, len(y))) <= 3

@@ -53,6 +53,8 @@ def test_a_refusal_names_a_true_witness(formula):
         ("log(-1 - t**2)", None, "finite for no t"),
         ("y**2", None, "must depend on t"),
         ("t if t > 0 else -inf", None, "-inf"),
+        ("min(abs(t), inf if t < 1 else 5*t)", None, "infinite but the whole is not"),
+        ("t**2 + 1/(inf if t < 0 else 1)", None, "infinite but the whole is not"),
     ],
 )
 def test_unusable_formulas(formula, constraint, message):
