@@ -123,8 +123,8 @@ class _Reader:
                 operands = self.value(left, depth), self.value(right, depth)
                 return call(_ARITHMETIC[type(op)], *operands)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
-                op = self._function(name)
-                return _call(op, [self.value(a, depth + len(args) - 1) for a in args])
+                name = self._function(name)
+                return _call(name, [self.value(a, depth + len(args) - 1) for a in args])
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 branches = self.value(body, depth), self.value(orelse, depth)
                 return call("if", self.condition(test, depth), *branches)

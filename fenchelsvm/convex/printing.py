@@ -66,13 +66,7 @@ class Glyphs:
             written += math("′")
         self._taken.add(written.text)
         braced = Math(written.text, f"{{{written.latex}}}")
-        return (
-            braced + math(index)
-            if index
-            else braced
-            if "'" in braced.latex
-            else written
-        )
+        return braced + math(index) if index or "'" in braced.latex else written
 
     def of(self, parameters: Mapping[str, Any], index: str = "") -> dict[str, Math]:
         """Names for parameters; one with a value per sample gets the subscript."""

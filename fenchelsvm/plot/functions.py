@@ -47,7 +47,8 @@ def loss(
     t = graph.arguments(span)
     panels, is_shared = _panels(ax), isinstance(ax, Axes)
     drawn = sum(line.get_gid() == "function" for line in panels[0].lines)
-    colours = [canvas.PALETTE[(drawn + k * is_shared) % 7] for k in range(3)]
+    palette = canvas.PALETTE
+    colours = [palette[(drawn + k * is_shared) % len(palette)] for k in range(3)]
     f, x = graph.letter, graph.variable
     titles = f"{f}({x})", f"{f}*(v)", f"∂{f}({x})"
     name = canvas.literal(graph.part if label is None else label, 60)
