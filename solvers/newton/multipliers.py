@@ -142,13 +142,20 @@ class _Run:
     def _result(self, status: Status) -> Solution:
         if status == "optimal":
             return self.best
-        found = self.best if status == "stalled" else self.latest.solution
+        found = self.best if status == "stalled" else self._so_far()
         found = replace(found, alpha=feasible(self.form, found.alpha))
         has_rival = self.is_warm or self.least < 1
         if status == "time_limit" and has_rival and self.form.lam > 0:
             # The latest step can be far worse than the start, or than an earlier one.
             return max(found, self.best, key=lambda s: assess(self.form, s).dual)
         return found
+
+    def _so_far(self) -> Solution:
+        """The latest α, with the w of the line search: a full step can be far off."""
+        if (w := self.space.weights) is None or not self.steps:
+            return self.latest.solution
+        point = replace(self.latest.point, offsets=self.offsets, weights=w)
+        return replace(self.latest, point=point).solution
 
     def _is_exhausted(self) -> bool:
         """Whether neither a larger σ nor more Newton steps can be expected to help."""
@@ -187,7 +194,7 @@ class _Run:
         self.at_floor, standstills = False, 0
         for _ in range(INNER_STEPS):
             status = self.stop.check(
-                self.steps, self.violation, len(H.index), lambda: self.latest.solution
+                self.steps, self.violation, len(H.index), self._so_far
             )
             if status:
                 return status
@@ -243,7 +250,8 @@ class _Run:
         offsets = self.offsets + direction.offsets
         scores = self.space.scores + direction.scores
         self.violation, _ = violation_at(form, alpha, scores, offsets)
-        point = Solution(alpha, offsets, self.space.weights_after(direction))
+        w = self.space.weights
+        point = Solution(alpha, offsets, w if w is None else w + direction.coordinates)
         self.latest = Proposal(form, point, H)
 
     def _verify(self) -> bool:

@@ -53,8 +53,9 @@ class Space(Protocol):
 
     def advance(self, direction: Direction, step: float) -> None: ...
 
-    def weights_after(self, direction: Direction) -> Array | None:
-        """w after a full step, if the form's own features are explicit."""
+    @property
+    def weights(self) -> Array | None:
+        """w, if the form's own features are explicit."""
 
 
 @runtime_checkable

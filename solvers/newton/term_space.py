@@ -192,5 +192,6 @@ class TermSpace:
         self.beta, self.scores, self.drift = alpha.copy(), scores.copy(), 0.0
         self._corrections += 1
 
-    def weights_after(self, direction: Direction) -> None:
+    @property
+    def weights(self) -> None:
         return None

@@ -73,6 +73,6 @@ class WeightSpace:
         self.w = self.w + step * direction.coordinates
         self.scores = self.scores + step * direction.scores
 
-    def weights_after(self, direction: Direction) -> Array | None:
-        own = self.features is self.form.points
-        return self.w + direction.coordinates if own else None
+    @property
+    def weights(self) -> Array | None:
+        return self.w if self.features is self.form.points else None

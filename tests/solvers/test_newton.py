@@ -235,3 +235,13 @@ def test_a_wild_start_is_given_up():
     problem = problem_of(fs.SquaredHinge(), 1, fs.Polynomial(2, 1, 0), bias=False)
     model = fs.solve(problem, X, y, solver=Wild())
     assert_same(model, fs.solve(problem, X, y, solver="cvxpy"), X, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
+def test_an_early_end_on_unscaled_features_is_worth_continuing():
+    X, y = sample("classes", 300, 30)
+    given = problem_of(fs.CrammerSinger(), 1, fs.Linear()), 1e3 * X, y
+    early = fs.solve(*given, solver="newton", max_steps=3)
+    assert early.certificate.primal < len(y)  # the objective at w = 0
+    later = fs.solve(*given, solver="newton", warm_start=early, max_steps=200)
+    assert later.status == "optimal"
