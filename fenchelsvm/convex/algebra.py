@@ -110,8 +110,13 @@ class _Skeleton:
             return self.of(node)
         if node.op in ("pow", "sqrt"):
             return self._power(node, *(*node.args, number(0.5))[:2])
+        sign = 1
+        # Only once: an argument and its opposite may both be tidied to "−(…)".
+        if node.op in _PARITIES and _leading_factor(node.args[0]).value < 0:
+            sign = _PARITIES[node.op]
+            node = call(node.op, tidy(-node.args[0], self.expand))
         plainer = _without_call(node)
-        return self._opaque(node) if plainer is None else self.of(plainer)
+        return sign * (self._opaque(node) if plainer is None else self.of(plainer))
 
     def _number(self, value: float) -> Any:
         if math.isfinite(value):
@@ -150,8 +155,6 @@ def _without_call(node: Expr) -> Expr | None:
             return call("log", 2)
         if node.op == "log" and 0 < inner.value < 1 and (1 / inner.value).is_integer():
             return -call("log", 1 / inner.value)
-    if node.op in _PARITIES and _leading_factor(inner).value < 0:
-        return _PARITIES[node.op] * call(node.op, -inner)
     return inner.args[0] if _INVERSES.get(node.op) == inner.op else None
 
 

@@ -235,6 +235,13 @@ def test_a_varying_exponent_needs_a_positive_base():
     assert list(fs.Loss("t**t")([-1.0, 2.0])) == [np.inf, pytest.approx(4)]
 
 
+def test_a_sum_of_hinges_with_a_parameter_inside_a_power():
+    formula = "max(0, 2*y*t + k) + 0.3*max(0, k*y*t)**3"
+    assert_conjugate_pair(
+        in_python(formula, y=1.0, k=1.0), fs.Loss(formula, k=1).conjugate()
+    )
+
+
 def test_targets_take_few_regimes():
     loss, y = fs.Loss("y*exp(-t) + exp(t)"), np.r_[0.0, np.geomspace(1e-6, 1e6, 200)]
     assert len(cover(loss._composite, {"y": y}, len(y))) <= 3
