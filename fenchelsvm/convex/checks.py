@@ -11,7 +11,7 @@ from fenchelsvm.convex.conjugation import formula_of
 from fenchelsvm.convex.evaluation import at
 from fenchelsvm.convex.expr import Expr, Values
 from fenchelsvm.convex.function import ConvexFunction, Piece
-from fenchelsvm.convex.numeric import Floats, inside, measure
+from fenchelsvm.convex.numeric import Floats, inside, measure, odd_points
 from fenchelsvm.errors import FormulaError, NotConvexError
 
 _FINE = np.geomspace(1e-9, 1e12, 1261)
@@ -197,15 +197,13 @@ def check_outside(
     spans: Sequence[tuple[Expr, Expr]], declared: Expr, values: Values, place: Place
 ) -> None:
     """Where a part of the formula is infinite, the whole must be so too."""
-    ends = [end.evaluate(values) for span in spans for end in span]
-    lower, upper = np.reshape(ends, (-1, 2)).T
-    x = inside(lower, upper)
-    x += np.minimum(upper - x, 1) / np.pi  # at whole numbers even t**t has a value
-    for finite in x[np.isfinite(at(declared, x, values))]:
-        raise FormulaError(
-            f"at {place(finite)}{place.given} a part of the formula is infinite but "
-            "the whole is not; write the cases out, as 'a if condition else b'"
-        )
+    for span in spans:
+        x = odd_points(*(end.evaluate(values) for end in span))
+        if np.isfinite(at(declared, x, values)).all():
+            raise FormulaError(
+                f"at {place(x[0])}{place.given} a part of the formula is infinite but "
+                "the whole is not; write the cases out, as 'a if condition else b'"
+            )
 
 
 def _underived(place: Place) -> FormulaError:

@@ -92,13 +92,11 @@ def _transforms(atom: Expr, slope: Expr, regime: Regime) -> Iterator[Expr]:
         yield _TRANSFORMS[atom.op](w) - c0 * w
         return
     ratio, dual_power = w / power, power / (power - 1)
-    for sign, base in (
-        (1, ratio),
-        (1, -ratio),
-        (1, call("abs", ratio)),
-        (-1, ratio),
-        (-1, -ratio),
-    ):
+    size = call("abs", ratio)
+    branches = (1, ratio), (1, -ratio), (1, size), (-1, ratio), (-1, -ratio)
+    # For other values, a piece of an even power may lie on the other side of zero.
+    is_even = regime.value(power) > 0 and regime.value(power) % 2 == 0
+    for sign, base in [(1, size)] if is_even else branches:
         yield sign * (power - 1) * base**dual_power - c0 * w
 
 

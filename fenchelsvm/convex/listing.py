@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 
 from fenchelsvm.convex.algebra import tidy
-from fenchelsvm.convex.evaluation import CompositeAt
-from fenchelsvm.convex.expr import ZERO, Expr, Values, X, call
+from fenchelsvm.convex.evaluation import CompositeAt, at
+from fenchelsvm.convex.expr import ZERO, Expr, Values, call
 from fenchelsvm.convex.function import Composite
-from fenchelsvm.convex.numeric import inside
+from fenchelsvm.convex.numeric import odd_points
 from fenchelsvm.convex.survey import Reached, is_pin, reached
 
 
@@ -64,9 +64,9 @@ def _serves(general: Composite, special: Composite, values: Values) -> bool:
         found = []
         for piece in composite.unit.pieces + composite.unit.conjugate_pieces:
             lower, upper = piece.lower.evaluate(values), piece.upper.evaluate(values)
-            x = inside(lower, inside(lower, upper))
+            x = odd_points(lower, upper)
             formula = ZERO if piece.formula is None else piece.formula
-            found += [lower, upper, formula.evaluate({**values, X.name: x})]
+            found += [lower, upper, *at(formula, x, values)]
         return found
 
     left, right = numbers(general), numbers(special)

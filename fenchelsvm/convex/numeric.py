@@ -75,6 +75,12 @@ def inside(lower: Any, upper: Any) -> Any:
         )
 
 
+def odd_points(lower: float, upper: float) -> Floats:
+    """A few points of an interval at which no formula has a value by coincidence."""
+    centre = inside(lower, upper)
+    return centre + min(upper - centre, 1.0) * np.array([-2, 1, 2.5]) / np.pi
+
+
 def bisect(
     reached: Callable[[Floats], Any], lower: Any, upper: Any
 ) -> tuple[Floats, Floats]:

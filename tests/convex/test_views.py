@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import cvxpy as cp
@@ -90,6 +91,24 @@ def test_a_printed_root_is_defined_on_both_sides_of_zero(centre):
     for v in -4.0, 4.0:  # the slopes at centre ∓ 1
         found = calculate(branch(lines, {"v": v}), {"v": v})
         assert found == pytest.approx(v * centre + 3)
+
+
+def test_a_printed_root_follows_the_sign_of_the_target():
+    lines = body(fs.Loss("2*max(0, t - y) + (y*t - k)**4", k=-0.5).conjugate())
+    for y, t in itertools.product((0.6, -2.3), (-3.0, -0.5, 0.1, 1.0)):
+        v = 2 * (t > y) + 4 * y * (y * t + 0.5) ** 3
+        values = {"y": y, "v": v, "k": -0.5}
+        expected = v * t - 2 * max(0, t - y) - (y * t + 0.5) ** 4
+        assert calculate(branch(lines, values), values) == pytest.approx(expected)
+
+
+def test_classes_whose_losses_cross_are_printed_apart():
+    loss = fs.Loss("t**4 + sqrt(4 + (y - t + 2)**2)", task="classification")
+    lines = body(loss.subdifferential())
+    for y in 1.0, -1.0:
+        values, r = {"y": y, "t": 0.5}, y + 1.5
+        expected = 0.5 - r / np.sqrt(4 + r**2)
+        assert calculate(branch(lines, values), values) == pytest.approx(expected)
 
 
 def test_a_numerical_break_point_is_printed_for_its_own_target_alone():
