@@ -22,19 +22,23 @@ if TYPE_CHECKING:
 
 MOST_TRAFFIC = 100  # changes that sum to this many times Σ|α| may cost two digits
 WORTH_SCREENING_NS = 5e6
+PROBES = 256
+MOST_DOUBTFUL = 0.6  # of the probes; these rows cost float32 and then float64 too
 
 
 @dataclass(frozen=True, eq=False)
 class Known:
     """Qα at one α. `errors` bounds the entries from float32, and is 0 elsewhere.
 
-    `traffic` sums the sizes of all the changes that have been added in.
+    They are proven harmless at `lam` only. `traffic` sums the sizes of all the
+    changes that have been added in.
     """
 
     alpha: Array
     products: Array
     errors: Array
     traffic: float
+    lam: float
 
 
 def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> Known:
@@ -42,33 +46,48 @@ def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> 
     if (
         known is not None
         and np.array_equal(known.alpha, alpha)
-        # Along a path, the rough entries were proven harmless at another lam.
-        and (not known.errors.any() or (screen and not len(_doubtful(form, known))))
+        and (not known.errors.any() or (screen and known.lam == form.lam))
     ):
         return known
     start, change = _starting_point(known, alpha)
     traffic = start.traffic + float(np.abs(change).sum())
-    found = Known(alpha.copy(), start.products.copy(), start.errors.copy(), traffic)
-    was_rough, is_rough = start.errors > 0, np.zeros(len(alpha), bool)
-    if screen and start is known:
-        is_rough = was_rough & (alpha == 0)
-    elif screen and _is_worth_screening(form, alpha):
-        is_rough = alpha == 0
-    if is_rough.any() and not _add_roughly(form, found, change, is_rough):
-        is_rough[:] = False
-    if not (is_rough | was_rough).any():
+    found = Known(
+        alpha.copy(), start.products.copy(), start.errors.copy(), traffic, form.lam
+    )
+    if start is known and known.errors.any():
+        _add_screened(form, found, change, screen)
+    elif start is not known and screen and _is_worth_screening(form, alpha):
+        _begin_screened(form, found)
+    else:
         found.products[:] += own_product(form.points, form.columns(change)).ravel()
-        return found
-    exact = np.flatnonzero(~(is_rough | was_rough))
-    points = form.points.take(exact)
-    if start is known:
-        found.products[exact] += form.points.combination(change, points)
-    else:  # every α that is not zero is among them
-        found.products[exact] = own_product(points, alpha[exact])
-    _recompute(form, found, np.flatnonzero(was_rough & ~is_rough))
-    while is_rough.any() and len(doubtful := _doubtful(form, found)):
+    while found.errors.any() and len(doubtful := _doubtful(form, found)):
         _recompute(form, found, doubtful)
     return found
+
+
+def _begin_screened(form: DualForm, found: Known) -> None:
+    """A few probes show whether the bound is tight enough to be worth having."""
+    alpha = found.alpha
+    used, idle = np.flatnonzero(alpha), np.flatnonzero(alpha == 0)
+    found.products[used] = own_product(form.points.take(used), alpha[used])
+    every = slice(None, None, len(idle) // PROBES + 1)
+    probes, rest = idle[every], np.delete(idle, every)
+    if not (
+        _add_roughly(form, found, alpha, probes)
+        and len(_doubtful(form, found, rest)) <= MOST_DOUBTFUL * len(probes)
+        and _add_roughly(form, found, alpha, rest)
+    ):
+        _recompute(form, found, idle)
+
+
+def _add_screened(form: DualForm, found: Known, change: Array, screen: bool) -> None:
+    was_rough = found.errors > 0
+    exact = np.flatnonzero(~was_rough)
+    found.products[exact] += form.points.combination(change, form.points.take(exact))
+    is_rough = was_rough & (found.alpha == 0) & screen
+    if not _add_roughly(form, found, change, np.flatnonzero(is_rough)):
+        is_rough[:] = False
+    _recompute(form, found, np.flatnonzero(was_rough & ~is_rough))
 
 
 def _starting_point(known: Known | None, alpha: Array) -> tuple[Known, Array]:
@@ -79,7 +98,7 @@ def _starting_point(known: Known | None, alpha: Array) -> tuple[Known, Array]:
         if is_short and traffic < MOST_TRAFFIC * np.abs(alpha).sum():
             return known, change
     zero = np.zeros(len(alpha))
-    return Known(zero, zero, zero, 0.0), alpha
+    return Known(zero, zero, zero, 0.0, 0.0), alpha
 
 
 def _is_worth_screening(form: DualForm, alpha: Array) -> bool:
@@ -88,9 +107,9 @@ def _is_worth_screening(form: DualForm, alpha: Array) -> bool:
     return bool(saving > WORTH_SCREENING_NS) and form.groups is not None
 
 
-def _add_roughly(form: DualForm, found: Known, change: Array, rough: Array) -> bool:
-    rows, moved = np.flatnonzero(rough), np.flatnonzero(change)
-    if not len(moved):
+def _add_roughly(form: DualForm, found: Known, change: Array, rows: Index) -> bool:
+    moved = np.flatnonzero(change)
+    if not (len(moved) and len(rows)):
         return True
     estimate = form.points.take(rows).estimate(form.points.take(moved), change[moved])
     if estimate is not None:
@@ -106,10 +125,12 @@ def _recompute(form: DualForm, found: Known, rows: Index) -> None:
         found.errors[rows] = 0.0
 
 
-def _doubtful(form: DualForm, found: Known) -> Index:
+def _doubtful(form: DualForm, found: Known, unknown: Index | None = None) -> Index:
     """The rough terms whose true decision may not match their α."""
     assert isinstance(form.terms, ScalarTerms) and form.groups is not None
     low, high = form.terms.decisions(found.alpha)
+    if unknown is not None:  # these have no scores yet, and so no say in the bias
+        low[unknown], high[unknown] = -np.inf, np.inf
     scores = found.products / form.lam
     decisions = scores + form.lift(form.groups.settle(low - scores, high - scores)[1])
     room = np.minimum(decisions - low, high - decisions)
