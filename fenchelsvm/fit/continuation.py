@@ -18,6 +18,7 @@ from fenchelsvm.ir.form import DualForm, Solution
 from fenchelsvm.ir.stop import Stop
 
 FURTHEST = 2.0  # an extrapolation goes at most this multiple of the last change
+NEAR = 3.0  # over a larger factor of lam, it is a worse start than none
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Trail:
     def guess(self, form: DualForm) -> Solution:
         (earlier, old), (latest, new) = self.solutions[0], self.solutions[-1]
         alpha = np.ravel(new.alpha)
-        if latest != earlier:
+        if latest != earlier and latest / NEAR <= form.lam <= latest * NEAR:
             stride = np.clip((form.lam - latest) / (latest - earlier), -1, FURTHEST)
             ahead = alpha + stride * (alpha - np.ravel(old.alpha))
             alpha = np.where(ahead * alpha > 0, ahead, 0.0)  # zero is often a kink

@@ -25,11 +25,11 @@ def cached(points: Points) -> Points:
     is_dear = points.may_cache and points.entry_ns >= WORTH_CACHING_NS
     if not is_dear or capacity < FEWEST_ROWS:
         return points
-    store = _Store(points, min(capacity, len(points)))
+    store = RowStore(points, min(capacity, len(points)))
     return CachedPoints(store, np.arange(len(points)))
 
 
-class _Store:
+class RowStore:
     """`slots` says where a point's row is, or −1. `stamps` say when each was used."""
 
     def __init__(self, points: Points, capacity: int) -> None:
@@ -43,7 +43,9 @@ class _Store:
         self.clock += 1
         slots = self.slots[index]
         self.stamps[slots[slots >= 0]] = self.clock
-        new = np.unique(index[slots < 0]) if admit else index[:0]
+        if not admit or (slots >= 0).all():
+            return slots
+        new = np.unique(index[slots < 0])
         spare = np.argsort(self.stamps, kind="stable")[: len(new)]
         spare = spare[self.stamps[spare] < self.clock - 2]
         new, leaving = new[: len(spare)], self.owners[spare]
@@ -56,12 +58,21 @@ class _Store:
         self.slots[new], self.owners[spare], self.stamps[spare] = spare, new, self.clock
         return self.slots[index]
 
+    def combined(self, slots: Index, coefficients: Array) -> Array:
+        """The sum of the rows in some slots, each times its coefficient."""
+        total = len(self.points)
+        sums, given = np.zeros(total), (self.rows, slots, coefficients)
+        in_slices(
+            lambda a, b: _add(*given, sums, a, b), total, total * len(slots) * READ_NS
+        )
+        return sums
+
 
 @dataclass(frozen=True, eq=False)
 class CachedPoints(Points):
     """A row is computed in full when it is needed for at least half of the points."""
 
-    store: _Store
+    store: RowStore
     index: Index
 
     def __len__(self) -> int:
@@ -106,10 +117,7 @@ class CachedPoints(Points):
         store, total = self.store, len(self.store.points)
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        sums, given = np.zeros(total), (store.rows, slots[held], coefficients[held])
-        in_slices(
-            lambda a, b: _add(*given, sums, a, b), total, total * len(held) * READ_NS
-        )
+        sums = store.combined(slots[held], coefficients[held])
         if not len(missing):
             return sums[self.index]
         rest = self._plain().product(sources._plain(missing), coefficients[missing])
@@ -118,8 +126,15 @@ class CachedPoints(Points):
 
 @jit
 def _add(rows: Any, slots: Any, by: Any, sums: Any, start: int, stop: int) -> None:
-    part = sums[start:stop]
-    for k in range(len(slots)):
+    """Four rows at a time, which streams better and spares writes."""
+    part, whole = sums[start:stop], len(slots) // 4 * 4
+    for k in range(0, whole, 4):
+        a, b = rows[slots[k], start:stop], rows[slots[k + 1], start:stop]
+        c, d = rows[slots[k + 2], start:stop], rows[slots[k + 3], start:stop]
+        p, q, r, s = by[k], by[k + 1], by[k + 2], by[k + 3]
+        for i in range(len(part)):
+            part[i] += (p * a[i] + q * b[i]) + (r * c[i] + s * d[i])
+    for k in range(whole, len(slots)):
         row, factor = rows[slots[k], start:stop], by[k]
         for i in range(len(part)):
             part[i] += factor * row[i]

@@ -8,6 +8,8 @@ from scipy.spatial.distance import cdist
 import fenchelsvm as fs
 from fenchelsvm.kernels import cached as cache
 from fenchelsvm.kernels.matrices import as_matrix
+from fenchelsvm.kernels.rough import RoughPoints
+from fenchelsvm.kernels.threads import side_by_side
 
 
 def categories(rows, seed=0):
@@ -77,3 +79,23 @@ def test_cached_rows_stay_right_as_they_are_replaced(monkeypatch, capacity):
         block = members.padded_block(members, np.empty(300**2))[:, : len(targets)]
         assert np.allclose(block, K[targets][:, targets])
     assert (points.store.slots >= 0).sum() >= 30
+
+
+@pytest.mark.parametrize("rows", [1200, 9000])
+def test_rough_products_stay_within_their_error_on_any_thread(rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 10))
+    points = RoughPoints.of(fs.RBF(0.1)._points(X))
+    jobs = [
+        (rng.integers(rows, size=count), rng.integers(rows, size=99), v)
+        for count, v in zip([5, 900] * 6, rng.normal(size=(12, 99)), strict=True)
+    ]
+    found = side_by_side(
+        lambda job: points.take(job[0]).product(points.take(job[1]), job[2]), jobs, 4
+    )
+    for product, (targets, sources, v) in zip(found, jobs, strict=True):
+        K = np.exp(-0.1 * cdist(X[targets], X[sources], "sqeuclidean"))
+        assert np.abs(product - K @ v).max() < points.error(v) < 1e-4
+        assert (
+            np.abs(points.take(targets).block(points.take(sources)) - K).max() < 1e-13
+        )

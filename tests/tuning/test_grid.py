@@ -4,7 +4,9 @@ from itertools import count
 
 import numpy as np
 import pytest
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.svm import SVC, SVR
 
 import fenchelsvm as fs
@@ -49,6 +51,20 @@ def test_wide_data_share_their_distances(wave, monkeypatch):
     errors = their_scores(SVR(tol=1e-8), X, wave.real, "neg_mean_squared_error", cells)
     np.testing.assert_allclose([t.score for t in result.history], -errors / 2, 1e-4)
     assert len(computed) == 1
+
+
+@pytest.mark.parametrize("fold_tol", [3e-3, 1e-7])
+def test_rounded_kernel_rows_serve_only_where_they_are_fine_enough(fold_tol):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 2))
+    y = np.sin(X.sum(axis=1)) + 0.1 * rng.normal(size=1200)
+    lams, K = [10, 0.1, 1e-7], rbf_kernel(X, gamma=0.5)
+    problem = fs.Problem(fs.L2(1), fs.Affine(fs.RBF(0.5), bias=False), fs.Squared())
+    result = fs.grid(problem, X, y, {"lam": lams}, KFold(2), fold_tol=fold_tol)
+    for lam, trial in zip(lams, result.history, strict=True):
+        ridge = KernelRidge(alpha=lam, kernel="precomputed")
+        errors = cross_val_predict(ridge, K, y, cv=KFold(2)) - y
+        assert trial.score == pytest.approx((errors**2).mean() / 2, rel=10 * fold_tol)
 
 
 def test_kernels_and_degrees():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
 from threading import Lock
@@ -33,6 +33,7 @@ from fenchelsvm.fit.tuning.sharing import Geometries
 from fenchelsvm.fit.tuning.splits import Split
 from fenchelsvm.fit.tuning.spreading import Cluster
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.rough import RoughPoints
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L2
@@ -58,30 +59,52 @@ class _Chain:
         unit = [_with_unit_ridge(problem) for problem in self.problems]
         return [unit.index(each) for each in unit]
 
+    def geometry(self, geometries: Geometries) -> Geometry:
+        """With rough points if it can; `follow` uses them as far as `tol` allows."""
+        found = geometries.of(self.problems[0])
+        rough = None if found.is_explicit else RoughPoints.of(found.points)
+        return found if rough is None else replace(found, points=rough)
+
     def follow(
         self, data: Data, geometry: Geometry, contest: Contest, deadline: float
     ) -> Iterator[Array | NoSolutionError]:
         rows = contest.everyone if self.by_vote else contest.held
-        held, start = geometry.points.take(rows), None
-        trails: dict[int, Trails] = defaultdict(dict)
+        start, sizes = None, contest.sample.weights
+        trails: dict[tuple[int, bool], Trails] = defaultdict(dict)
         for problem, family in zip(self.problems, self._families, strict=True):
-            own = data_for(problem, data)
-            candidate = Candidate(problem, own, geometry, self.tol, deadline)
+            own, ridge = data_for(problem, data), problem._penalties.ridge
             try:
-                trained = candidate.train(contest, start, trails[family])
+                while True:  # twice, if the multipliers turn out larger than the last
+                    used = self._fine_enough(geometry, contest, sizes, ridge)
+                    candidate = Candidate(problem, own, used, self.tol, deadline)
+                    trail = trails[family, used is geometry]
+                    trained = candidate.train(contest, start, trail)
+                    start, sizes = trained.fit.as_start(), trained.coefficients * ridge
+                    needed = self._fine_enough(geometry, contest, sizes, ridge)
+                    if used is not geometry or needed is geometry:
+                        break
             except NoSolutionError as error:
                 yield error
             else:
-                start = trained.fit.as_start()
+                held = used.points.take(rows)
                 scores = trained.scores(held) if len(rows) else np.zeros(0)
                 yield trained.decisions(scores)
+
+    def _fine_enough(
+        self, geometry: Geometry, contest: Contest, alpha: Array, ridge: float
+    ) -> Geometry:
+        """The geometry, or its exact twin if rounding would blur the scores of α."""
+        points, allowed = geometry.points, self.tol * contest.sample.scale * ridge
+        if isinstance(points, RoughPoints) and not points.error(alpha) < allowed:
+            return replace(geometry, points=points.plain)
+        return geometry
 
     def in_fold(
         self, fold: int, data: Data, splits: list[Split], deadline: float
     ) -> dict[Place, Found]:
         """The task of a cluster's worker."""
         first = self.problems[0]
-        geometry = Geometries(data).of(first)
+        geometry = self.geometry(Geometries(data))
         contests = contests_of(first, data_for(first, data), geometry, [splits[fold]])
         found = side_by_side(
             lambda contest: list(self.follow(data, geometry, contest, deadline)),
@@ -145,7 +168,7 @@ class Sweep:
     ) -> None:
         progress, contest = task
         with progress.lock:
-            geometry = progress.geometry or geometries.of(progress.chain.problems[0])
+            geometry = progress.geometry or progress.chain.geometry(geometries)
             progress.geometry = geometry
         found = list(progress.chain.follow(self.data, geometry, contest, deadline))
         self._report(progress, {contest.place: found})
