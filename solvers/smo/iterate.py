@@ -8,6 +8,7 @@ from fenchelsvm.ir.form import Solution
 from fenchelsvm.ir.table import QUADRATIC
 from fenchelsvm.kernels.cached import cached
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Points
 from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.solvers.smo import inner
 from fenchelsvm.solvers.smo.start import Paired
@@ -48,10 +49,14 @@ class Iterate:
         self.points = cached(self.plain) if single else self.plain
         self.rounding = float(np.finfo(self.plain.dtype).eps)
         self.is_single = self.plain.dtype == np.float32
-        side = min(MAX_SET, len(self.paired)) + 64  # only what is used takes memory
-        self.block = aligned(side * side, self.plain.dtype)
-        rows = inner.OFFSETS + 2 * len(self.paired.groups)
-        self.work = aligned(side * rows, self.plain.dtype)
+        self.block = aligned(0, self.plain.dtype)
+
+    def _room_for(self, points: Points) -> Array:
+        """The block's buffer grows with the need, since fresh memory is slow."""
+        if len(self.block) < points.padded**2:
+            side = min(2 * points.padded, MAX_SET + 64, len(self.paired) + 64)
+            self.block = aligned(side**2, self.plain.dtype)
+        return self.block
 
     def check(self) -> float:
         """Wake all terms with the certificate's scores; returns the error of ours."""
@@ -61,6 +66,15 @@ class Iterate:
         self.scores, self.checked_alpha = exact, self.alpha.copy()
         self.active = self.everyone.copy()
         return drift
+
+    def objective(self, alpha: Array, scores: Array) -> float:
+        with np.errstate(all="ignore"):
+            return float(alpha @ scores / 2 + self.paired.terms.values(alpha).sum())
+
+    def return_to(self, alpha: Array) -> None:
+        self.alpha, self.veterans = alpha, self.everyone[:0]
+        self.low, self.high = self.paired.terms.decisions(alpha)
+        self.check()
 
     def _product(self, targets: Index, sources: Index, change: Array) -> Array:
         if not (len(targets) and len(sources)):
@@ -99,14 +113,14 @@ class Iterate:
         Returns the change in their α, which the scores still lack, and the steps.
         """
         paired, points = self.paired, self.points.take(members)
-        K = points.padded_block(points, self.block)
+        K = points.padded_block(points, self._room_for(points))
         rows = inner.OFFSETS + 2 * len(paired.groups)
         old = self.alpha[members]
         alpha, low, high = old.copy(), self.low[members], self.high[members]
         least = max(float(paired.diagonal[members].min()), 1e-9 * self.largest_entry)
         steps = inner.descend(
             K,
-            self.work[: rows * K.shape[1]].reshape(rows, -1),
+            aligned(rows * K.shape[1], K.dtype).reshape(rows, -1),
             (paired.terms.table[members], alpha, low, high, np.empty(len(old))),
             self.scores[members],
             paired.groups.labels[members],

@@ -6,6 +6,7 @@ import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution, Status
 from fenchelsvm.ir.stop import Stop
+from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.iterate import Iterate
 from fenchelsvm.solvers.smo.pace import ROUND_NS, Pace, finish_ns, step_ns
 from fenchelsvm.solvers.smo.plan import Plan, set_size
@@ -41,6 +42,7 @@ class TwoLevel:
     def run(self) -> Solution:
         state, checked = self.state, np.inf
         status: Status | None = None
+        sound: tuple[Array, Array] | None = None
         while status is None:
             drift = state.check()
             state.survey(self.shrinking)
@@ -49,10 +51,22 @@ class TwoLevel:
             self.pace.checked()
             if checked <= self.tol:
                 status = "optimal"
+            elif sound and self._has_diverged(sound, previous):
+                state.return_to(sound[0])
+                state.survey(self.shrinking)
+                checked, status = state.violation, self._raise_precision()
             elif was_misled and checked > previous / 2:
                 status = self._raise_precision()
+            sound = state.alpha.copy(), state.scores.copy()
             status = status or self._descend()
         return self._solution(status)
+
+    def _has_diverged(self, sound: tuple[Array, Array], violation: float) -> bool:
+        """Rounding can make a block indefinite, and unbounded terms then run away."""
+        state = self.state
+        if 0 <= state.violation <= RUN_OFF * violation:
+            return False
+        return not state.objective(state.alpha, state.scores) <= state.objective(*sound)
 
     def _solution(self, status: Status = "stopped") -> Solution:
         alpha = self.state.paired.own(self.state.alpha).copy()
@@ -71,7 +85,8 @@ class TwoLevel:
             seen = state.violation / self.unit, len(state.active), self._solution
             status = self.stop.check(self.steps, *seen)
             if status or not state.violation < np.inf:
-                return status or "stalled"
+                is_undoable = state.is_single and pace.since_check > 0
+                return status or (None if is_undoable else "stalled")
             price = self._finish_price()
             before, spent = state.violation, pace.spent
             pace.observe(before)

@@ -61,6 +61,14 @@ class SMO:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
+        found = self._run(dual, stop, start)
+        if found.status == "stalled":
+            from fenchelsvm.solvers.newton.feasibility import check_feasible
+
+            check_feasible(dual, stop, found)
+        return found
+
+    def _run(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         if self.rule is None and self.step == "exact":
             return TwoLevel(dual, stop, start, shrinking=self.shrinking).run()
         from fenchelsvm.solvers.smo.textbook.run import Textbook

@@ -162,7 +162,7 @@ def test_the_decrease_rules_need_far_fewer_steps():
 
 
 @pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
-@pytest.mark.parametrize("solver", [SMO("mvp"), SMO("mdp"), SMO(step="armijo")])
+@pytest.mark.parametrize("solver", [SMO(), SMO("mvp"), SMO(step="armijo")])
 def test_a_stall_is_infeasibility_where_the_linear_program_says_so(solver, monkeypatch):
     monkeypatch.setattr(headway, "PATIENCE", 1000)
     random = np.random.default_rng(1)

@@ -58,6 +58,19 @@ def test_labels_from_float32_are_those_of_float64_even_on_the_boundary():
     assert np.array_equal(model.predict(close) > 0, model.decision_function(close) > 0)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_block_that_float32_makes_indefinite_does_not_diverge(bias):
+    rng = np.random.default_rng(1)
+    X = rng.normal(50, 1, (600, 1))
+    y = np.sign(X[:, 0] - 50 + rng.normal(size=600))
+    operator = fs.Affine(fs.Polynomial(2, 1, 0), bias=bias)
+    problem = fs.Problem(fs.L2(1), operator, fs.SquaredHinge())
+    smo, newton = (
+        fs.solve(problem, X, y, solver=s, tol=1e-4) for s in ("smo", "newton")
+    )
+    assert smo.certificate.dual == pytest.approx(newton.certificate.primal, rel=1e-7)
+
+
 def endless():
     """A fit that takes minutes."""
     X = np.random.default_rng(0).normal(size=(150_000, 20))

@@ -57,12 +57,7 @@ class Textbook:
             status, ended = self._stretch()
             if status is None:
                 self._wake()
-        found = self._solution(status)
-        if status == "stalled":
-            from fenchelsvm.solvers.newton.feasibility import check_feasible
-
-            check_feasible(self.form, self.headway.stop, found)
-        return found
+        return self._solution(status)
 
     def _solution(self, status: Status = "stopped") -> Solution:
         self.alpha[self.index] = self.active.alpha
