@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +26,8 @@ from fenchelsvm.io.text import listed
 from fenchelsvm.kernels.matrices import Array
 
 CHUNK_DECISIONS = 2**22  # a model of many classes takes fewer rows at a time
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.,]*$))")  # but -1 and +1 are numbers
 _ON_ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
 Chunks = Iterator[tuple[Any, Any]]
@@ -60,7 +65,10 @@ def predict(
 
     if output is not None:
         with replacing(output) as stream:
-            stream.writelines(_lines(values).encode() for values in results())
+            separator = SEPARATORS.get(output.suffix.lower())
+            for values in results():
+                text = _cells(values, separator) if separator else _lines(values)
+                stream.write(text.encode())
     elif as_json:
         for number, values in enumerate(results()):
             sys.stdout.write(", " if number else f'{{"{kind}": [')
@@ -118,3 +126,13 @@ def _lines(values: list[Any]) -> str:
     elif isinstance(values[0], str):
         values = [label.translate(_ON_ONE_LINE) for label in values]
     return "\n".join(map(str, values)) + "\n"
+
+
+def _cells(values: list[Any], separator: str) -> str:
+    """Rows for a spreadsheet, in which no label may be taken for a formula."""
+    if isinstance(values[0], str):
+        values = ["'" * bool(_FORMULA.match(label)) + label for label in values]
+    rows = values if isinstance(values[0], list) else zip(values)
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+    return text.getvalue()

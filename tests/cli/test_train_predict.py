@@ -163,3 +163,16 @@ def test_tuning_beats_the_defaults_on_a_fine_pattern(run):
     found = json.loads(run("tune d.csv --vary C --gamma 7 --json").stdout)
     assert list(found["params"]) == ["lam"]
     assert found["problem"]["operator"]["kernel"]["gamma"] == 7
+
+
+def test_labels_stay_text_in_a_spreadsheet(run):
+    labels = ["=1+1", "-1", "a, b", "-A1"]
+    table = pd.DataFrame({"x": np.arange(40) // 10, "kind": np.repeat(labels, 10)})
+    table.to_csv("kinds.csv", index=False)
+    run("train kinds.csv -o model")
+    run("predict model kinds.csv -o out.CSV")
+    run("predict model kinds.csv --decisions -o decisions.csv")
+    written = pd.read_csv("out.CSV", header=None)[0]
+    assert list(written[::10]) == ["'=1+1", "-1", "a, b", "'-A1"]
+    assert pd.read_csv("decisions.csv", header=None).shape == (40, 4)
+    assert run("predict model kinds.csv").stdout.splitlines()[::10] == labels
