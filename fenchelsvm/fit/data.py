@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,6 +114,12 @@ def _targets(
     task, name = problem.loss._purpose(), type(problem.loss).__name__
     ranking = isinstance(problem.operator, Pairwise)
     if task == "unsupervised" and (y is None or isinstance(problem.operator, Affine)):
+        if y is not None and getattr(problem.loss, "task", "") is None:
+            warnings.warn(
+                f"y is ignored, since {problem.loss!r} does not mention it. For labels "
+                "write y*t, and for targets t - y; or else pass no y",
+                stacklevel=2,
+            )
         return np.zeros(len(rows)), None
     if y is None:
         raise ValueError(f"y is None, but the loss {name} needs a target for each row")
@@ -131,13 +138,12 @@ def _targets(
             "needs at least two. For data of one class, see problems.one_class"
         )
     fractional = classes.dtype.kind == "f" and (classes % 1).any()
-    if len(classes) > MAX_CLASSES or (
-        fractional and len(classes) > max(2, len(rows) / 4)
-    ):
+    limit = f" (the limit is {MAX_CLASSES} classes)" * (len(classes) > MAX_CLASSES)
+    if limit or (fractional and len(classes) > max(2, len(rows) / 4)):
         raise ValueError(
-            f"y has {len(classes)} different values and looks continuous (the limit is "
-            f"{MAX_CLASSES} classes), but {name} is a classification loss; choose a "
-            "regression loss such as EpsilonInsensitive()"
+            f"y has {len(classes)} different values and looks continuous{limit}, but "
+            f"{name} is a classification loss; choose a regression loss such as "
+            "EpsilonInsensitive()"
         )
     return np.searchsorted(classes, labels), classes
 

@@ -120,3 +120,10 @@ def test_the_callers_arrays_are_never_changed(recipe, kernel):
     for array, copy in zip(after, copies, strict=True):
         assert_array_equal(array, copy)
         assert array.flags.writeable
+
+
+def test_a_formula_that_forgets_y_gets_a_warning():
+    X, y = problems.checkerboard(30)
+    problem = fs.Problem(fs.L2(1), fs.Affine(fs.RBF()), fs.Loss("max(0, 1 - t)"))
+    with pytest.warns(UserWarning, match="y is ignored"):
+        fs.solve(problem, X, y)
