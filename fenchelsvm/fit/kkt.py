@@ -47,7 +47,8 @@ class KKTTable(_Table):
         if self.bias_interval is None:
             return ""
         ends = np.reshape(self.bias_interval, (-1, 2))
-        shown = [f"[{low:.6g}, {high:.6g}]" for low, high in ends[:6]]
+        texts = [(f"{low:.6g}", f"{high:.6g}") for low, high in ends[:6]]
+        shown = [low if low == high else f"[{low}, {high}]" for low, high in texts]
         return "optimal biases: " + ", ".join(shown + ["..."] * (len(ends) > 6))
 
 
