@@ -12,6 +12,7 @@ from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.threads import raise_if_abandoned
 
 BLOCK_ENTRIES = 2**21  # of a temporary block: 16 MB
+SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
 
 
 class Points(ABC):

@@ -13,7 +13,7 @@ from fenchelsvm.ir.stop import Stop
 from fenchelsvm.ir.table import EPS
 from fenchelsvm.ir.terms import Curvature, Terms
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import SINGLE_ROUNDING, Points
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.system import CurvedSystem, entries_of, product
@@ -21,7 +21,6 @@ from fenchelsvm.solvers.newton.term_systems import FEW_UNKNOWNS, TermSystems
 
 MAX_CONDITION = 1e13
 SINGLE_CONDITION = 3e6  # the largest trace of BᵀQB/λ at which float32 can steer
-SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
 NEGLIGIBLE = 0.1  # a part of that trace which may be left out of the system
 WORTH_LEAVING = 0.15  # of the rows; a change of rows costs a new preconditioner
 FORCING = 0.1  # the error of an inexact direction, relative to its length

@@ -20,7 +20,7 @@ from fenchelsvm.ir.terms import Curvature
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import as_map
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import SINGLE_ROUNDING, Points
 from fenchelsvm.solvers.newton.hessian import Hessian
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.system import CurvedSystem, product
@@ -30,7 +30,6 @@ from fenchelsvm.solvers.newton.weight_system import WeightSystems
 RIGID = 1e10  # the curvature that stands for a kink, over that of the data
 DAMPING = 1e-12  # on variables that nothing penalises, over their curvature
 REFINEMENTS = 4
-SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
 LENIENCE = 30  # the residual overstates the error in a gradient by more than this
 
 

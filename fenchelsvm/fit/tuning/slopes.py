@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.dualize.lower import loss_values
-from fenchelsvm.fit.tuning.adjoint import SINGLE_ROUNDING, Adjoint, adjoint_of
+from fenchelsvm.fit.tuning.adjoint import Adjoint, adjoint_of
 from fenchelsvm.fit.tuning.folds import Candidate, Trained
 from fenchelsvm.fit.tuning.kernel_slopes import KernelSlopes
 from fenchelsvm.fit.tuning.losses import Formula
@@ -17,7 +17,7 @@ from fenchelsvm.fit.tuning.parameters import CLASS_WEIGHT, Path, Slot
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import as_map
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import SINGLE_ROUNDING, Points
 from fenchelsvm.model.regularizers import (
     L2,
     BiasCost,
