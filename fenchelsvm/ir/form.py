@@ -11,7 +11,7 @@ import numpy as np
 
 from fenchelsvm.ir.groups import Groups
 from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.scores import Known, updated
+from fenchelsvm.ir.scores import Known, primed, updated
 from fenchelsvm.ir.terms import Terms
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
@@ -114,6 +114,13 @@ class DualForm:
     def checking_scores(self, alpha: Array) -> Array:
         """Scores that give the same certificate as `scores`, perhaps for less."""
         return self._scores(alpha, self._screens)
+
+    def steering_scores(self, alpha: Array) -> Array:
+        """Scores good to float32. If it can, this leaves later checks less to do."""
+        if self._screens and (known := primed(self, alpha)) is not None:
+            self._known[:] = [known]
+            return known.products / self.lam
+        return self.points.single().combination(alpha) / self.lam
 
     def _scores(self, alpha: Array, screen: bool) -> Array:
         """With `screen`, a score that provably changes nothing may be from float32."""

@@ -30,8 +30,8 @@ MOST_DOUBTFUL = 0.6  # of the probes; these rows cost float32 and then float64 t
 class Known:
     """Qα at one α. `errors` bounds the entries from float32, and is 0 elsewhere.
 
-    They are proven harmless at `lam` only. `traffic` sums the sizes of all the
-    changes that have been added in.
+    They are proven harmless at `lam` only, which may be NaN. `traffic` sums the sizes
+    of all the changes that have been added in.
     """
 
     alpha: Array
@@ -60,8 +60,21 @@ def updated(form: DualForm, known: Known | None, alpha: Array, screen: bool) -> 
         _begin_screened(form, found)
     else:
         found.products[:] += own_product(form.points, form.columns(change)).ravel()
-    while found.errors.any() and len(doubtful := _doubtful(form, found)):
-        _recompute(form, found, doubtful)
+    if found.errors.any():
+        ends = _matching(form, alpha)
+        while len(doubtful := _doubtful(form, found, *ends)):
+            _recompute(form, found, doubtful)
+    return found
+
+
+def primed(form: DualForm, alpha: Array) -> Known | None:
+    """Scores to steer by, which `updated` can build on; None without an error bound."""
+    used, idle = np.flatnonzero(alpha), np.flatnonzero(alpha == 0)
+    products, errors = np.zeros((2, len(alpha)))
+    found = Known(alpha.copy(), products, errors, float(np.abs(alpha).sum()), np.nan)
+    if not _add_roughly(form, found, alpha, idle):
+        return None
+    products[used] = own_product(form.points.take(used), alpha[used])
     return found
 
 
@@ -72,9 +85,11 @@ def _begin_screened(form: DualForm, found: Known) -> None:
     found.products[used] = own_product(form.points.take(used), alpha[used])
     every = slice(None, None, len(idle) // PROBES + 1)
     probes, rest = idle[every], np.delete(idle, every)
+    low, high = _matching(form, alpha)
+    low[rest], high[rest] = -np.inf, np.inf  # without scores, no say in the bias
     if not (
         _add_roughly(form, found, alpha, probes)
-        and len(_doubtful(form, found, rest)) <= MOST_DOUBTFUL * len(probes)
+        and len(_doubtful(form, found, low, high)) <= MOST_DOUBTFUL * len(probes)
         and _add_roughly(form, found, alpha, rest)
     ):
         _recompute(form, found, idle)
@@ -125,12 +140,14 @@ def _recompute(form: DualForm, found: Known, rows: Index) -> None:
         found.errors[rows] = 0.0
 
 
-def _doubtful(form: DualForm, found: Known, unknown: Index | None = None) -> Index:
-    """The rough terms whose true decision may not match their α."""
-    assert isinstance(form.terms, ScalarTerms) and form.groups is not None
-    low, high = form.terms.decisions(found.alpha)
-    if unknown is not None:  # these have no scores yet, and so no say in the bias
-        low[unknown], high[unknown] = -np.inf, np.inf
+def _matching(form: DualForm, alpha: Array) -> tuple[Array, Array]:
+    assert isinstance(form.terms, ScalarTerms)
+    return form.terms.decisions(alpha)
+
+
+def _doubtful(form: DualForm, found: Known, low: Array, high: Array) -> Index:
+    """The rough terms whose true decision may lie outside [low, high]."""
+    assert form.groups is not None
     scores = found.products / form.lam
     decisions = scores + form.lift(form.groups.settle(low - scores, high - scores)[1])
     room = np.minimum(decisions - low, high - decisions)

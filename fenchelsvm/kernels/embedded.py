@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.cells import Cells
+from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.simd import PANEL_BYTES, WIDE_REGISTERS
 
@@ -113,11 +115,18 @@ class Embedded:
         values, features, starts, h = self.arrays
         if not self.is_sparse:
             return values.take(index, axis=0), features, starts, h[index]
-        first = self.Z.indptr[index]
-        counts = self.Z.indptr[index + 1] - first
-        ends = np.cumsum(counts)
-        where = np.repeat(first - (ends - counts), counts)
-        where += np.arange(len(where))
-        new_starts = np.zeros(len(index) + 1, np.uint64)
-        new_starts[1:] = ends
-        return values[where], features[where], new_starts, h[index]
+        ends = np.zeros(len(index) + 1, np.uint64)
+        np.cumsum(starts[index + 1] - starts[index], out=ends[1:])
+        total = int(ends[-1])
+        taken = np.empty(total, values.dtype), np.empty(total, features.dtype), ends
+        _copy_rows((values, features, starts), index, taken)
+        return *taken, h[index]
+
+
+@jit
+def _copy_rows(rows: Any, index: Any, out: Any) -> None:
+    for k in range(len(index)):
+        place = out[2][k]
+        for p in range(rows[2][index[k]], rows[2][index[k] + 1]):
+            out[0][place], out[1][place] = rows[0][p], rows[1][p]
+            place += np.uint64(1)

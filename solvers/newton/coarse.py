@@ -7,15 +7,12 @@ points tell that for a sixteenth of the work.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from fenchelsvm.errors import NoSolutionError
-from fenchelsvm.ir.existence import check_equalities
 from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.multiclass import RowTerms
-from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.ir.sampling import sampled
 from fenchelsvm.ir.stop import Stop
 
 FEW_POINTS = 10_000  # with fewer, a sample says too little about the rest
@@ -28,21 +25,11 @@ def coarse_start(
     form: DualForm, stop: Stop, solve: Callable[[DualForm, Stop, None], Solution]
 ) -> Solution | None:
     """None if there are few points, or if the sample has no solution."""
-    terms, count = form.terms, len(form.points)
-    if count <= FEW_POINTS or not isinstance(terms, ScalarTerms | RowTerms):
+    count = len(form.points)
+    if count <= FEW_POINTS or (taken := sampled(form, SHARE, RIDGE)) is None:
         return None
-    rows = np.sort(np.random.default_rng(0).permutation(count)[: int(SHARE * count)])
-    sample = replace(
-        form,
-        lam=form.lam * RIDGE,
-        points=form.points.take(rows),
-        terms=terms.take(rows),
-        E=form.E[rows],
-        h=form.h * SHARE,
-        losses=None,
-    )
+    sample, rows = taken
     try:
-        check_equalities(sample)
         found = solve(sample, Stop(ROUGH, stop.deadline, MAX_STEPS), None)
     except NoSolutionError:  # the sample has missed a rare class
         return None

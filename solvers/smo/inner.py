@@ -158,9 +158,9 @@ def descend(
 
     The first target holds for the first budget of steps, and then the second.
     `state` holds the members' table, α, the ends of their intervals of decisions,
-    and room for one number each. `floor` is the least curvature that is believed.
-    The passes are bound by the cache, so a `stride` of 0, which says that all terms
-    have the same curvature, spares them a row.
+    and room for one number each. Their `scores` are brought up to date too. `floor`
+    is the least curvature that is believed. The passes are bound by the cache, so a
+    `stride` of 0, which says that all terms have the same curvature, spares them a row.
     """
     table, alpha, low, high, reference = state
     groups = len(biases)
@@ -199,4 +199,11 @@ def descend(
         steps, settled = (steps + 1, 0) if moved > 0 else (steps, settled + 1)
         if settled or steps % TURN == 0:
             group = group + 1 if group + 1 < groups else 0
+    for p in range(len(alpha)):
+        g = (
+            work[G, p] + moved * (np.float64(K[j, p]) - K[i, p])
+            if moved
+            else work[G, p]
+        )
+        scores[p] = reference[p] - unit * g - biases[labels[p]]
     return steps

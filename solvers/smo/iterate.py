@@ -16,6 +16,7 @@ from fenchelsvm.solvers.smo.working_set import BIAS, BOTTOM, NARROW, TOP, choose
 
 MAX_SET = 4096
 KEPT_SHARE = 2 / 3  # at most this much of a working set is carried into the next
+BINS = 2048  # into which violations are sorted
 FEW_TERMS = 256  # are solved in float64 from the start, which saves checks
 
 
@@ -29,11 +30,10 @@ class Iterate:
 
     def __init__(self, paired: Paired, start: Solution | None) -> None:
         self.paired, self.lam = paired, float(paired.form.lam)
-        self.alpha = paired.feasible(start)
-        self.low, self.high = paired.terms.decisions(self.alpha)
         order = paired.points.order()
         self.everyone = np.arange(len(paired)) if order is None else order
-        self.active, self.veterans = self.everyone[:0], self.everyone[:0]
+        self.active, self.variance = self.everyone[:0], 0.0
+        self._set(paired.feasible(start))
         self.scores: Array = np.zeros(len(paired))
         self.ends = np.empty((3, len(paired.groups)))
         self.urges = np.empty((2, len(paired)))
@@ -64,16 +64,27 @@ class Iterate:
         used = self.active[self.alpha[self.active] != 0]
         drift = float(np.abs(exact[used] - self.scores[used]).max(initial=0.0))
         self.scores, self.checked_alpha = exact, self.alpha.copy()
-        self.active = self.everyone.copy()
+        self.active, self.variance = self.everyone.copy(), 0.0
         return drift
+
+    def jump_to(self, guess: Array) -> None:
+        """Wake all terms at other multipliers, with scores that are fit to steer by."""
+        self._set(self.paired.feasible(Solution(guess)))
+        own = self.paired.own
+        own(self.scores)[:] = self.paired.form.steering_scores(own(self.alpha))
+        self.active = self.everyone.copy()
+        self._blur(self.alpha)
+
+    def _set(self, alpha: Array) -> None:
+        self.alpha, self.veterans = alpha, self.everyone[:0]
+        self.low, self.high = self.paired.terms.decisions(alpha)
 
     def objective(self, alpha: Array, scores: Array) -> float:
         with np.errstate(all="ignore"):
             return float(alpha @ scores / 2 + self.paired.terms.values(alpha).sum())
 
     def return_to(self, alpha: Array) -> None:
-        self.alpha, self.veterans = alpha, self.everyone[:0]
-        self.low, self.high = self.paired.terms.decisions(alpha)
+        self._set(alpha)
         self.check()
 
     def _product(self, targets: Index, sources: Index, change: Array) -> Array:
@@ -85,9 +96,10 @@ class Iterate:
     @property
     def drift(self) -> float:
         """About how far rounding has moved the scores since the last check."""
-        change = self.alpha - self.checked_alpha
-        size = float(np.sqrt(change @ change))
-        return self.rounding * self.largest_entry * size / self.lam
+        return self.rounding * self.variance**0.5
+
+    def _blur(self, change: Array) -> None:
+        self.variance += float(change @ change) * (self.largest_entry / self.lam) ** 2
 
     def survey(self, shrinking: bool) -> None:
         state = self.scores, self.low, self.high, self.paired.groups.labels
@@ -97,20 +109,27 @@ class Iterate:
         self.violation = float((self.ends[TOP] - self.ends[BOTTOM]).max())
         self.active = self.active[:kept]
 
-    def working_set(self, size: int) -> Index:
+    def working_set(self, size: int) -> tuple[Index, Index]:
+        """The members of a round, and the other active terms.
+
+        Keeping the free members of the last round stops the rounds from undoing each
+        other, and is worth up to a hundredfold.
+        """
         if size >= len(self.active):
-            return self.active.copy()
+            return self.active.copy(), self.active[:0]
         is_veteran = np.zeros(len(self.alpha), bool)
         is_veteran[self.veterans[: int(KEPT_SHARE * size)]] = True
-        places = np.flatnonzero(is_veteran[self.active])
-        return self.active[choose(self.urges[:, : len(self.active)], places, size)]
+        is_member = is_veteran.take(self.active)
+        room = size - int(np.count_nonzero(is_member))
+        choose(self.urges, self.violation, room, is_member, np.empty(BINS, np.int32))
+        return self.active[is_member], self.active[~is_member]
 
     def improve(
         self, members: Index, gains: tuple[float, float], budget: tuple[int, int]
     ) -> tuple[Array, int]:
         """SMO on the members until their violation has fallen, as in `inner.descend`.
 
-        Returns the change in their α, which the scores still lack, and the steps.
+        Returns the change in their α, which the others' scores lack, and the steps.
         """
         paired, points = self.paired, self.points.take(members)
         K = points.padded_block(points, self._room_for(points))
@@ -118,11 +137,12 @@ class Iterate:
         old = self.alpha[members]
         alpha, low, high = old.copy(), self.low[members], self.high[members]
         least = max(float(paired.diagonal[members].min()), 1e-9 * self.largest_entry)
+        scores = self.scores[members]
         steps = inner.descend(
             K,
             aligned(rows * K.shape[1], K.dtype).reshape(rows, -1),
-            (paired.terms.table[members], alpha, low, high, np.empty(len(old))),
-            self.scores[members],
+            (paired.terms.table.take(members, 0), alpha, low, high, np.empty(len(old))),
+            scores,
             paired.groups.labels[members],
             self.ends[BIAS],
             self.lam,
@@ -135,12 +155,15 @@ class Iterate:
         self.alpha[members], self.low[members], self.high[members] = alpha, low, high
         change, is_free = alpha - old, high - low < NARROW * self.violation
         self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
+        self.scores[members] = scores
+        self.variance += steps * self.violation**2 / 16
+        self._blur(change)
         return change, steps
 
-    def update_scores(self, members: Index, change: Array) -> None:
+    def update_scores(self, others: Index, members: Index, change: Array) -> None:
         moved = np.flatnonzero(change)
-        update = self._product(self.active, members[moved], change[moved])
-        np.add.at(self.scores, self.active, update)
+        update = self._product(others, members[moved], change[moved])
+        np.add.at(self.scores, others, update)
 
     def finish(self) -> None:
         """One exact finish on the free and the restless terms."""
@@ -163,4 +186,5 @@ class Iterate:
             new = terms.project(old + share * (new - old))
         np.add.at(self.scores, active, share * update)
         self.alpha[members] = new
+        self._blur(new - old)
         self.low[members], self.high[members] = terms.decisions(new)

@@ -7,6 +7,7 @@ import numpy as np
 from fenchelsvm.ir.form import DualForm, Solution, Status
 from fenchelsvm.ir.stop import Stop
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.smo.guess import guessed, is_worth_guessing
 from fenchelsvm.solvers.smo.iterate import Iterate
 from fenchelsvm.solvers.smo.pace import ROUND_NS, Pace, finish_ns, step_ns
 from fenchelsvm.solvers.smo.plan import Plan, set_size
@@ -15,6 +16,8 @@ from fenchelsvm.solvers.smo.start import Paired
 MAX_GROUPS = 64
 MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
 CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many checks
+FIRST_ROUNDS = 2  # show whether a guess from a sample is likely to pay
+ROUGH = 0.1  # the violation to which that sample is solved
 RUN_OFF = 10  # times the least violation so far
 SETTLED = 0.25  # restless terms for each free one, below which a finish can work
 SINGLE_ENDS = 1e-4  # a finish to a violation below this needs float64
@@ -33,7 +36,8 @@ class TwoLevel:
         hasty: bool = False,
     ) -> None:
         self.form, self.stop, self.shrinking = form, stop, shrinking
-        self.steps = 0
+        self.steps = self.rounds = 0
+        self.is_cold = start is None
         self.state = Iterate(Paired.of(form), start)
         self.unit = form.scale / self.state.paired.strictness
         self.tol = stop.tol * self.unit
@@ -105,6 +109,10 @@ class TwoLevel:
             state.survey(self.shrinking)
             if not finishes and price < np.inf:
                 pace.timed(pace.spent - spent, before, state.violation)
+            if self.is_cold and self.rounds == FIRST_ROUNDS:
+                self.is_cold = False
+                if is_worth_guessing(state):
+                    self._try_a_guess()
             is_done = state.violation <= max(MARGIN * self.tol, state.drift)
             if is_done or self._is_check_due():
                 return None
@@ -142,20 +150,30 @@ class TwoLevel:
     def _round(self, finish_price: float) -> bool:
         """Solve the problem on a working set; returns False if a check is due."""
         state = self.state
-        members, aim = state.working_set(set_size(state)), AIM * self.tol
+        (members, others), aim = state.working_set(set_size(state)), AIM * self.tol
         plan = Plan.of(state, len(members), aim, finish_price)
         limit = int(min(plan.most_steps, self.stop.max_steps - self.steps))
         if self.stop.detailed:  # a history of a small fit needs more than two rows
             limit = min(limit, 10 + self.steps // 4)
         change, steps = state.improve(members, plan.gains, (plan.cheap_steps, limit))
         moved = np.count_nonzero(change)
-        updates_ns = moved * len(state.active) * state.points.entry_ns
+        updates_ns = moved * len(others) * state.points.entry_ns
         self.pace.spend(plan.fixed_ns + updates_ns + steps * step_ns(len(members)))
         self.steps, self.pace.was_stuck = self.steps + steps, not moved
-        gain = plan.gains[steps >= plan.cheap_steps] if steps < limit else np.inf
-        is_done = len(members) == len(state.active) and gain <= aim / state.violation
-        if is_done or not moved:
-            state.active = state.active[:0]  # their scores are out of date
-            return False
-        state.update_scores(members, change)
-        return True
+        self.rounds += 1
+        state.update_scores(others, members, change)
+        return bool(moved)
+
+    def _try_a_guess(self) -> None:
+        if (guess := guessed(self.form, self._solve_roughly)) is not None:
+            self.state.jump_to(guess)
+            self.state.survey(self.shrinking)
+
+    def _solve_roughly(self, sample: DualForm) -> Iterate | None:
+        stop = Stop(ROUGH, self.stop.deadline, self.stop.max_steps - self.steps)
+        run = TwoLevel(sample, stop, None, hasty=True)
+        run.state.check()
+        run.state.survey(run.shrinking)
+        status = run._descend()
+        self.steps += run.steps
+        return None if status else run.state

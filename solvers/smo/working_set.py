@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.kernels.jit import jit
-from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.jit import inline, jit
 
 TOP, BOTTOM, BIAS = range(3)  # the rows of `ends`
 NARROW = 1e-9  # a term is free if its interval is this small beside the violation
@@ -51,30 +50,33 @@ def survey(
     return np.intp(kept), free, restless
 
 
-def choose(urges: Array, veterans: Index, size: int) -> Index:
-    """The places of the veterans, topped up with those of the worst violators.
+@jit
+def choose(urges: Any, top: float, room: int, is_member: Any, counts: Any) -> None:
+    """Mark at most `room` more of the worst violators, half of them for each way.
 
-    Keeping the free members of the last round stops the rounds from undoing each
-    other, and is worth up to a hundredfold. `urges` is overwritten.
+    Urges are ranked by a histogram up to `top`, the violation. Of those in the last
+    bin that fits, an even spread is taken: at the start, all are tied.
     """
-    urges[:, veterans] = -np.inf
-    risers = _largest(urges[0], (size - len(veterans)) // 2)
-    urges[1, risers] = -np.inf
-    fallers = _largest(urges[1], size - len(veterans) - len(risers))
-    places = np.sort(np.concatenate([veterans, risers, fallers]))
-    return places[np.diff(places, prepend=-1) > 0]
+    last = len(counts) - 1
+    for way in range(2):
+        urge, quota = urges[way], room if way else room // 2
+        counts[:] = 0
+        for p in range(len(is_member)):
+            counts[_bin(urge[p] * (not is_member[p]), top, last)] += 1
+        cut = last
+        while cut > 1 and counts[cut] < quota:
+            quota, cut = quota - counts[cut], cut - 1
+        least, due = (cut - 1) * top / last, counts[cut] - 1
+        for p in range(len(is_member)):
+            if urge[p] > 0.999 * least and not is_member[p]:
+                rank = np.intp(_bin(urge[p], top, last))
+                due += quota * (rank == cut)
+                if rank > cut or (rank == cut and due >= counts[cut]):
+                    due -= counts[cut] * (rank == cut)
+                    is_member[p], room = True, room - 1
 
 
-def _largest(values: Array, count: int) -> Index:
-    """The positions of at most `count` largest values, all of them positive."""
-    sample, rank = values[::16], count // 8 + 4
-    cut = 0.0
-    if len(sample) > 4 * rank:  # a cheap cut, which about 2·count values pass
-        cut = max(cut, np.partition(sample, -rank)[-rank] * (1 - 1e-15))
-    found = np.flatnonzero(values > cut)
-    if len(found) > 4 * count:  # ties, as at the start: spread the choice over the rows
-        best = values[found].argmax()
-        found = np.append(found[best % 2 :: len(found) // (2 * count)], found[best])
-    if len(found) > count:
-        found = found[np.argpartition(values[found], -count)[-count:]]
-    return found
+@inline
+def _bin(urge: float, top: float, last: int) -> Any:
+    """0 for a term that has no urge, or NaN."""
+    return np.uintp(np.ceil(min(urge * (last / top), last)) if urge > 0 else 0)

@@ -12,6 +12,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import fenchelsvm as fs
 from fenchelsvm import problems
+from fenchelsvm.solvers.smo import outer
+from fenchelsvm.solvers.smo.iterate import Iterate
+from fenchelsvm.solvers.smo.working_set import choose
 
 
 def blobs(rows, width, spread=1.0):
@@ -24,6 +27,7 @@ def blobs(rows, width, spread=1.0):
 CASES = {
     "narrow": (problems.checkerboard(12_000), 30.0, 0.01),
     "wide": (blobs(1500, 300), 0.003, 0.1),
+    "mostly at bounds": (blobs(8000, 4), 0.1, 1.0),
     "far apart": (blobs(9000, 3, 8.0), 1.0, 0.1),
 }
 
@@ -42,6 +46,51 @@ def test_the_certificate_is_what_plain_float64_gives(name, tol):
     assert found.violation == pytest.approx(violation, abs=2e-10)
     assert found.primal == pytest.approx(primal, rel=1e-9)
     assert found.dual == pytest.approx(alpha @ y - ridge, rel=1e-9)
+
+
+GUESSED = {
+    "no bias": fs.Problem(fs.L2(1), fs.Affine(fs.RBF(0.1), bias=False), fs.Hinge()),
+    "polynomial": problems.svc(fs.Polynomial(2, 0.2, 1.0), 10.0),
+    "nu": problems.nu_svc(fs.RBF(0.1), 0.7),
+    "regression": problems.svr(fs.RBF(0.1)),
+    "two-sided": problems.nu_svr(fs.RBF(0.1)),
+    "one class": problems.one_class(fs.RBF(0.1)),
+}
+
+
+@pytest.mark.parametrize("name", GUESSED)
+def test_a_guess_from_a_sample_changes_only_the_way(name, monkeypatch):
+    X, y = blobs(6000, 4)
+    y = {"one class": None}.get(name, y)
+    jumps, jump = [], Iterate.jump_to
+    monkeypatch.setattr(Iterate, "jump_to", lambda *args: jumps.append(jump(*args)))
+    monkeypatch.setattr(
+        outer, "is_worth_guessing", lambda state: len(state.alpha) > 5000
+    )
+    guessing = fs.solve(GUESSED[name], X, y, tol=1e-4).certificate
+    monkeypatch.setattr(outer, "is_worth_guessing", lambda state: False)
+    plain = fs.solve(GUESSED[name], X, y, tol=1e-8).certificate
+    assert len(jumps) == 1
+    assert guessing.primal == pytest.approx(plain.primal, rel=1e-5)
+    assert guessing.dual == pytest.approx(plain.dual, rel=1e-7)
+
+
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize("room", [10, 301, 5000])
+def test_the_worst_violators_are_chosen_as_sorting_would(ties, room):
+    rng = np.random.default_rng(0)
+    urges = rng.normal(size=(2, 2000))
+    urges = np.sign(urges) if ties else urges
+    urges[1, urges[0] > 0] = -np.inf
+    veterans = rng.random(2000) < 0.1
+    members, top = veterans.copy(), urges.max()
+    choose(urges, top, room, members, np.empty(2048, np.int32))
+    new = members & ~veterans
+    assert members[veterans].all()
+    assert new.sum() == min(room, ((urges > 0) & ~veterans).sum())
+    for urge in urges:
+        taken, left = urge[new & (urge > 0)], urge[~members]
+        assert len(taken) and taken.min() >= left.max() - top / 2047
 
 
 def test_labels_from_float32_are_those_of_float64_even_on_the_boundary():
