@@ -59,7 +59,8 @@ def race(name, repeat, only):
     case = CASES[name]
     (X, y), _ = case.load()
     field = peers.entrants(case, X)
-    field = {k: v for k, v in field.items() if k == "ours" or only in k}
+    if any(only in who for who in field.keys() - {"ours"}):
+        field = {k: v for k, v in field.items() if k == "ours" or only in k}
     data = {who: each.prepare(X) for who, each in field.items()}
 
     def fit(who, rows=None):
@@ -154,7 +155,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["narrow"], help=" ".join(CASES))
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--only", default="", help="race only peers named like this")
+    parser.add_argument("--only", default="", help="race only peers so named, if any")
     parser.add_argument("--figure", help="a picture of the leads")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
