@@ -124,7 +124,11 @@ def on_cluster(settings):
     from distributed import Client, LocalCluster
 
     columns = "two threads", "two workers", "ratio", "one killed", "duals differ by"
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     tally = counted_products()
     for rows, C, gamma in settings:
         X, y, _, _ = load(rows)

@@ -110,7 +110,11 @@ def cluster(given):
     (X, y), (X_test, y_test) = generated(given.rows, 0), generated(CHUNK, 1)
     gamma = [20.0, 20.0] + [0.001] * (WIDTH - 2)
     problem = declared(given.landmarks, given.loss, 0.01, gamma)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 40,
+    }
     with (
         LocalCluster(
             n_workers=WORKERS, threads_per_worker=1, memory_limit=LIMIT, **options

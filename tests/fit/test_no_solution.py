@@ -82,6 +82,7 @@ def test_decisions_that_cannot_all_be_distributions(solver):
 
 
 @every_kernel
+@pytest.mark.filterwarnings("ignore:y is ignored")
 def test_a_loss_that_falls_with_the_bias(kernel, solver):
     with pytest.raises(fs.NoSolutionError, match="unbounded below"):
         fit(fs.Loss("t"), noisy_line(30), solver, kernel)
@@ -100,6 +101,7 @@ def test_a_loss_that_falls_faster_than_the_regularizer_rises(solver):
 
 
 @every_kernel
+@pytest.mark.filterwarnings("ignore:y is ignored")
 def test_an_optimum_at_an_infinite_bias(kernel, solver):
     X, y = noisy_line(30)
     for loss in fs.Poisson(), fs.Loss("log(1 + exp(t))"):

@@ -205,6 +205,7 @@ def test_the_targets_may_have_any_unit(unit):
     ("loss", "message"),
     [(fs.HardMargin(), "infeasible"), (fs.Loss("t + 0*y*t"), "unbounded")],
 )
+@pytest.mark.filterwarnings("ignore:y is ignored")
 def test_a_problem_without_a_solution_is_explained(check, loss, message):
     with pytest.raises(fs.NoSolutionError, match=message):
         check(fs.Problem(fs.L2(), fs.Affine(), loss), *sample("binary", rows=60))

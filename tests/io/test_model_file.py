@@ -285,7 +285,7 @@ def test_a_formula_in_a_model_file_is_never_run(path, tmp_path):
     for text in (f"open({str(marker)!r}, 'w') and t", "t**9**9**9"):
         header["problem"]["loss"] = {"type": "Loss", "expr": text}
         archive.write_archive(path, header, arrays)
-        with pytest.raises(FileError, match=r"not allowed|limit"):
+        with pytest.raises(FileError, match=r"unknown function|limit"):
             fs.load(path)
     assert not marker.exists()
 
