@@ -25,11 +25,11 @@ def cached(points: Points) -> Points:
     is_dear = points.may_cache and points.entry_ns >= WORTH_CACHING_NS
     if not is_dear or capacity < FEWEST_ROWS:
         return points
-    store = RowStore(points, min(capacity, len(points)))
+    store = _Store(points, min(capacity, len(points)))
     return CachedPoints(store, np.arange(len(points)))
 
 
-class RowStore:
+class _Store:
     """`slots` says where a point's row is, or −1. `stamps` say when each was used."""
 
     def __init__(self, points: Points, capacity: int) -> None:
@@ -72,7 +72,7 @@ class RowStore:
 class CachedPoints(Points):
     """A row is computed in full when it is needed for at least half of the points."""
 
-    store: RowStore
+    store: _Store
     index: Index
 
     def __len__(self) -> int:

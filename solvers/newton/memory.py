@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from time import monotonic
 
 from fenchelsvm.ir.form import DualForm
 
@@ -11,11 +13,17 @@ WORKSPACE = 256e6  # bytes of a stored kernel block, and of a preconditioner
 MAX_MATRIX = 800e6  # bytes of a system that is factored: 10,000 unknowns
 VECTORS = 60  # arrays of one number for each entry that are alive at the peak
 ALWAYS_THERE = 100e6  # a need below this is not worth asking the system about
+FRESH_SECONDS = 0.2  # asking takes a tenth of a small fit, and a grid has hundreds
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def available() -> float:
     """Free bytes, within the limits of this process and of its container."""
+    return _available_at(int(monotonic() / FRESH_SECONDS))
+
+
+@lru_cache(maxsize=1)
+def _available_at(_moment: int) -> float:
     import psutil
 
     process, free = psutil.Process(), psutil.virtual_memory().available

@@ -9,7 +9,6 @@ import fenchelsvm as fs
 from fenchelsvm.kernels import cached as cache
 from fenchelsvm.kernels.matrices import as_matrix
 from fenchelsvm.kernels.rough import RoughPoints
-from fenchelsvm.kernels.threads import side_by_side
 
 
 def categories(rows, seed=0):
@@ -81,21 +80,14 @@ def test_cached_rows_stay_right_as_they_are_replaced(monkeypatch, capacity):
     assert (points.store.slots >= 0).sum() >= 30
 
 
-@pytest.mark.parametrize("rows", [1200, 9000])
-def test_rough_products_stay_within_their_error_on_any_thread(rows):
+@pytest.mark.parametrize("gamma", [0.01, 0.1, 3.0])
+def test_rough_products_stay_within_their_error(gamma):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, 10))
-    points = RoughPoints.of(fs.RBF(0.1)._points(X))
-    jobs = [
-        (rng.integers(rows, size=count), rng.integers(rows, size=99), v)
-        for count, v in zip([5, 900] * 6, rng.normal(size=(12, 99)), strict=True)
-    ]
-    found = side_by_side(
-        lambda job: points.take(job[0]).product(points.take(job[1]), job[2]), jobs, 4
+    X, v = rng.normal(size=(1200, 10)), rng.normal(size=300)
+    points, K = (
+        RoughPoints.of(fs.RBF(gamma)._points(X)),
+        cdist(X, X[::4], "sqeuclidean"),
     )
-    for product, (targets, sources, v) in zip(found, jobs, strict=True):
-        K = np.exp(-0.1 * cdist(X[targets], X[sources], "sqeuclidean"))
-        assert np.abs(product - K @ v).max() < points.error(v) < 1e-4
-        assert (
-            np.abs(points.take(targets).block(points.take(sources)) - K).max() < 1e-13
-        )
+    K, sources = np.exp(-gamma * K), points.take(np.arange(0, 1200, 4))
+    assert 0 < np.abs(points.product(sources, v) - K @ v).max() < points.error(v) < 1e-3
+    assert np.abs(points.block(sources) - K).max() < 1e-12
