@@ -1,6 +1,6 @@
 """The regression tables and the checkerboard tuning law of Strasdat's thesis, rerun.
 
-python -m benchmarks.regression_tables [errors] [times] [law]
+python -m benchmarks.regression_tables [errors] [times] [law] [luck]
 
 Each finished run of `errors` is appended to a file, so that it can be interrupted
 and resumed, or continued with more splits. Delete the file to start afresh.
@@ -14,6 +14,7 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import StandardScaler
 
 import fenchelsvm as fs
@@ -31,20 +32,22 @@ VALIDATIONS = {"abs": fs.EpsilonInsensitive(0.0).smoothed(0.1), "sq": fs.Squared
 GAMMA_BOUNDS = 1e-12, 1e4
 SAMPLE = 1000  # rows; larger sets are also run as samples of this size
 TIMED_TARGETS = ("abalone", 4177), ("cpusmall", 8192)
-LAW_ROWS, LAW_SEEDS = (100, 300, 1000, 3000, 10_000), 5
+LAW_ROWS, LAW_SEEDS = (100, 300, 1000, 3000, 10_000), 10
+LUCK_BATCHES, BATCH = 50, 30
 STATE = Path(__file__).resolve().parents[1] / "build" / "regression_tables.jsonl"
+
+
+def divided(X, y, rows, split):
+    """The training and test rows of a split, and the scaling of the former."""
+    chosen = np.random.default_rng(split).permutation(len(y))[:rows]
+    train, test = np.split(chosen, [round(0.8 * rows)])
+    return train, test, StandardScaler().fit(X[train]), y[train].mean(), y[train].std()
 
 
 def run(name, rows, validation, model, split):
     """Tune on four fifths of the rows, and test on the rest."""
     (X, y), _ = load(name)
-    chosen = np.random.default_rng(split).permutation(len(y))[:rows]
-    train, test = np.split(chosen, [round(0.8 * rows)])
-    scaler, mean, spread = (
-        StandardScaler().fit(X[train]),
-        y[train].mean(),
-        y[train].std(),
-    )
+    train, test, scaler, mean, spread = divided(X, y, rows, split)
     began = perf_counter()
     result = fs.tune(
         fs.Problem(fs.L2(1.0), fs.Affine(fs.RBF()), MODELS[model]),
@@ -173,6 +176,29 @@ def print_times(sets):
         timing.print_verdict(what, max(shares), 0.1, at_most=True)
 
 
+def print_luck(name, rows):
+    """How much the choice of splits matters, by scikit-learn's kernel ridge alone."""
+    (X, y), _ = load(name)
+
+    def mse(split, lam, gamma):
+        train, test, scaler, mean, _ = divided(X, y, rows, split)
+        Z, model = scaler.transform(X), KernelRidge(lam, kernel="rbf", gamma=gamma)
+        model.fit(Z[train], y[train] - mean)
+        return np.mean((mean + model.predict(Z[test]) - y[test]) ** 2)
+
+    def batch(number, setting):
+        return np.mean([mse(BATCH * number + k, *setting) for k in range(BATCH)])
+
+    settings = product(np.geomspace(0.01, 1, 7), np.geomspace(0.02, 0.5, 7))
+    best = min(settings, key=lambda setting: batch(0, setting))
+    means = [batch(number, best) for number in range(LUCK_BATCHES)]
+    print(
+        f"\n{name}: with the setting that is best on their test rows, the table's "
+        f"{BATCH} splits give an MSE of {means[0]:.2f}. {LUCK_BATCHES} such batches "
+        f"give {min(means):.2f} to {max(means):.2f}, mean {np.mean(means):.2f}."
+    )
+
+
 def checkerboard_optimum(rows, seed):
     result = fs.tune(
         fs.Problem(fs.L2(1.0), fs.Affine(fs.RBF()), fs.Hinge().smoothed(0.25)),
@@ -206,7 +232,7 @@ def print_law():
 
 
 def main():
-    parts, names = ["errors", "times", "law"], sorted(dict(published.SETS))
+    parts, names = ["errors", "times", "law", "luck"], sorted(dict(published.SETS))
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"of {parts}; by default errors")
     parser.add_argument("--sets", nargs="+", choices=names, default=names)
@@ -231,6 +257,8 @@ def main():
         print_times(sets)
     if "law" in options.parts:
         print_law()
+    if "luck" in options.parts:
+        print_luck("mpg", 392)
 
 
 if __name__ == "__main__":
