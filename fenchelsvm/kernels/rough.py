@@ -12,6 +12,7 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Points
 
 FEWEST_POINTS = 1000
+SUMMING = 5e-7  # what adding a strip's values in float32 can lose, for each of them
 SAMPLE = 128  # points, on whose kernel matrix the rounding is measured
 
 
@@ -32,7 +33,7 @@ class RoughPoints(BackedPoints):
         index = np.linspace(0, count - 1, SAMPLE).astype(np.intp)
         exact, rough = points.take(index), twin.take(index)
         measured = np.abs(exact.block(exact) - rough.block(rough)).max()
-        least = np.finfo(np.float32).eps * np.abs(points.diagonal()).max()
+        least = SUMMING * np.abs(points.diagonal()).max()
         return cls(points, twin, float(max(measured, least)))
 
     def __len__(self) -> int:
