@@ -20,6 +20,7 @@ from fenchelsvm.kernels.threads import in_slices
 _EVERYWHERE = np.zeros((0, 0), np.uint8), np.zeros(0, np.int32), np.zeros(0, np.int32)
 FEWEST_DIVIDED = 2048  # new points, below which cells cost more than they save
 FEW_ROWS, FEW_VALUES = 3, 2**18  # these would leave most lanes of a panel idle
+CLEAR_NS = 0.05  # for a byte
 MANY_OUTPUTS = 8  # from here on, BLAS on blocks beats spreading dense coefficients
 
 
@@ -180,7 +181,7 @@ class TilePoints(Points):
         loop = microkernel(embedded.is_sparse, formula.measure, formula.shape, use)
         vicinity = self._vicinity(sources)
         if use == "keep" and vicinity is not _EVERYWHERE:
-            out[:] = 0
+            in_slices(lambda a, b: out[a:b].fill(0), len(out), out.nbytes * CLEAR_NS)
         given = embedded.arrays, self.index, sources._gathered, vicinity, formula.degree
 
         def panels(start: int, stop: int) -> None:
