@@ -16,25 +16,28 @@ from fenchelsvm.ir.sampling import sampled
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.iterate import Iterate
-from fenchelsvm.solvers.smo.plan import set_size
 from fenchelsvm.solvers.smo.working_set import BIAS
 
 SHARE = 1 / 8
-FEW_FREE = 0.2  # of a working set, after the first rounds
-MANY_RESTLESS = 2000
+FEW_FREE = 0.2  # of the terms that have moved
+MANY_RESTLESS, LEAD = 2000, 3  # at least, and for each term that has moved
 MOST_SHIFTED, BISECTIONS = 0.25, 10  # of the terms, to balance a group
 
 
-def is_worth_guessing(state: Iterate) -> bool:
-    """Whether the first rounds have left few terms free, and very many restless."""
+def is_worth_guessing(state: Iterate) -> bool | None:
+    """Whether few of the terms that move stay free, while most are still to come.
+
+    None if later rounds may yet show that.
+    """
     form = state.paired.form
     assert isinstance(form.terms, ScalarTerms)
-    return (
-        state.free < FEW_FREE * set_size(state)
-        and state.restless > max(MANY_RESTLESS, len(form) / 8)
-        and form.is_convex
-        and bool(np.isfinite(form.terms.upper - form.terms.lower).all())
-    )
+    moved = np.count_nonzero(state.alpha != state.checked_alpha)
+    if state.restless < max(MANY_RESTLESS, LEAD * moved, len(form) / 8):
+        return False
+    if state.free >= FEW_FREE * moved:
+        return None
+    is_bounded = np.isfinite(form.terms.upper - form.terms.lower).all()
+    return form.is_convex and bool(is_bounded)
 
 
 def guessed(

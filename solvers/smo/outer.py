@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import monotonic
+
 import numpy as np
 
 from fenchelsvm.ir.form import DualForm, Solution, Status
@@ -16,7 +18,7 @@ from fenchelsvm.solvers.smo.start import Paired
 MAX_GROUPS = 64
 MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
 CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many checks
-FIRST_ROUNDS = 2  # show whether a guess from a sample is likely to pay
+FIRST_ROUNDS = 2  # after which a guess from a sample is considered
 ROUGH = 0.1  # the violation to which that sample is solved
 RUN_OFF = 10  # times the least violation so far
 SETTLED = 0.25  # restless terms for each free one, below which a finish can work
@@ -37,7 +39,7 @@ class TwoLevel:
     ) -> None:
         self.form, self.stop, self.shrinking = form, stop, shrinking
         self.steps = self.rounds = 0
-        self.is_cold = start is None
+        self.may_guess = start is None
         self.state = Iterate(Paired.of(form), start)
         self.unit = form.scale / self.state.paired.strictness
         self.tol = stop.tol * self.unit
@@ -109,10 +111,8 @@ class TwoLevel:
             state.survey(self.shrinking)
             if not finishes and price < np.inf:
                 pace.timed(pace.spent - spent, before, state.violation)
-            if self.is_cold and self.rounds == FIRST_ROUNDS:
-                self.is_cold = False
-                if is_worth_guessing(state):
-                    self._try_a_guess()
+            if self.may_guess and self.rounds >= FIRST_ROUNDS:
+                self._consider_a_guess()
             is_done = state.violation <= max(MARGIN * self.tol, state.drift)
             if is_done or self._is_check_due():
                 return None
@@ -164,8 +164,14 @@ class TwoLevel:
         state.update_scores(others, members, change)
         return bool(moved)
 
-    def _try_a_guess(self) -> None:
-        if (guess := guessed(self.form, self._solve_roughly)) is not None:
+    def _consider_a_guess(self) -> None:
+        verdict = is_worth_guessing(self.state)
+        self.may_guess = verdict is None
+        if not verdict or (guess := guessed(self.form, self._solve_roughly)) is None:
+            return
+        # All its scores come in one pass, which a time limit could not cut short.
+        pass_ns = len(guess) * np.count_nonzero(guess) * self.form.points.entry_ns
+        if monotonic() + 1e-9 * pass_ns < self.stop.deadline:
             self.state.jump_to(guess)
             self.state.survey(self.shrinking)
 

@@ -133,6 +133,15 @@ def test_a_time_limit_gives_a_certified_model_and_a_warning():
     assert model.status == "time_limit" and 0 <= found.dual < found.primal < np.inf
 
 
+def test_no_guess_is_taken_whose_scores_would_outlast_the_time_limit(monkeypatch):
+    problem, X, y = endless()
+    monkeypatch.setattr(outer, "is_worth_guessing", lambda state: True)
+    monkeypatch.setattr(outer, "guessed", lambda form, solve: 2.0 * y - 1)
+    with pytest.warns(fs.ConvergenceWarning, match="time limit"):
+        model = fs.solve(problem, X, y, time_limit=1.0)
+    assert len(model.support) < len(y) / 2
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
 def test_ctrl_c_ends_a_fit_and_its_threads():
     def interrupt_soon(step):
