@@ -59,8 +59,8 @@ class Points(ABC):
 
     @property
     def padded(self) -> int:
-        """The length in whole vectors."""
-        return -(-len(self) // 16) * 16
+        """The length in whole panels."""
+        return -(-len(self) // 64) * 64
 
     def padded_block(self, others: Any, buffer: Array) -> Array:
         """`block` inside a flat buffer, with rows of `others.padded` values."""

@@ -22,7 +22,9 @@ from fenchelsvm.ir.table import (
 )
 from fenchelsvm.kernels.jit import inline, jit
 from fenchelsvm.kernels.simd import (
+    PANEL_BYTES,
     VECTOR_BYTES,
+    absolute,
     fma,
     full,
     lanes_in,
@@ -36,7 +38,9 @@ from fenchelsvm.kernels.simd import (
 from fenchelsvm.solvers.smo.pair import exact_step
 
 G, HALF_CURVATURE, LANES, OFFSETS = range(4)  # rows of the work array
-AHEAD = 384  # values of a row that are fetched early; the block outgrows the caches
+AHEAD = 128  # values of a row that are fetched early; the block outgrows the caches
+# Places are tracked only for the maxima of this many vectors, and then looked up.
+FOLD = PANEL_BYTES // VECTOR_BYTES
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
 STIFFEST = 1e7  # a term's own curvature counts up to this multiple of the kernel's
@@ -58,21 +62,48 @@ def _fetch(K: Any, i: int) -> None:
 
 
 @inline
+def _updated_below(K: Any, work: Any, p: int, step: Any) -> Any:
+    up, i, j, tau = step
+    size = K.shape[1]
+    prefetch(K, j * size + p + AHEAD)
+    g = fma(load(K, j * size + p) - load(K, i * size + p), tau, load(work, p))
+    store(work, p, g)
+    return g + load(work, up * size + p)
+
+
+@inline
 def _update_and_find_riser(
     K: Any, work: Any, up: int, i: int, j: int, tau: float
 ) -> tuple[float, int]:
     """Apply the last step to g, and find the largest b⁻."""
-    size, lanes = K.shape[1], lanes_in(VECTOR_BYTES, K)
+    lanes, step = lanes_in(VECTOR_BYTES, K), (up, i, j, tau)
     here = where = full(load(work, 0), 0.0)
     best = full(where, -np.inf)
-    for p in range(0, size, lanes):
-        prefetch(K, j * size + p + AHEAD)
-        g = fma(load(K, j * size + p) - load(K, i * size + p), tau, load(work, p))
-        store(work, p, g)
-        below = g + load(work, up * size + p)
+    for p in range(0, K.shape[1], FOLD * lanes):
+        below = _updated_below(K, work, p, step)
+        for k in range(1, FOLD):
+            below = maximum(_updated_below(K, work, p + k * lanes, step), below)
         where = select(below > best, here, where)
-        best, here = maximum(below, best), here + lanes
-    return _argmax(best, where, work)
+        best, here = maximum(below, best), here + FOLD * lanes
+    top, first = _argmax(best, where, work)
+    riser = first
+    for k in range(1, FOLD):
+        q = np.uintp(first + k * lanes)
+        riser = (
+            first + k * lanes if work[G, q] + work[np.uintp(up), q] >= top else riser
+        )
+    return top, riser
+
+
+@inline
+def _gains(K: Any, work: Any, p: int, search: Any) -> tuple[Any, Any]:
+    """The rates v at which the dual falls with i as the partner, and v·|v|/Q."""
+    down, i, top, own, floor, stride = search
+    size = K.shape[1]
+    prefetch(K, i * size + p + AHEAD)
+    v = top - (load(work, p) + load(work, down * size + p))
+    other = load(work, HALF_CURVATURE * size + p * stride)
+    return v, v * absolute(v) / maximum(other + own - load(K, i * size + p), floor)
 
 
 @inline
@@ -80,17 +111,26 @@ def _find_faller(
     K: Any, work: Any, down: int, i: int, top: float, floor: float, stride: int
 ) -> tuple[float, int]:
     """The violation, and the partner of i with the largest v²/Q."""
-    size, lanes = K.shape[1], lanes_in(VECTOR_BYTES, K)
-    here = zero = full(load(work, 0), 0.0)
-    best, where, violation, own = zero, zero, zero, work[HALF_CURVATURE, i]
-    for p in range(0, size, lanes):
-        prefetch(K, i * size + p + AHEAD)
-        v = maximum(top - (load(work, p) + load(work, down * size + p)), zero)
-        other = load(work, HALF_CURVATURE * size + p * stride)
-        gain = v * v / maximum(other + own - load(K, i * size + p), floor)
-        where, here = select(gain > best, here, where), here + lanes
+    lanes, own = lanes_in(VECTOR_BYTES, K), work[HALF_CURVATURE, i]
+    search = down, i, top, own, floor, stride
+    best = where = violation = here = full(load(work, 0), 0.0)
+    for p in range(0, K.shape[1], FOLD * lanes):
+        v, gain = _gains(K, work, p, search)
+        for k in range(1, FOLD):
+            other_v, other_gain = _gains(K, work, p + k * lanes, search)
+            v, gain = maximum(other_v, v), maximum(other_gain, gain)
+        where, here = select(gain > best, here, where), here + FOLD * lanes
         best, violation = maximum(gain, best), maximum(v, violation)
-    return largest_lane(violation), _argmax(best, where, work)[1]
+    faller = first = _argmax(best, where, work)[1]
+    most = 0.0
+    for k in range(FOLD):
+        q = np.uintp(first + k * lanes)
+        rate = top - (work[G, q] + work[np.uintp(down), q])
+        bend = work[HALF_CURVATURE, q * np.uintp(stride)] + own - K[np.uintp(i), q]
+        own_gain = rate * abs(rate) / max(bend, floor)
+        faller = first + k * lanes if own_gain > most else faller
+        most = max(most, own_gain)
+    return largest_lane(violation), faller
 
 
 @inline
