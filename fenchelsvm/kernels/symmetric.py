@@ -11,7 +11,7 @@ from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_t
 from fenchelsvm.kernels.tiles import TilePoints
 
 BLOCK = 1024  # points; their sums by lane stay in the second-level cache
-FEW_POINTS = 5 * BLOCK  # with fewer, the gain does not pay for compiling another loop
+FEW_POINTS = 3 * BLOCK  # with fewer, the gain does not pay for compiling another loop
 DENSE = 0.7  # with fewer non-zero coefficients, it is quicker to skip the zeros
 
 

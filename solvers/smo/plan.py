@@ -15,7 +15,7 @@ ACTIVE_NS = 40  # of surveying one active term, and packing it for the kernel
 # A round ends at GAIN times the violation that it began with, since the next one
 # undoes finer work. Steps that cost little beside the round itself go on to DEEP_GAIN.
 GAIN, DEEP_GAIN, CHEAP_SHARE = 0.25, 0.02, 0.3
-COMPLETE_GAIN = 0.1  # if all active terms are members; their number then falls
+COMPLETE_GAIN = 0.2  # if all active terms are members; their number then falls
 ROUNDINGS = 200  # units of rounding, the least gain that one round can be trusted with
 STEPS_PER_MEMBER = 50  # so that no round takes long
 
