@@ -82,16 +82,16 @@ def _begin_screened(form: DualForm, found: Known) -> None:
     """A few probes show whether the bound is tight enough to be worth having."""
     alpha = found.alpha
     used, idle = np.flatnonzero(alpha), np.flatnonzero(alpha == 0)
-    found.products[used] = own_product(form.points.take(used), alpha[used])
     every = slice(None, None, len(idle) // PROBES + 1)
     probes, rest = idle[every], np.delete(idle, every)
+    if not _add_roughly(form, found, alpha, probes):
+        found.products[:] = own_product(form.points, alpha)
+        return
+    found.products[used] = own_product(form.points.take(used), alpha[used])
     low, high = _matching(form, alpha)
     low[rest], high[rest] = -np.inf, np.inf  # without scores, no say in the bias
-    if not (
-        _add_roughly(form, found, alpha, probes)
-        and len(_doubtful(form, found, low, high)) <= MOST_DOUBTFUL * len(probes)
-        and _add_roughly(form, found, alpha, rest)
-    ):
+    is_tight = len(_doubtful(form, found, low, high)) <= MOST_DOUBTFUL * len(probes)
+    if not (is_tight and _add_roughly(form, found, alpha, rest)):
         _recompute(form, found, idle)
 
 
