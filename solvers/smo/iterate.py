@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from fenchelsvm.ir.form import Solution
@@ -25,14 +27,15 @@ class Iterate:
 
     [low, high] are the decisions that match each α. `survey` sets `violation`, and
     the counts of the `free` terms and of the `restless` ones, which are at a bound
-    and want to leave it.
+    and want to leave it. `drift` is about how far rounding has moved the scores since
+    the last check.
     """
 
     def __init__(self, paired: Paired, start: Solution | None) -> None:
         self.paired, self.lam = paired, float(paired.form.lam)
         order = paired.points.order()
         self.everyone = np.arange(len(paired)) if order is None else order
-        self.active, self.variance = self.everyone[:0], 0.0
+        self.active, self.drift = self.everyone[:0], 0.0
         self._set(paired.feasible(start))
         self.scores: Array = np.zeros(len(paired))
         self.ends = np.empty((3, len(paired.groups)))
@@ -64,7 +67,7 @@ class Iterate:
         used = self.active[self.alpha[self.active] != 0]
         drift = float(np.abs(exact[used] - self.scores[used]).max(initial=0.0))
         self.scores, self.checked_alpha = exact, self.alpha.copy()
-        self.active, self.variance = self.everyone.copy(), 0.0
+        self.active, self.drift = self.everyone.copy(), 0.0
         return drift
 
     def jump_to(self, guess: Array) -> None:
@@ -93,13 +96,11 @@ class Iterate:
         take = self.points.take
         return take(targets).product(take(sources), change) / self.lam
 
-    @property
-    def drift(self) -> float:
-        """About how far rounding has moved the scores since the last check."""
-        return self.rounding * self.variance**0.5
-
-    def _blur(self, change: Array) -> None:
-        self.variance += float(change @ change) * (self.largest_entry / self.lam) ** 2
+    def _blur(self, change: Array, steps: int = 0) -> None:
+        """Add the rounding of a change's kernel values, and of its steps' sums."""
+        size = float(np.sqrt(change @ change)) * self.largest_entry / self.lam
+        walk = math.sqrt(steps) * self.violation / 4
+        self.drift = math.hypot(self.drift, self.rounding * math.hypot(size, walk))
 
     def survey(self, shrinking: bool) -> None:
         state = self.scores, self.low, self.high, self.paired.groups.labels
@@ -156,8 +157,7 @@ class Iterate:
         change, is_free = alpha - old, high - low < NARROW * self.violation
         self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
         self.scores[members] = scores
-        self.variance += steps * self.violation**2 / 16
-        self._blur(change)
+        self._blur(change, steps)
         return change, steps
 
     def update_scores(self, others: Index, members: Index, change: Array) -> None:
