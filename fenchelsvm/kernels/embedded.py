@@ -110,6 +110,15 @@ class Embedded:
         """The most rows that a panel of these points can need."""
         return min(self.Z.shape[1], self.depth * PANEL_BYTES // self.h.itemsize) + 2
 
+    def exponents(self, z: Array) -> Array:
+        """What the shape is applied to, between all points and a few dense rows."""
+        if self.formula.measure == "product":
+            return self.Z @ z.T + self.formula.offsets(z) + self.h[:, None]
+        gaps = np.abs(self.Z[:, None] - z)
+        if self.formula.measure == "distance":
+            return -np.einsum("ijk->ij", gaps)
+        return -0.5 * np.einsum("ijk,ijk->ij", gaps, gaps)
+
     def rows(self, index: Index) -> tuple[Array, Array, Array, Array]:
         """The `arrays` of some points, gathered so that they stream from memory."""
         values, features, starts, h = self.arrays

@@ -67,13 +67,11 @@ class TilePoints(Points):
     def applied_to(self, X: Matrix, coefficients: Any) -> Array:
         embedded, formula = self.embedded, self.embedded.formula
         is_few = X.shape[0] <= FEW_ROWS and X.shape[1] <= FEW_VALUES
-        if not is_few or formula.measure != "product":
+        if not is_few or formula.measure == "overlap":
             return super().applied_to(X, coefficients)
         z = formula.embed(X, as_dense=True)
         with np.errstate(all="ignore"):
-            u = (embedded.Z @ z.T + formula.offsets(z) + embedded.h[:, None])[
-                self.index
-            ]
+            u = embedded.exponents(z)[self.index]
             if formula.shape == "power":
                 K = u**formula.degree
             else:

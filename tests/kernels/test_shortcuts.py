@@ -61,6 +61,16 @@ def test_one_row_gives_what_it_gives_in_a_batch(kernel, layout):
         assert np.allclose(points.applied_to(X[:1], coefficients), batch[:1], 1e-12)
 
 
+@pytest.mark.parametrize("kernel", [fs.RBF(0.3), fs.Laplacian(0.3)])
+def test_a_few_rows_beside_an_outlier_give_what_differences_give(kernel):
+    rng = np.random.default_rng(0)
+    X, v = rng.normal(size=(50, 4)), rng.normal(size=50)
+    X[0] = 1e5
+    metric = "sqeuclidean" if isinstance(kernel, fs.RBF) else "cityblock"
+    expected = np.exp(-0.3 * cdist(X[:3] + 0.5, X, metric)) @ v
+    assert np.allclose(kernel._points(X).applied_to(X[:3] + 0.5, v), expected, 1e-9)
+
+
 @pytest.mark.parametrize("capacity", [30, 200])
 def test_cached_rows_stay_right_as_they_are_replaced(monkeypatch, capacity):
     monkeypatch.setattr(cache, "CACHE_BYTES", capacity * 200 * 8)
