@@ -147,7 +147,7 @@ def draw(results, path):
     ax.set_xticks(ticks, map(str, ticks))
     ax.invert_yaxis()
     ax.grid(alpha=0.3)
-    ax.legend()
+    ax.legend(loc="center right")
     plt.savefig(path, dpi=100)
 
 
