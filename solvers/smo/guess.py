@@ -31,7 +31,7 @@ def is_worth_guessing(state: Iterate) -> bool | None:
     """
     form = state.paired.form
     assert isinstance(form.terms, ScalarTerms)
-    moved = np.count_nonzero(state.alpha != state.checked_alpha)
+    moved = int(np.count_nonzero(state.alpha != state.checked_alpha))
     if state.restless < max(MANY_RESTLESS, LEAD * moved, len(form) / 8):
         return False
     if state.free >= FEW_FREE * moved:
