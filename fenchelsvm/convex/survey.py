@@ -34,7 +34,7 @@ def reached(composite_at: CompositeAt, parameters: Values, labels: bool) -> Reac
     targets = list(_LABELS if labels else _FIRST_TARGETS)
     while targets and len(tried) < 4 * MAX_REGIMES:
         for y in targets:
-            values = {**arrays, "y": y}
+            values = {"y": y, **arrays}  # a regularizer may name a parameter y
             with suppress(FormulaError):
                 for rows, composite in cover(composite_at, values, count):
                     sample: Values = select(values, int(rows[0]))
@@ -43,7 +43,7 @@ def reached(composite_at: CompositeAt, parameters: Values, labels: bool) -> Reac
         tried += targets
         targets = [] if labels else [y for y in _spread(found) if y not in tried]
     if not found:
-        composite_at(select({**arrays, "y": tried[0]}, 0))  # raises with the reason
+        composite_at(select({"y": tried[0], **arrays}, 0))  # raises with the reason
     return found
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from fenchelsvm.convex.evaluation import (
     CompositeAt,
-    evaluate,
     evaluate_conjugate,
     evaluate_slopes,
 )
@@ -16,8 +15,6 @@ from fenchelsvm.convex.printing import Glyphs, Names, setting, show
 
 if TYPE_CHECKING:
     from fenchelsvm.convex.listing import Listed
-
-__all__ = ["Conjugate", "Subdifferential", "by_regime", "evaluate"]
 
 
 def by_regime(
@@ -36,6 +33,9 @@ class _View(Sheet):
     _parameters: Values
     _letter: str
     _variable: str
+
+    def _values(self, y: Any) -> Values:
+        return {"y": y, **self._parameters}  # a regularizer may name a parameter y
 
     def _statement(self, regime: "Listed", names: Names) -> Math:
         raise NotImplementedError
@@ -56,7 +56,7 @@ class Conjugate(_View):
 
     def __call__(self, v: Any, y: Any = 1.0) -> Any:
         """The values at v, broadcast against y; +∞ outside the domain."""
-        return evaluate_conjugate(self._composite_at, v, {**self._parameters, "y": y})
+        return evaluate_conjugate(self._composite_at, v, self._values(y))
 
     def _statement(self, regime: "Listed", names: Names) -> Math:
         from fenchelsvm.convex.tables import ARGUMENT, conjugate_table
@@ -71,7 +71,7 @@ class Subdifferential(_View):
 
     def __call__(self, t: Any, y: Any = 1.0) -> tuple[Any, Any]:
         """The least and the greatest subgradient at t; NaN where there is none."""
-        return evaluate_slopes(self._composite_at, t, {**self._parameters, "y": y})
+        return evaluate_slopes(self._composite_at, t, self._values(y))
 
     def _statement(self, regime: "Listed", names: Names) -> Math:
         from fenchelsvm.convex.tables import ARGUMENT, slope_table

@@ -80,7 +80,7 @@ class ScalarLoss(BaseLoss, abstract=True):
 
     def __call__(self, t: Any, y: Any = 1.0) -> Any:
         """The loss at the decisions t; +∞ outside its domain."""
-        from fenchelsvm.convex.views import evaluate
+        from fenchelsvm.convex.evaluation import evaluate
 
         return evaluate(self._composite, t, {**self._parameters(), "y": y})
 

@@ -223,6 +223,16 @@ def test_parts_on_the_bias_and_the_budget():
         fs.Subspace(3).conjugate()([1.0, 2.0])
 
 
+def test_a_regularizer_may_name_a_parameter_y():
+    formula = "(y*w)**2/2 + abs(w - y)"
+    named_y = fs.Regularizer(formula, y=-3)
+    named_z = fs.Regularizer(formula.replace("y", "z"), z=-3)
+    for view in "conjugate", "subdifferential":
+        found, expected = getattr(named_y, view)(), getattr(named_z, view)()
+        np.testing.assert_allclose(found([-3, 1, 2]), expected([-3, 1, 2]))
+        assert str(found) == str(expected).replace("z", "y")
+
+
 JOINT = {
     "Softmax": lambda t: (cp.log_sum_exp(t) - t[1], []),
     "Simplex": lambda t: (-cp.log(t[1]), [t >= 0, cp.sum(t) == 1]),
