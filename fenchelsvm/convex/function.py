@@ -107,7 +107,7 @@ def cover(
 
 
 def written(function: str, conjugate: str, *parameters: str) -> ConvexFunction:
-    """A pair given as "knot | formula in x | knot | ... | knot"; "?" is implicit."""
+    """A pair given as "knot | formula in x | knot | ... | knot"."""
 
     def read(text: str) -> Expr:
         return parse(text, ("x", *parameters)).substitute({"x": X})
@@ -115,7 +115,7 @@ def written(function: str, conjugate: str, *parameters: str) -> ConvexFunction:
     def pieces(text: str) -> tuple[Piece, ...]:
         cells = [cell.strip() for cell in text.split("|")]
         return tuple(
-            Piece(read(lower), read(upper), None if formula == "?" else read(formula))
+            Piece(read(lower), read(upper), read(formula))
             for lower, formula, upper in zip(
                 cells[::2], cells[1::2], cells[2::2], strict=False
             )
