@@ -169,7 +169,7 @@ class Box(Separable):
     def _without_infinite_bounds(cls, given: dict[str, Any]) -> dict[str, Any]:
         absent = {"lower": -math.inf, "upper": math.inf}
         return {
-            name: None if isinstance(v, float) and v == absent.get(name) else v
+            name: None if isinstance(v, Real) and v == absent.get(name) else v
             for name, v in given.items()
         }
 

@@ -51,6 +51,7 @@ def test_a_pydantic_copy_is_checked_and_trained_as_it_reads():
 def test_other_spellings_of_the_same_part():
     assert sum([fs.L2(), fs.L1()]) == fs.L2() + fs.L1()
     assert sum([fs.RBF(), fs.Linear()]) == fs.RBF() + fs.Linear()
+    assert fs.Box(0, np.float32(np.inf)) == fs.Box(0)
     assert fs.Subspace(sparse.eye_array(2)) == fs.Subspace(np.eye(2))
     tube = fs.Loss("0", ["t >= y - 1", "t <= y + 2"])
     assert list(tube([-1.5, 0, 2, 2.5], y=0)) == [np.inf, 0, 0, np.inf]
