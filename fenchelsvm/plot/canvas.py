@@ -75,9 +75,10 @@ def legend(ax: Axes, below: bool = False) -> None:
     inches = ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
     columns = max(int(inches[0] / (0.45 + 0.05 * max(map(len, labels)))), 1)
     rows = -(-len(labels) // columns)
+    breaks = max((t.get_text().count("\n") for t in ax.get_xticklabels()), default=0)
     ax.legend(
         loc="upper center",
-        bbox_to_anchor=(0.5, -0.45 / inches[1]),
+        bbox_to_anchor=(0.5, -(0.45 + 0.25 * breaks) / inches[1]),
         ncols=-(-len(labels) // rows),
         fontsize="small",
         frameon=False,

@@ -101,7 +101,7 @@ class _Graph:
         self.part, is_loss = part, isinstance(part, ScalarLoss)
         self.letter = "ℓ" if is_loss else "r"
         self.variable = "t" if isinstance(part, ScalarLoss) else part._variable
-        self.values = {**part._parameters(), "y": 1.0 if y is None else float(y)}
+        self.values = {"y": 1.0 if y is None else float(y), **part._parameters()}
         composite = part._composite(self.values)
         is_regression = isinstance(part, ScalarLoss) and part._purpose() == "regression"
         if y is None and is_regression and "y" in composite.shift.symbols:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -45,8 +46,7 @@ def tuning(
         raise ValueError("the search scored no setting; give it a longer time_limit")
     places = [_values(result, name) for name in names]
     ax, best = canvas.axes(ax), int(np.nanargmin(np.abs(scores - result.score)))
-    is_short = len(result.metric) <= 28
-    metric = f"cross-validated {canvas.literal(result.metric) if is_short else 'score'}"
+    metric = _metric(result, scores)
     if len(places) == 2:
         _plane(ax, places, scores, best, metric)
     else:
@@ -68,7 +68,7 @@ def tuning(
         if values.dtype.kind == "f" and 0 < 5 * values.min() < values.max():
             canvas.logarithmic(ax, axis, values)
     canvas.grid(ax)
-    canvas.legend(ax)
+    canvas.legend(ax, below=True)
     return ax
 
 
@@ -83,7 +83,15 @@ def _values(result: Tuning, name: str) -> Array:
         return np.array(values, float)
     if any(isinstance(value, np.ndarray | dict) for value in values):
         raise ValueError(f"{name} has many values at once, and so cannot be an axis")
-    return np.array([canvas.literal(value, 28) for value in values])
+    # Equal text is one place on the axis, so a long one is wrapped rather than cut.
+    return np.array([textwrap.fill(canvas.literal(each, 200), 24) for each in values])
+
+
+def _metric(result: Tuning, scores: Array) -> str:
+    """The label of the scores. A name too long for an axis gives way to its kind."""
+    if len(result.metric) <= 28:
+        return f"cross-validated {canvas.literal(result.metric)}"
+    return f"cross-validated {'loss' if result.score < np.nanmax(scores) else 'score'}"
 
 
 def _is_loss(scores: Array, best: int) -> bool:

@@ -199,6 +199,24 @@ def test_the_course_of_a_search(ax):
         assert drawn(ax, "chosen").get_xdata()[0] == result.params["lam"]
 
 
+def test_long_settings_keep_their_own_places_and_no_legend_hides_them(ax):
+    kernels = [fs.Polynomial(2, 1.0, coef0) for coef0 in (0.0, 1.0)]
+    values = {"lam": [0.1, 1.0], "kernel": kernels}
+    judge = fs.Hinge().smoothed(0.5)
+    result = fs.grid(problems.svc(), X, Y, values, cv=2, scoring=judge)
+    plot.tuning(result, "kernel", ax=ax)
+    assert len(set(drawn(ax, "setting").get_xydata()[:, 0])) == 2
+    assert ax.get_ylabel() == "cross-validated loss"
+    ax.figure.draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(ax.bbox)
+
+
+def test_a_regularizer_is_drawn_with_its_own_y(ax):
+    plot.loss(fs.Regularizer("abs(w - y)", y=-3), ax=ax)
+    w, value = drawn(ax, "r(w)").get_data()
+    assert value == pytest.approx(np.abs(w + 3))
+
+
 def test_mistakes_are_named(ax):
     classifier = fs.solve(problems.svc(), X, Y)
     regressor, wide = fs.solve(problems.svr(), X, Y), np.c_[X, X]
