@@ -16,6 +16,7 @@ from fenchelsvm.kernels.jit import helper, inline, jit
 from fenchelsvm.kernels.simd import (
     CHAIN_BYTES,
     PANEL_BYTES,
+    SQUARE_BYTES,
     TILE_BYTES,
     VECTOR_BYTES,
     absolute,
@@ -30,6 +31,7 @@ from fenchelsvm.kernels.simd import (
     prefetch,
     select,
     store,
+    transpose,
 )
 
 STRIP = 24  # source points; a multiple of the six that share a pass over the panel
@@ -96,12 +98,18 @@ def _pack_dense(points: Any, index: Any, panel: Any, slots: Any) -> None:
     """One tile after another; a tile's row 0 holds h, and its row 1 + k feature k."""
     values, _, _, h = points
     width, lanes = values.shape[1], lanes_in(TILE_BYTES, panel)
+    side = lanes_in(SQUARE_BYTES, panel)
+    in_squares = len(index) // side * side if width >= side else 0
     for lane in range(len(index)):
-        point = values[index[lane]]
-        at = np.uintp(lane // lanes * lanes * width + lane)
-        panel[at] = h[index[lane]]
-        for k in range(width):
-            panel[at + np.uintp(lanes * (k + 1))] = point[k]
+        i, at = np.uintp(index[lane]), lane // lanes * lanes * width + lane
+        panel[np.uintp(at)] = h[i]
+        if lane >= in_squares:
+            for k in range(width):
+                panel[np.uintp(at + lanes * (k + 1))] = values[i, k]
+        elif lane % side == 0:
+            for first in range(0, width, side):
+                k = min(first, width - side)  # the last square overlaps the one before
+                transpose(values, index[lane:], k, panel, at + lanes * (k + 1), lanes)
 
 
 @helper

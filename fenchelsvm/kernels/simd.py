@@ -23,7 +23,7 @@ WIDE_REGISTERS = "+avx512f" in (
     get_host_cpu_features() if _FEATURES is None else _FEATURES
 )
 
-VECTOR_BYTES, PANEL_BYTES = 64, 256
+SQUARE_BYTES, VECTOR_BYTES, PANEL_BYTES = 32, 64, 256
 # Six tiles must stay in registers: 24 of the 32 under AVX-512 and on ARM, and 12 of
 # the 16 under AVX2.
 TILE_BYTES = 256 if WIDE_REGISTERS else 64
@@ -152,6 +152,56 @@ def accumulate(typing: Any, array: Any, position: Any, vector: Any) -> Any:
 
     fits = array.layout == "C" and array.dtype == types.float64
     return (types.none(array, types.intp, vector), generate) if fits else None
+
+
+@intrinsic
+def transpose(
+    typing: Any, matrix: Any, rows: Any, column: Any, out: Any, at: Any, stride: Any
+) -> Any:
+    """out.flat[at + k·stride + r] = matrix[rows[r], column + k] for one square.
+
+    A side of the square fills `SQUARE_BYTES`.
+    """
+    side = 8 * SQUARE_BYTES // matrix.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, index, target = (
+            context.make_array(signature.args[k])(context, builder, args[k])
+            for k in (0, 1, 3)
+        )
+        kind = context.get_value_type(Vector(matrix.dtype, side))
+        width, intp = builder.extract_value(source.shape, 1), args[2].type
+
+        def address(array: Any, first: Any, step: Any, count: Any) -> Any:
+            position = builder.add(first, builder.mul(step, count))
+            return builder.bitcast(
+                builder.gep(array.data, [position]), kind.as_pointer()
+            )
+
+        chosen = [builder.load(builder.gep(index.data, [intp(r)])) for r in range(side)]
+        lines = [
+            builder.load(address(source, args[2], width, row), align=4, typ=kind)
+            for row in chosen
+        ]
+        for k, line in enumerate(_transposed(builder, lines)):
+            builder.store(line, address(target, args[4], args[5], intp(k)), align=4)
+
+    fits = matrix.layout == rows.layout == out.layout == "C"
+    fits = fits and matrix.dtype == out.dtype and rows.dtype == types.intp
+    signature = types.none(matrix, rows, types.intp, out, types.intp, types.intp)
+    return (signature, generate) if fits else None
+
+
+def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
+    """By perfect shuffles of the first half of the lines with the second."""
+    side, half = len(lines), len(lines) // 2
+    zipped = [k // 2 + side * (k % 2) for k in range(2 * side)]
+    kind = ir.VectorType(_I32, side)
+    masks = ir.Constant(kind, zipped[:side]), ir.Constant(kind, zipped[side:])
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [builder.shuffle_vector(*pair, m) for pair in pairs for m in masks]
+    return lines
 
 
 @intrinsic

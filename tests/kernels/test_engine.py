@@ -114,3 +114,15 @@ def test_mapped_points(name, density):
         assert np.allclose(points.block(points), Q)
         assert np.allclose(points.combination(v), Q @ v)
         assert np.allclose(points.diagonal(), np.diag(Q))
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 8, 9, 16, 21])
+@pytest.mark.parametrize("count", [3, 8, 37, 64, 141])
+def test_packing_keeps_each_feature_of_each_point(width, count):
+    rng = np.random.default_rng(0)
+    X, chosen = rng.normal(size=(200, width)), rng.integers(200, size=count)
+    exact = fs.Polynomial(2, 0.1, 1.0)._points(X)
+    expected = (0.1 * X[:7] @ X[chosen].T + 1) ** 2
+    for points, error in (exact, 1e-12), (exact.single(), 1e-4):
+        found = points.take(np.arange(7)).block(points.take(chosen))
+        assert np.allclose(found, expected, error, error)
