@@ -18,6 +18,7 @@ from fenchelsvm.fit.model import Model, Record
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.ir.optimality import rounding_level
+from fenchelsvm.kernels.classes import sharing_classes
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.loss import ScalarLoss
@@ -174,6 +175,7 @@ def _one_against_one(
     """Column k of α holds each row's multiplier in its contest with class k."""
     assert data.classes is not None
     pairs = list(combinations(range(len(data.classes)), 2))
+    geometry = replace(geometry, points=sharing_classes(geometry.points, data.y))
     alpha = np.zeros((len(data.y), len(data.classes)))
     decisions, monitor = np.full(alpha.shape, np.nan), trainer.monitor
     hint = None if warm is None else warm.alpha[data.rows]

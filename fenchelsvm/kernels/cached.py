@@ -25,8 +25,8 @@ def cached(points: Points) -> Points:
     is_dear = points.may_cache and points.entry_ns >= WORTH_CACHING_NS
     if not is_dear or capacity < FEWEST_ROWS:
         return points
-    store = _Store(points, min(capacity, len(points)))
-    return CachedPoints(store, np.arange(len(points)))
+    columns, places = points.as_columns()
+    return CachedPoints(_Store(columns, min(capacity, len(points))), places)
 
 
 class _Store:

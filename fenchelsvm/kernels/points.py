@@ -53,6 +53,10 @@ class Points(ABC):
         """A faster twin in float32, where that is accurate enough to steer by."""
         return self
 
+    def as_columns(self) -> tuple[Points, Index]:
+        """These points as suits the columns of cached rows, and the place of each."""
+        return self, np.arange(len(self))
+
     def order(self) -> Index | None:
         """An order of the points in which products are faster, if there is one."""
         return None

@@ -96,8 +96,14 @@ class TilePoints(Points):
 
     def padded_block(self, others: TilePoints, buffer: Array) -> Array:
         out = buffer[: len(self) * others.padded].reshape(len(self), others.padded)
-        others._sweep(self, "keep", NOTHING, out)
+        others._write(self, out)
         return out
+
+    def _write(self, sources: TilePoints, out: Array) -> None:
+        """out[source, point] = their kernel value."""
+        if self.embedded.cells is not None and sources.embedded.cells is not None:
+            in_slices(lambda a, b: out[a:b].fill(0), len(out), out.nbytes * CLEAR_NS)
+        self._sweep(sources, "keep", NOTHING, out)
 
     def product(self, sources: TilePoints, coefficients: Any) -> Array:
         if (order := self.order()) is not None:
@@ -173,13 +179,13 @@ class TilePoints(Points):
             return _EVERYWHERE
         return self.embedded.near(theirs), own.labels, theirs.labels[sources.index]
 
-    def _sweep(self, sources: TilePoints, use: str, by: Any, out: Array) -> None:
+    def _sweep(
+        self, sources: TilePoints, use: str, by: Any, out: Array, vicinity: Any = None
+    ) -> None:
         """Pass the sources by these points, sharing the panels among the threads."""
         embedded, formula = self.embedded, self.embedded.formula
         loop = microkernel(embedded.is_sparse, formula.measure, formula.shape, use)
-        vicinity = self._vicinity(sources)
-        if use == "keep" and vicinity is not _EVERYWHERE:
-            in_slices(lambda a, b: out[a:b].fill(0), len(out), out.nbytes * CLEAR_NS)
+        vicinity = vicinity or self._vicinity(sources)
         given = embedded.arrays, self.index, sources._gathered, vicinity, formula.degree
 
         def panels(start: int, stop: int) -> None:
@@ -187,8 +193,9 @@ class TilePoints(Points):
             slots = NOTHING
             if embedded.is_sparse:
                 slots = np.zeros(embedded.Z.shape[1] + embedded.panel_rows, np.uint32)
-            if stop * self._lanes > len(self):
-                values[:] = 0  # the idle lanes must not hold NaN or denormals
+            if stop * self._lanes > len(self):  # no NaN or denormals in idle lanes
+                rows = 1 if embedded.is_sparse else embedded.panel_rows
+                values[: (STRIP + rows) * self._lanes] = 0
             chosen = np.empty(len(sources) + 6 + STRIP, np.uintp)
             marks = np.empty(vicinity[0].shape[1], np.uint8)
             loop(*given, by, out, (values, slots, chosen, marks), start, stop)
