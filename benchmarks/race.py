@@ -1,16 +1,18 @@
 """Fits and predictions beside scikit-learn, LIBSVM, LIBLINEAR and intelex.
 
 python -m benchmarks.race [narrow | shapes | nu | CASE ...] [--figure FILE]
+                          [--no-avx512]
 """
 
 import argparse
-import os
+import sys
 import warnings
 from dataclasses import dataclass
 from functools import partial
 
-for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # they would slow the peers
-    os.environ.pop(name, None)
+from benchmarks import processor
+
+processor.prepare(avx512="--no-avx512" not in sys.argv)
 
 import numpy as np  # noqa: E402
 
@@ -152,14 +154,18 @@ def draw(results, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("cases", nargs="*", default=["narrow"], help=" ".join(CASES))
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", default="", help="race only peers so named, if any")
     parser.add_argument("--figure", help="a picture of the leads")
+    parser.add_argument(
+        "--no-avx512", action="store_true", help="for us, numpy and BLAS"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     timing.print_machine()
+    processor.print_instructions()
     names = [name for each in options.cases for name in GROUPS.get(each, [each])]
     print_header("Fits, in seconds", "case", "ours", *COLUMNS, "lead", "violation")
     results = {}
