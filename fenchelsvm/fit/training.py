@@ -12,8 +12,9 @@ from fenchelsvm.fit.certificate import Certificate, certify, rescaled
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.ir.existence import UnboundedError, check_equalities
 from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import Assessment, assess
+from fenchelsvm.ir.optimality import FEASIBLE, Assessment, assess
 from fenchelsvm.ir.stop import Stop
+from fenchelsvm.ir.vertex import nearby_vertex
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
@@ -127,8 +128,9 @@ class Trainer:
         stop = self.monitor.stop(form, tol, factor)
         key = *sample.pair, len(form.h)
         solution = _vetted(self.run_solver(key, form, stop, hint), form)
+        solution, checked = self._with_lower_bound(form, stop, solution)
         self.monitor.count(solution.steps)
-        checked = assess(form, solution)
+        solution, checked = _at_vertex(solution, checked, tol)
         certificate = certify(checked, tol)
         if certificate.violation > tol:
             checked, certificate = _with_better_weights(
@@ -136,6 +138,23 @@ class Trainer:
             )
         named = replace(solution, solver=solution.solver or solver.name)
         return Fit(lowering, named, checked, rescaled(certificate, factor))
+
+    def _with_lower_bound(
+        self, form: DualForm, stop: Stop, found: Solution
+    ) -> tuple[Solution, Assessment]:
+        """A loose tol can be met with the equalities too far off for a finite gap."""
+        checked, tol = assess(form, found), stop.tol
+        if checked.violation > tol:
+            return found, checked
+        while min(checked.infeasibility, tol) > FEASIBLE:
+            tol = max(FEASIBLE, min(tol, checked.violation) / 10)
+            tighter = replace(stop.after(found.steps), tol=tol)
+            later = _vetted(self.solver.solve(form, tighter, found), form)
+            steps, rival = found.steps + later.steps, assess(form, later)
+            if rival.violation > checked.violation:
+                return replace(found, steps=steps), checked
+            found, checked = replace(later, steps=steps), rival
+        return found, checked
 
 
 def _vetted(solution: Solution, form: DualForm) -> Solution:
@@ -148,6 +167,20 @@ def _vetted(solution: Solution, form: DualForm) -> Solution:
             "they overflowed, scale the features and targets"
         )
     return replace(solution, alpha=alpha)
+
+
+def _at_vertex(
+    solution: Solution, checked: Assessment, tol: float
+) -> tuple[Solution, Assessment]:
+    """An optimal vertex is preferred, since it puts the bias amid its interval."""
+    if checked.violation <= tol:
+        vertex = nearby_vertex(checked.form, solution.alpha)
+        if vertex is not None:
+            moved = replace(solution, alpha=vertex)
+            rival = assess(checked.form, moved)
+            if rival.violation <= tol and rival.infeasibility <= FEASIBLE:
+                return moved, rival
+    return solution, checked
 
 
 def _with_better_weights(
