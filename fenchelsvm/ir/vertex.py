@@ -6,11 +6,12 @@ its bound then counts as free, and pins the bias to one end of the interval.
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
 from fenchelsvm.ir.form import DualForm
 from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.ir.table import EPS, LOWER, UPPER
+from fenchelsvm.kernels.jit import inline, jit
 from fenchelsvm.kernels.matrices import Array
 
 NEAR = 0.01  # of the largest multiplier in the group
@@ -27,17 +28,40 @@ def nearby_vertex(form: DualForm, alpha: Array) -> Array | None:
     if terms.is_smooth or groups.loose.any():
         return None
     vertex = alpha.copy()
-    between = np.flatnonzero(
-        (alpha != 0) & (alpha != terms.lower) & (alpha != terms.upper)
-    )
-    if not len(between):
-        return None
-    ends = terms.table[between, :, LOWER : UPPER + 1].reshape(len(between), -1)
-    nearest = np.abs(ends - alpha[between, None]).argmin(axis=1)
-    vertex[between] = ends[np.arange(len(between)), nearest]
-    for members, total in zip(groups.members, groups.totals, strict=True):
-        own, sizes = vertex[members], np.abs(alpha[members])
-        is_near = np.abs(own - alpha[members]).max() <= NEAR * sizes.max()
-        if not (is_near and abs(own.sum() - total) <= 16 * EPS * sizes.sum()):
-            vertex[members] = alpha[members]
-    return None if np.array_equal(vertex, alpha) else vertex
+    moved = [
+        _move_to_ends(terms.table, groups.labels, group, total, vertex)
+        for group, total in enumerate(groups.totals.tolist())
+    ]
+    return vertex if any(moved) else None
+
+
+@jit
+def _move_to_ends(table: Any, labels: Any, group: int, total: float, a: Any) -> bool:
+    """Whether the group's multipliers were moved, which happens to all or to none."""
+    largest = size = 0.0
+    for j in range(len(a)):
+        if labels[j] == group:
+            largest, size = max(largest, abs(a[j])), size + abs(a[j])
+    missing, furthest = total, 0.0
+    for j in range(len(a)):
+        if labels[j] == group:
+            end = _nearest_end(table[j], a[j])
+            furthest = max(furthest, abs(end - a[j]))
+            if furthest > NEAR * largest:
+                return False
+            missing -= end
+    if furthest == 0 or abs(missing) > len(a) * EPS * size:
+        return False
+    for j in range(len(a)):
+        if labels[j] == group:
+            a[j] = _nearest_end(table[j], a[j])
+    return True
+
+
+@inline
+def _nearest_end(pieces: Any, a: float) -> float:
+    nearest: float = pieces[0, LOWER]
+    for k in range(len(pieces)):
+        if abs(pieces[k, UPPER] - a) < abs(nearest - a):
+            nearest = pieces[k, UPPER]
+    return nearest
