@@ -277,3 +277,10 @@ class Subspace(BaseRegularizer):
         | Annotated[tuple[tuple[Finite, ...], ...], Field(min_length=1)],
         Plain,
     ]
+
+    @model_validator(mode="after")
+    def _not_ragged(self) -> Subspace:
+        given = self.landmarks
+        if isinstance(given, tuple) and len(set(map(np.size, given))) > 1:
+            raise ValueError("the landmarks must all have the same number of features")
+        return self

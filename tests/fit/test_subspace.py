@@ -151,3 +151,8 @@ def test_bad_landmarks_and_kernels_are_refused(problem, message):
     X, t = sample(50)
     with pytest.raises(ValueError, match=message):
         fs.solve(problem, X, t > 0)
+
+
+def test_landmarks_of_unequal_length_are_refused_at_once():
+    with pytest.raises(ValueError, match="same number of features"):
+        fs.Subspace([[1.0, 2.0], [3.0]])
