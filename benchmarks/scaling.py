@@ -40,13 +40,28 @@ def fit(case, X, y, who="ours", n_jobs=None):
     return peers.entrants(case, X, n_jobs)[who].make().fit(X, y)
 
 
-def bound_seconds(model, X):
-    """Rows × support vectors ÷ the rate of the float32 kernel on all threads."""
+def needed_entries(model, y):
+    """Rows × support vectors, where a vector meets only the classes of its pairs."""
+    if len(getattr(model, "classes_", ())) < 3:
+        return len(y) * len(model.support_)
+    _, ranks, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    own, others = ranks[model.support_], np.arange(len(sizes) - 1)[:, None]
+    rivals = others + (others >= own)  # the class behind each entry of dual_coef_
+    return int(sizes[own].sum() + sizes[rivals[model.dual_coef_.nonzero()]].sum())
+
+
+def bound_seconds(model, X, y):
+    """The needed entries ÷ the rate of the float32 kernel on all threads.
+
+    A linear fit has no kernel, and cannot take less than one product X·w.
+    """
+    if not hasattr(model, "support_"):
+        return best_times({0: partial(X.dot, model.coef_.T.copy())}, 5)[0][0]
     points = model.problem_.operator.kernel._points(X).single()
     sources, ones = points.take(np.arange(2000)), np.ones(2000)
     with using_threads(None):
         seconds = best_times({0: partial(points.product, sources, ones)})[0][0]
-    return seconds * len(model.support_) / 2000
+    return seconds * needed_entries(model, y) / (2000 * len(y))
 
 
 def threads_of(name):
@@ -56,18 +71,18 @@ def threads_of(name):
     fits = {n: partial(fit, case, X, y, n_jobs=n) for n in counts}
     fits[1]()
     times, models = best_times(fits, 2)
-    return times, bound_seconds(models[1], X)
+    return times, bound_seconds(models[1], X, y)
 
 
 def threads():
     columns = "case", "seconds by threads", "gain", "times the bound", "peak MB"
     print_header("Threads, the bound, and the memory of the whole process", *columns)
     peaks = []
-    for name in [*NARROW, "mnist5k", "reuters", "w8a", "ijcnn1-poly"]:
+    for name in CASES:
         (times, bound), peak = in_new_process(threads_of, name)
         listed = ", ".join(f"{seconds:.3g}" for seconds in times.values())
         best = min(times.values())
-        print_row(name, listed, times[1] / best, best / bound, peak)
+        print_row(name, listed, times[1] / times[max(times)], best / bound, peak)
         peaks += [peak] * (name in NARROW)
     print_verdict("Largest peak, narrow cases, MB", max(peaks), 1000, at_most=True)
 
