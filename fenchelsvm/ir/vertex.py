@@ -10,7 +10,7 @@ from typing import Any
 
 from fenchelsvm.ir.form import DualForm
 from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import EPS, LOWER, UPPER
+from fenchelsvm.ir.table import EPS, LOWER, UPPER, piece_above
 from fenchelsvm.kernels.jit import inline, jit
 from fenchelsvm.kernels.matrices import Array
 
@@ -59,9 +59,6 @@ def _move_to_ends(table: Any, labels: Any, group: int, total: float, a: Any) -> 
 
 
 @inline
-def _nearest_end(pieces: Any, a: float) -> float:
-    nearest: float = pieces[0, LOWER]
-    for k in range(len(pieces)):
-        if abs(pieces[k, UPPER] - a) < abs(nearest - a):
-            nearest = pieces[k, UPPER]
-    return nearest
+def _nearest_end(term: Any, a: float) -> float:
+    piece = term[piece_above(term, a)]  # at the upper end, −1 is the last piece
+    return float(piece[UPPER] if piece[UPPER] - a < a - piece[LOWER] else piece[LOWER])
