@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from functools import partial
 from time import perf_counter
+from timeit import repeat
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def bound_seconds(model, X, y):
     A linear fit has no kernel, and cannot take less than one product X·w.
     """
     if not hasattr(model, "support_"):
-        return best_times({0: partial(X.dot, model.coef_.T.copy())}, 5)[0][0]
+        return min(repeat(partial(X.dot, model.coef_.T.copy()), number=1, repeat=20))
     points = model.problem_.operator.kernel._points(X).single()
     sources, ones = points.take(np.arange(2000)), np.ones(2000)
     with using_threads(None):
