@@ -53,10 +53,8 @@ class Scaling(Stored):
         if method == "none":
             columns = centre = spread = np.zeros(0)
         elif sparse.issparse(X):
-            # Only the columns that occur, since there may be a hundred million.
-            columns, places = np.unique(X.indices, return_inverse=True)
-            centre, spread = np.zeros((2, len(columns)))
-            np.maximum.at(spread, places, np.abs(X.data))
+            columns, spread = _largest_magnitudes(X)
+            centre = np.zeros(len(columns))
         else:
             columns = np.arange(X.shape[1]) if columns is None else columns
             pairs = [_centre_and_spread(X[:, column], method) for column in columns]
@@ -84,6 +82,17 @@ class Scaling(Stored):
         X -= centre
         X /= spread
         return X
+
+
+def _largest_magnitudes(X: Any) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The columns of sparse X that are in use, and the largest magnitude in each."""
+    if X.shape[1] <= X.nnz:
+        columns, places = np.arange(X.shape[1]), X.indices
+    else:  # sorting is slower, but there may be a hundred million columns
+        columns, places = np.unique(X.indices, return_inverse=True)
+    largest = np.zeros(len(columns))
+    np.maximum.at(largest, places, np.abs(X.data))
+    return columns[largest > 0], largest[largest > 0]
 
 
 def _centre_and_spread(values: NDArray[Any], method: Scale) -> tuple[float, float]:

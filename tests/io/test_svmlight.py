@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from sklearn.preprocessing import maxabs_scale
 from sklearn.svm import SVC
 
 from fenchelsvm.io import svmlight
@@ -127,3 +128,13 @@ def test_minmax_gives_the_accuracy_of_the_libsvm_guide(shared):
     model = SVC(gamma=1 / 4).fit(data.X, data.y)
     chunks = read_chunks(shared / "data" / "svmguide1.test.svm.gz", data.preprocessing)
     assert sum(np.sum(model.predict(X) == y) for X, y in chunks) == 3846
+
+
+@pytest.mark.parametrize("width", [12, 5000])
+def test_sparse_features_are_scaled_as_by_scikit_learn(tmp_path, width):
+    rng = np.random.default_rng(0)
+    X = np.zeros((30, width))
+    X[:, [0, 3, 4, width - 1]] = rng.integers(-50, 50, (30, 4))
+    path = tmp_path / "rows.svm"
+    dump_svmlight_file(X, np.arange(30) % 2, str(path), zero_based=False)
+    assert_allclose(read_training(path).X.toarray(), maxabs_scale(X))
