@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 import fenchelsvm as fs
+from fenchelsvm.duality.optimality import assess
 from fenchelsvm.fit.certificate import certify
-from fenchelsvm.ir.optimality import assess
 from fenchelsvm.problems import checkerboard
 from fenchelsvm.solvers import SMO, Gradient, Solution, Stop
 from fenchelsvm.solvers.gradient.multipliers import respond

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import fenchelsvm as fs
-from fenchelsvm.dualize.dual import Dual
-from fenchelsvm.fit.tuning.result import Tuning
-from fenchelsvm.fit.verify_report import Report
+from fenchelsvm.display.dual import Dual
+from fenchelsvm.tuning.result import Tuning
+from fenchelsvm.verification.report import Report
 
 INTRODUCTION = """\
 # The API

@@ -5,10 +5,8 @@ The names in `__all__` are the public interface, with `fenchelsvm.problems`,
 it is first used, because sympy, cvxpy, numba and scikit-learn are slow to load.
 """
 
-import sys
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 __version__ = "0.1.0"
@@ -29,14 +27,14 @@ _EXPORTS = {
     "HardMargin Hinge Huber Logistic OneClass Perceptron Pinball Poisson Squared "
     "SquaredEpsilonInsensitive SquaredHinge",
     "model.multiclass": "CrammerSinger Simplex Softmax WestonWatkins",
-    "dualize.dual": "dualize",
+    "display.dual": "dualize",
     "fit.solve": "solve",
     "fit.path": "path",
     "fit.model": "Model",
     "fit.certificate": "Certificate",
-    "fit.verify": "verify",
-    "fit.tuning.tune": "tune",
-    "fit.tuning.grid": "grid",
+    "verification.verify": "verify",
+    "tuning.tune": "tune",
+    "tuning.grid": "grid",
     "io.model_file": "load",
     "svm.general": "Classifier Regressor",
     "svm.tuned": "TunedClassifier TunedRegressor",
@@ -58,13 +56,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *_SUBPACKAGES]
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the layer `dualize` must not hide the function of that name.
-        if not (name in _HOMES and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "DualForm": "fenchelsvm.ir.form",
-    "Solution": "fenchelsvm.ir.form",
-    "Stop": "fenchelsvm.ir.stop",
+    "DualForm": "fenchelsvm.duality.form",
+    "Solution": "fenchelsvm.duality.form",
+    "Stop": "fenchelsvm.duality.stop",
     "Solver": "fenchelsvm.solvers.registry",
     "register": "fenchelsvm.solvers.registry",
     "SMO": "fenchelsvm.solvers.smo.solver",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.handover import SMOThenNewton
 from fenchelsvm.solvers.registry import Solver, find, plug_in_names

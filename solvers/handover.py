@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import assess
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.solvers.smo.outer import TwoLevel
 from fenchelsvm.solvers.smo.solver import SMO

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
-    from fenchelsvm.ir.form import DualForm, Solution
-    from fenchelsvm.ir.stop import Stop
+    from fenchelsvm.duality.form import DualForm, Solution
+    from fenchelsvm.duality.stop import Stop
 
 ENTRY_POINTS = "fenchelsvm.solvers"
 T = TypeVar("T")

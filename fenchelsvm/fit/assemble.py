@@ -10,14 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.convex.function import select
-from fenchelsvm.dualize.lower import Sample
+from fenchelsvm.duality.lower import Sample
+from fenchelsvm.duality.optimality import rounding_level
 from fenchelsvm.fit.certificate import Certificate, combined
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.geometry import Geometry
+from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model, Record
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.fit.training import Fit, Start, Trainer
-from fenchelsvm.ir.optimality import rounding_level
 from fenchelsvm.kernels.classes import sharing_classes
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
@@ -57,7 +57,7 @@ def is_one_against_one(problem: Problem, data: Data) -> bool:
 
 
 def sample_of(
-    problem: Problem, data: Data, geometry: Geometry, pair: tuple[int, int] = (0, 1)
+    problem: Problem, data: Data, geometry: FeatureSpace, pair: tuple[int, int] = (0, 1)
 ) -> tuple[Sample, Index]:
     """The sample of the whole problem or of one pair of classes, and its rows."""
     rows, y, outputs, scale = np.arange(len(data.y)), data.y, 1, 1.0
@@ -91,7 +91,7 @@ def _target_scale(problem: Problem, data: Data) -> float:
 
 
 def fit_model(
-    trainer: Trainer, data: Data, geometry: Geometry, warm: Model | None
+    trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
 ) -> Model:
     problem = trainer.problem
     if is_one_against_one(problem, data):
@@ -119,7 +119,7 @@ def fit_model(
     )
 
 
-def _weights_of(warm: Model, geometry: Geometry) -> Array | None:
+def _weights_of(warm: Model, geometry: FeatureSpace) -> Array | None:
     usable = (
         isinstance(warm._predictor, Hyperplane) and geometry.predictor is Hyperplane
     )
@@ -134,7 +134,7 @@ def _bias(problem: Problem, offsets: Array, outputs: int) -> Any:
     return offsets
 
 
-def _outcome(trainer: Trainer, fit: Fit, geometry: Geometry, rows: int) -> Outcome:
+def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> Outcome:
     form, checked, problem = fit.lowering.form, fit.checked, trainer.problem
     coefficients = fit.lowering.row_coefficients(checked.alpha, rows)
     expansion = checked.weights if geometry.is_explicit else coefficients / form.lam
@@ -170,7 +170,7 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: Geometry, rows: int) -> Outco
 
 
 def _one_against_one(
-    trainer: Trainer, data: Data, geometry: Geometry, warm: Model | None
+    trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
 ) -> Model:
     """Column k of α holds each row's multiplier in its contest with class k."""
     assert data.classes is not None

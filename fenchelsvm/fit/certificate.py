@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from fenchelsvm.ir.optimality import Assessment
+    from fenchelsvm.duality.optimality import PrimalDualPoint
 
 ROUNDING = 1e-14  # of the objective values, relative
 
@@ -37,7 +37,7 @@ class Certificate:
         )
 
 
-def certify(checked: Assessment, tol: float) -> Certificate:
+def certify(checked: PrimalDualPoint, tol: float) -> Certificate:
     form = checked.form
     slack = max(tol, 1e-12)
     primal, dual = checked.primal(slack), checked.dual if form.is_convex else -math.inf

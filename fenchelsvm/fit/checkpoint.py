@@ -20,10 +20,10 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.atomic import replacing
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.stop import Progress, Stop
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.training import FormKey, Trainer
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.stop import Progress, Stop
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed

@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.fit.training import FormKey, Trainer
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.stop import Stop
 
 FURTHEST = 2.0  # an extrapolation goes at most this multiple of the last change
 NEAR = 3.0  # over a larger factor of lam, it is a worse start than none
 
 
 @dataclass
-class Trail:
+class PathState:
     """The last two ridges and solutions of one convex problem, and its last Qα."""
 
     solutions: list[tuple[float, Solution]] = field(default_factory=list)
@@ -42,13 +42,13 @@ class Trail:
 class PathTrainer(Trainer):
     """All trainers that share `trails` must see the same points and the same loss."""
 
-    trails: dict[FormKey, Trail]
+    trails: dict[FormKey, PathState]
 
     def run_solver(
         self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
     ) -> Solution:
         """Start from the form's trail, and extend it."""
-        trail = self.trails.setdefault(key, Trail())
+        trail = self.trails.setdefault(key, PathState())
         if trail.solutions:
             form.remember(trail.products)
             start = trail.guess(form)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fenchelsvm.fit.kkt_terms import Balance, balances
+from fenchelsvm.fit.kkt_terms import KKTResiduals, balances
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.summary import as_text
 from fenchelsvm.kernels.matrices import Array
@@ -87,7 +87,7 @@ def _of_rows(model: Model) -> dict[str, Any]:
     return columns
 
 
-def _of_terms(balance: Balance) -> dict[str, Any]:
+def _of_terms(balance: KKTResiduals) -> dict[str, Any]:
     design, rows = balance.design, balance.rows
     columns = {}
     if not sparse.issparse(design.A):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.convex.function import select
-from fenchelsvm.dualize.lower import Sample, _lower_loss, checked_design
-from fenchelsvm.dualize.lower_terms import Lowered, lower_scalar, split_by_sign
+from fenchelsvm.duality.groups import Groups
+from fenchelsvm.duality.lower import Sample, _lower_loss, checked_design
+from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
+from fenchelsvm.duality.multiclass import MarginTerms
+from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.fit.model import Model
-from fenchelsvm.ir.groups import Groups
-from fenchelsvm.ir.multiclass import MarginTerms
-from fenchelsvm.ir.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import Ball
@@ -29,7 +29,7 @@ DEFAULT_TOL = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Balance:
+class KKTResiduals:
     """One convex problem's terms at their multipliers and decisions.
 
     `rows` are the training rows that the design was made of. `offsets` are its
@@ -126,7 +126,7 @@ def _without_dust(terms: ScalarTerms, alpha: Array) -> Array:
     return terms.project(alpha)
 
 
-def balances(model: Model) -> Iterator[Balance]:
+def balances(model: Model) -> Iterator[KKTResiduals]:
     """One for the whole model, or one for each pair of classes."""
     record, problem = model._record, model.problem
     rows, y = np.flatnonzero(record.weights > 0), record.y
@@ -147,7 +147,7 @@ def balances(model: Model) -> Iterator[Balance]:
 
 def _balance(
     model: Model, rows: Index, y: Array, cells: Any, bias: Any, rho: float
-) -> Balance:
+) -> KKTResiduals:
     record, problem, loss = model._record, model.problem, model.problem.loss
     alpha, weights = model.alpha[cells], record.weights[rows]
     group = None if record.group is None else record.group[rows].astype(np.intp)
@@ -163,4 +163,6 @@ def _balance(
         lowered = _lower_loss(problem, sample, design)
     offsets = np.atleast_1d(bias)[: design.E.shape[1] * outputs]
     decisions = record.decisions[cells]
-    return Balance(model, rows, design, lowered, alpha, decisions, offsets, float(rho))
+    return KKTResiduals(
+        model, rows, design, lowered, alpha, decisions, offsets, float(rho)
+    )

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.stop import Progress, Stop
 from fenchelsvm.fit.certificate import Certificate, certify, rescaled
 from fenchelsvm.fit.checks import check_positive
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import assess
-from fenchelsvm.ir.stop import Progress, Stop
 from fenchelsvm.kernels.matrices import Array
 
 HISTORY = np.dtype(

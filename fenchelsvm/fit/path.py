@@ -12,13 +12,13 @@ import numpy as np
 from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive
-from fenchelsvm.fit.continuation import PathTrainer, Trail
-from fenchelsvm.fit.geometry import geometry_of
+from fenchelsvm.fit.continuation import PathState, PathTrainer
+from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
+from fenchelsvm.fit.parameters import Slot, called, slots_of, with_changes
 from fenchelsvm.fit.solve import checked_data, shortfall
 from fenchelsvm.fit.training import FormKey
-from fenchelsvm.fit.tuning.parameters import Slot, called, slots_of, with_changes
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
@@ -62,10 +62,10 @@ def path(
     data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     slot = _varying(problem, param)
     models: dict[float, Model] = {}
-    trails: dict[FormKey, Trail] = {}
+    trails: dict[FormKey, PathState] = {}
     descending = sorted(set(values), reverse=True)
     with closing(monitor), using_threads(n_jobs):
-        geometry = geometry_of(problem, data)
+        geometry = feature_space_of(problem, data)
         for number, lam in enumerate(descending):
             monitor.begin(number, len(descending))
             trainer = PathTrainer(_at(problem, slot, lam), chosen, monitor, trails)

@@ -14,7 +14,7 @@ from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.model.kernels import Kernel, Precomputed
 
 if TYPE_CHECKING:
-    from fenchelsvm.kernels.points import Points
+    from fenchelsvm.kernels.points import Gram
 
 CHUNK_VALUES = 2**22  # new data are embedded this many values at a time
 MANY_OUTPUTS, MANY_ROWS, PRODUCT_NS = 16, 256, 0.5
@@ -56,7 +56,7 @@ class Expansion:
     coefficients: Any
 
     @cached_property
-    def _points(self) -> Points:
+    def _points(self) -> Gram:
         if isinstance(self.kernel, Precomputed):
             from fenchelsvm.kernels.given import StoredPoints
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from fenchelsvm.dualize.lower import Sample
-from fenchelsvm.dualize.lower_terms import tabulate
+from fenchelsvm.duality.lower import Sample
+from fenchelsvm.duality.lower_terms import tabulate
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.training import Fit, Start, Trainer
 

@@ -12,7 +12,7 @@ from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model, is_one_against_one
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.geometry import geometry_of
+from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.training import Trainer
@@ -121,7 +121,9 @@ def solve_checked(
 ) -> Model:
     """`solve` after its checks and before its warning, for callers with their own."""
     with closing(trainer.monitor), using_threads(n_jobs):
-        return fit_model(trainer, data, geometry_of(trainer.problem, data), warm_start)
+        return fit_model(
+            trainer, data, feature_space_of(trainer.problem, data), warm_start
+        )
 
 
 def shortfall(status: str, violation: float, tol: float) -> str | None:

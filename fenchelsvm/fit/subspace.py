@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
+from fenchelsvm.duality.table import EPS
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.geometry import Geometry, is_convex
+from fenchelsvm.fit.feature_space import FeatureSpace, is_convex
 from fenchelsvm.fit.landmarks import chosen_landmarks
 from fenchelsvm.fit.predictor import Expansion
-from fenchelsvm.ir.table import EPS
 from fenchelsvm.kernels.cluster_rows import ClusterBlocks, ClusterMatrix
 from fenchelsvm.kernels.features import STORED_ENTRIES, Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.streamed import InBasis, KernelColumns, RowBlocks
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.model.kernels import Precomputed
@@ -54,7 +54,7 @@ def landmarks_of(problem: Problem, data: Data) -> Matrix:
     return rows if precomputed else as_matrix(data.X[rows])
 
 
-def subspace_geometry(problem: Problem, data: Data) -> Geometry:
+def subspace_geometry(problem: Problem, data: Data) -> FeatureSpace:
     kernel, vectors = problem.operator.kernel, landmarks_of(problem, data)
     everything = kernel._points(data.X) if isinstance(kernel, Precomputed) else None
     landmarks = (
@@ -76,10 +76,10 @@ def subspace_geometry(problem: Problem, data: Data) -> Geometry:
         features = InBasis(features, basis)
     if is_local and len(features) * features.width <= STORED_ENTRIES:
         features = MatrixFeatures(features.rows(np.arange(len(features))))
-    return Geometry(features, lambda w: Expansion(kernel, vectors, basis @ w))
+    return FeatureSpace(features, lambda w: Expansion(kernel, vectors, basis @ w))
 
 
-def orthonormal_basis(landmarks: Points) -> tuple[Array, float]:
+def orthonormal_basis(landmarks: Gram) -> tuple[Array, float]:
     """Coefficients B of an orthonormal basis of the span, and about cond(K_mm).
 
     Pivoted Cholesky leaves out landmarks that the others span to within rounding.
@@ -103,9 +103,9 @@ class _Columns:
     Under a precomputed kernel, `everything` holds the points of all rows.
     """
 
-    landmarks: Points
+    landmarks: Gram
     basis: Array | None
-    everything: Points | None
+    everything: Gram | None
 
     def of(self, X: Matrix, rows: Index | None = None, kept_bytes: int = 0) -> Features:
         rows = np.arange(X.shape[0]) if rows is None else rows
@@ -127,7 +127,7 @@ class _Columns:
 
         return RowBlocks(map(len, parts), make, kept)
 
-    def _points(self, X: Matrix, index: Index) -> Points:
+    def _points(self, X: Matrix, index: Index) -> Gram:
         if self.everything is not None:
             return self.everything.take(index)
         is_run = index[-1] - index[0] + 1 == len(index)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fenchelsvm.dualize.lower import Lowering, Sample, lower
+from fenchelsvm.duality.existence import UnboundedError, check_equalities
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.lower import Lowering, Sample, lower
+from fenchelsvm.duality.optimality import FEASIBLE, PrimalDualPoint, assess
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.vertex import nearby_vertex
 from fenchelsvm.errors import DeclinedError, NoSolutionError
 from fenchelsvm.fit.certificate import Certificate, certify, rescaled
 from fenchelsvm.fit.monitor import Monitor
-from fenchelsvm.ir.existence import UnboundedError, check_equalities
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import FEASIBLE, Assessment, assess
-from fenchelsvm.ir.stop import Stop
-from fenchelsvm.ir.vertex import nearby_vertex
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
@@ -41,7 +41,7 @@ class Start:
 class Fit:
     lowering: Lowering
     solution: Solution
-    checked: Assessment
+    checked: PrimalDualPoint
     certificate: Certificate
 
     @property
@@ -141,7 +141,7 @@ class Trainer:
 
     def _with_lower_bound(
         self, form: DualForm, stop: Stop, found: Solution
-    ) -> tuple[Solution, Assessment]:
+    ) -> tuple[Solution, PrimalDualPoint]:
         """A loose tol can be met with the equalities too far off for a finite gap."""
         checked, tol = assess(form, found), stop.tol
         if checked.violation > tol:
@@ -170,8 +170,8 @@ def _vetted(solution: Solution, form: DualForm) -> Solution:
 
 
 def _at_vertex(
-    solution: Solution, checked: Assessment, tol: float
-) -> tuple[Solution, Assessment]:
+    solution: Solution, checked: PrimalDualPoint, tol: float
+) -> tuple[Solution, PrimalDualPoint]:
     """An optimal vertex is preferred, since it puts the bias amid its interval."""
     if checked.violation <= tol:
         vertex = nearby_vertex(checked.form, solution.alpha)
@@ -184,8 +184,8 @@ def _at_vertex(
 
 
 def _with_better_weights(
-    solution: Solution, checked: Assessment, certificate: Certificate, tol: float
-) -> tuple[Assessment, Certificate]:
+    solution: Solution, checked: PrimalDualPoint, certificate: Certificate, tol: float
+) -> tuple[PrimalDualPoint, Certificate]:
     """Short of the optimum, a primal method's own w can be far better than α's."""
     form = checked.form
     if solution.weights is None or not isinstance(form.points, Features):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 
-class BackedPoints(Points):
+class BackedPoints(Gram):
     """Leaves kernel blocks to `plain`, which holds the same list of points."""
 
-    plain: Points
+    plain: Gram
 
     def order(self) -> Index | None:
         return self.plain.order()

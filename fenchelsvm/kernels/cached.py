@@ -9,7 +9,7 @@ import numpy as np
 
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.threads import in_slices
 
 CACHE_BYTES = 2**28
@@ -19,7 +19,7 @@ TOGETHER = 32  # rows that are filled from columns at a time, sharing cache line
 READ_NS, GATHER_NS = 0.15, 1.0
 
 
-def cached(points: Points) -> Points:
+def cached(points: Gram) -> Gram:
     """The same points, with their rows kept if that pays."""
     capacity = CACHE_BYTES // (len(points) * np.dtype(points.dtype).itemsize)
     is_dear = points.may_cache and points.entry_ns >= WORTH_CACHING_NS
@@ -32,7 +32,7 @@ def cached(points: Points) -> Points:
 class _Store:
     """`slots` says where a point's row is, or −1. `stamps` say when each was used."""
 
-    def __init__(self, points: Points, capacity: int) -> None:
+    def __init__(self, points: Gram, capacity: int) -> None:
         self.points, self.clock = points, 2
         self.rows: Array = np.empty((capacity, points.padded), points.dtype)
         self.slots = np.full(len(points), -1)
@@ -69,7 +69,7 @@ class _Store:
 
 
 @dataclass(frozen=True, eq=False)
-class CachedPoints(Points):
+class CachedPoints(Gram):
     """A row is computed in full when it is needed for at least half of the points."""
 
     store: _Store
@@ -89,7 +89,7 @@ class CachedPoints(Points):
     def take(self, index: Index) -> CachedPoints:
         return CachedPoints(self.store, self.index[index])
 
-    def _plain(self, index: Any = slice(None)) -> Points:
+    def _plain(self, index: Any = slice(None)) -> Gram:
         return self.store.points.take(self.index[index])
 
     def diagonal(self) -> Array:

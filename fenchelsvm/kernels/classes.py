@@ -16,14 +16,14 @@ import numpy as np
 from fenchelsvm.kernels.embedded import NOTHING
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.tiles import TilePoints
 
 SHARED_BYTES = 2**28  # for each precision
 WORTH_SHARING_NS = 2000  # for a row within a class; less is lost to the bookkeeping
 
 
-def sharing_classes(points: Points, labels: Index) -> Points:
+def sharing_classes(points: Gram, labels: Index) -> Gram:
     """The same points, whose cached rows are shared within each class."""
     if type(points) is not TilePoints or points.embedded.cells is not None:
         return points
@@ -78,7 +78,7 @@ class ClassPoints(TilePoints):
     def take(self, index: Index) -> ClassPoints:
         return ClassPoints(self.embedded, self.index[index], self.classes)
 
-    def as_columns(self) -> tuple[Points, Index]:
+    def as_columns(self) -> tuple[Gram, Index]:
         classes, labels = self.classes, self.classes.labels[self.index]
         order, present = np.argsort(labels, kind="stable"), np.unique(labels).tolist()
         whole = np.concatenate([classes.members[label] for label in present])

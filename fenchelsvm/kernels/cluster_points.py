@@ -16,7 +16,7 @@ import numpy as np
 from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.streamed import joined
 from fenchelsvm.kernels.threads import raise_if_abandoned, thread_count, using_threads
 
@@ -27,7 +27,7 @@ RUN = 256  # neighbouring targets that stay together
 class _Copy:
     """One worker's points. Their size tells Dask to bring the tasks to them."""
 
-    def __init__(self, points: Points, size: int) -> None:
+    def __init__(self, points: Gram, size: int) -> None:
         self.points, self.size = points, size
 
     def __sizeof__(self) -> int:
@@ -47,12 +47,12 @@ class ClusterPoints(BackedPoints):
     """The rows `index` of the team's points, which `plain` holds on this machine."""
 
     team: _Team
-    plain: Points
+    plain: Gram
     index: Index
     may_cache = False
 
     @classmethod
-    def of(cls, client: Any, embed: Callable[[Matrix], Points], X: Matrix) -> Points:
+    def of(cls, client: Any, embed: Callable[[Matrix], Gram], X: Matrix) -> Gram:
         plain, workers = embed(X), client.nthreads()
         blocks = ClusterMatrix.of(client, X).blocks
         options = {"allow_other_workers": True, "pure": False}
@@ -128,7 +128,7 @@ class ClusterPoints(BackedPoints):
         return zip(shares, team.client.gather(futures), strict=True)
 
 
-def _copy(embed: Callable[[Matrix], Points], blocks: list[Matrix]) -> _Copy:
+def _copy(embed: Callable[[Matrix], Gram], blocks: list[Matrix]) -> _Copy:
     parts = [as_matrix(block) for block in blocks]
     X = joined(parts, np.arange(sum(part.shape[0] for part in parts)))
     return _Copy(embed(X), 12 * X.size)

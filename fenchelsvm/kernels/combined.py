@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 
-class ConstantPoints(Points):
+class ConstantPoints(Gram):
     """k(x, x') = value."""
 
     entry_ns = 0.5
@@ -32,18 +32,18 @@ class ConstantPoints(Points):
     def diagonal(self) -> Array:
         return np.full(self.count, self.value)
 
-    def block(self, others: Points) -> Array:
+    def block(self, others: Gram) -> Array:
         return np.full((self.count, len(others)), self.value)
 
-    def product(self, sources: Points, coefficients: Any) -> Array:
+    def product(self, sources: Gram, coefficients: Any) -> Array:
         total = self.value * coefficients.sum(axis=0)
         return np.full((self.count, *coefficients.shape[1:]), total)
 
 
-class _Combined(Points):
+class _Combined(Gram):
     _operation: np.ufunc
 
-    def __init__(self, parts: Sequence[Points]) -> None:
+    def __init__(self, parts: Sequence[Gram]) -> None:
         self.parts = parts
         self.entry_ns = sum(part.entry_ns + 1 for part in parts)
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
-from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
+from fenchelsvm.kernels.points import BLOCK_ENTRIES, Gram
 from fenchelsvm.kernels.sums import pieces, summed_over, weighted_gram
 from fenchelsvm.kernels.threads import in_slices
 
@@ -19,7 +19,7 @@ STORED_ENTRIES = 2**24  # rows that are not stored may be formed up to this size
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
 
 
-class Features(Points):
+class Features(Gram):
     """The rows of a matrix F of points × `width`, which need not be stored.
 
     The abstract methods are all that Newton's method needs. It asks `rows` for few

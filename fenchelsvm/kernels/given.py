@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 
 @dataclass(frozen=True, eq=False)
-class StoredPoints(Points):
+class StoredPoints(Gram):
     """Rows of a matrix whose columns stand for the training points."""
 
     matrix: Array
@@ -50,7 +50,7 @@ class StoredPoints(Points):
 
 
 @dataclass(frozen=True, eq=False)
-class CallablePoints(Points):
+class CallablePoints(Gram):
     """Rows of data under a function k(A, B) that returns their kernel matrix."""
 
     function: Callable[[Any, Any], Any]

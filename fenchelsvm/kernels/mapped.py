@@ -11,10 +11,10 @@ from scipy import sparse
 from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.features import Features, WithOrigin
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 
-def mapped(points: Points, A: Any, then_origin: bool = False) -> Points:
+def mapped(points: Gram, A: Any, then_origin: bool = False) -> Gram:
     """A·φ, for A None (the identity), an array of row numbers, or a CSR matrix."""
     if then_origin and isinstance(points, Features):
         return WithOrigin(mapped(points, A))  # type: ignore[arg-type]
@@ -46,7 +46,7 @@ def with_origin(A: Any, rows: int) -> Any:
 class RepeatedPoints(BackedPoints):
     """Some rows, which may occur several times; products take each only once."""
 
-    def __init__(self, base: Points, rows: Index) -> None:
+    def __init__(self, base: Gram, rows: Index) -> None:
         self.base, self.rows = base, rows
         self.entry_ns, self.dtype = base.entry_ns, base.dtype
 
@@ -60,11 +60,11 @@ class RepeatedPoints(BackedPoints):
         return RepeatedPoints(self.base.single(), self.rows)
 
     @cached_property
-    def plain(self) -> Points:  # type: ignore[override]
+    def plain(self) -> Gram:  # type: ignore[override]
         return self.base.take(self.rows)
 
     @cached_property
-    def _distinct(self) -> tuple[Points, Index]:
+    def _distinct(self) -> tuple[Gram, Index]:
         """The rows that occur, and the place of each term's among them."""
         occurs = np.zeros(len(self.base), bool)
         occurs[self.rows] = True
@@ -78,10 +78,10 @@ class RepeatedPoints(BackedPoints):
         return rows.combination(np.bincount(own, coefficients), targets)[places]
 
 
-class MappedPoints(Points):
+class MappedPoints(Gram):
     """Kernel values are computed once for each row that the terms touch."""
 
-    def __init__(self, base: Points, A: Any) -> None:
+    def __init__(self, base: Gram, A: Any) -> None:
         self.base, self.A = base, A
         self.entry_ns, self.dtype = base.entry_ns, base.dtype
 
@@ -95,7 +95,7 @@ class MappedPoints(Points):
         return MappedPoints(self.base.single(), self.A)
 
     @cached_property
-    def _touched(self) -> tuple[Points, Any]:
+    def _touched(self) -> tuple[Gram, Any]:
         """The rows that occur, and A on those columns alone."""
         rows, columns = np.unique(self.A.indices, return_inverse=True)
         entries = self.A.data.astype(self.dtype), columns, self.A.indptr
@@ -103,7 +103,7 @@ class MappedPoints(Points):
         return self.base.take(rows.astype(np.intp)), compact
 
     @cached_property
-    def _picks(self) -> tuple[Points, Array] | None:
+    def _picks(self) -> tuple[Gram, Array] | None:
         """Each term's one row and its factor, unless some term has several rows."""
         counts = np.diff(self.A.indptr)
         if counts.max(initial=0) > 1:

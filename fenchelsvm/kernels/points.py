@@ -15,7 +15,7 @@ BLOCK_ENTRIES = 2**21  # of a temporary block: 16 MB
 SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
 
 
-class Points(ABC):
+class Gram(ABC):
     """A list of feature vectors φ_i, known through their inner products.
 
     `block` and `product` pair two lists that come from one original, by `take` or
@@ -30,7 +30,7 @@ class Points(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, index: Index) -> Points:
+    def take(self, index: Index) -> Gram:
         """Some of the points. This is cheap, and the index may repeat."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Points(ABC):
     def block(self, others: Any) -> Array:
         """The matrix of k(self_i, others_j). It belongs to the caller."""
 
-    def like(self, X: Matrix) -> Points:
+    def like(self, X: Matrix) -> Gram:
         """New data, ready to be paired with these points."""
         raise TypeError(f"{type(self).__name__} cannot take in new data")
 
@@ -49,11 +49,11 @@ class Points(ABC):
         """Σ_j k(x, self_j)·coefficients_j for each row x of new data."""
         return self.like(X).product(self, coefficients)
 
-    def single(self) -> Points:
+    def single(self) -> Gram:
         """A faster twin in float32, where that is accurate enough to steer by."""
         return self
 
-    def as_columns(self) -> tuple[Points, Index]:
+    def as_columns(self) -> tuple[Gram, Index]:
         """These points as suits the columns of cached rows, and the place of each."""
         return self, np.arange(len(self))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 FEWEST_POINTS = 1000
 SUMMING = 5e-7  # what adding a strip's values in float32 can lose, for each of them
@@ -20,12 +20,12 @@ SAMPLE = 128  # points, on whose kernel matrix the rounding is measured
 class RoughPoints(BackedPoints):
     """Blocks are those of `plain`, and products those of its float32 `twin`."""
 
-    plain: Points
-    twin: Points
+    plain: Gram
+    twin: Gram
     rounding: float
 
     @classmethod
-    def of(cls, points: Points) -> RoughPoints | None:
+    def of(cls, points: Gram) -> RoughPoints | None:
         """None if the points are few, or have no twin in float32."""
         count = len(points)
         if count < FEWEST_POINTS or (twin := points.single()).dtype == points.dtype:
@@ -46,7 +46,7 @@ class RoughPoints(BackedPoints):
     def take(self, index: Index) -> RoughPoints:
         return RoughPoints(self.plain.take(index), self.twin.take(index), self.rounding)
 
-    def single(self) -> Points:
+    def single(self) -> Gram:
         return self.twin
 
     def error(self, coefficients: Array) -> float:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fenchelsvm.kernels.features import BLAS_NS, Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
-from fenchelsvm.kernels.points import BLOCK_ENTRIES, Points
+from fenchelsvm.kernels.points import BLOCK_ENTRIES, Gram
 from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
@@ -142,7 +142,7 @@ class RowBlocks(Features):
 class KernelColumns(Features):
     """The kernel values of some points against landmarks, computed at each use."""
 
-    def __init__(self, points: Points, landmarks: Points) -> None:
+    def __init__(self, points: Gram, landmarks: Gram) -> None:
         self.points, self.landmarks = points, landmarks
         self.width, self.entry_ns = len(landmarks), 1 + len(landmarks) / 20
 

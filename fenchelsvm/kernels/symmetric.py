@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.simd import PANEL_BYTES, aligned
 from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_threads
 from fenchelsvm.kernels.tiles import TilePoints
@@ -15,12 +15,12 @@ FEW_POINTS = 3 * BLOCK  # with fewer, the gain does not pay for compiling anothe
 DENSE = 0.7  # with fewer non-zero coefficients, it is quicker to skip the zeros
 
 
-def halves_work(points: Points) -> bool:
+def halves_work(points: Gram) -> bool:
     """Whether `own_product` gains on these points, given one dense vector."""
     return isinstance(points, TilePoints) and len(points) >= FEW_POINTS
 
 
-def own_product(points: Points, coefficients: Array) -> Array:
+def own_product(points: Gram, coefficients: Array) -> Array:
     """`points.combination(coefficients)`, in about half the time if those are dense."""
     is_dense = np.count_nonzero(coefficients) > DENSE * len(coefficients)
     if not (halves_work(points) and coefficients.ndim == 1 and is_dense):

@@ -13,7 +13,7 @@ from fenchelsvm.kernels.cells import REACH, divided, telling_columns
 from fenchelsvm.kernels.embedded import NOTHING, Embedded, Formula
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.microkernel import STRIP, microkernel
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.simd import PANEL_BYTES, aligned
 from fenchelsvm.kernels.threads import in_slices
 
@@ -25,7 +25,7 @@ MANY_OUTPUTS = 8  # from here on, BLAS on blocks beats spreading dense coefficie
 
 
 @dataclass(frozen=True, eq=False)
-class TilePoints(Points):
+class TilePoints(Gram):
     """Some rows of an embedding."""
 
     embedded: Embedded

@@ -13,13 +13,13 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 from fenchelsvm.model.part import Finite, NonNegativeEach, Part, Positive, revive
 
 if TYPE_CHECKING:
-    from fenchelsvm.kernels.points import Matrix, Points
+    from fenchelsvm.kernels.points import Gram, Matrix
 
 
 class Kernel(Part, abstract=True):
     """A kernel. Kernels add and multiply, with each other and with positive numbers."""
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         """The rows of X as this kernel sees them."""
         raise NotImplementedError
 
@@ -68,7 +68,7 @@ AnyKernel = Annotated[SerializeAsAny[Kernel], BeforeValidator(_revive_kernel)]
 class Linear(Kernel):
     """⟨x, x'⟩. The model then has an explicit weight vector."""
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import linear
 
         return linear(X)
@@ -79,7 +79,7 @@ class RBF(Kernel):
 
     gamma: NonNegativeEach = 1.0
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import gaussian
 
         return gaussian(X, np.asarray(self.gamma))
@@ -90,7 +90,7 @@ class Laplacian(Kernel):
 
     gamma: NonNegativeEach = 1.0
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import laplacian
 
         return laplacian(X, np.asarray(self.gamma))
@@ -103,7 +103,7 @@ class Polynomial(Kernel):
     gamma: Positive = 1.0
     coef0: Finite = 1.0
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import polynomial
 
         return polynomial(X, self.degree, self.gamma, self.coef0)
@@ -118,7 +118,7 @@ class Sigmoid(Kernel):
     gamma: Positive = 1.0
     coef0: Finite = 0.0
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import sigmoid
 
         return sigmoid(X, self.gamma, self.coef0)
@@ -130,7 +130,7 @@ class Sigmoid(Kernel):
 class Precomputed(Kernel):
     """X holds kernel values: n × n in training, and new rows × n in prediction."""
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.given import StoredPoints
 
         return StoredPoints.of(X)
@@ -144,7 +144,7 @@ class Constant(Kernel):
 
     value: Positive
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.combined import ConstantPoints
 
         return ConstantPoints(self.value, X.shape[0])
@@ -158,7 +158,7 @@ class CallableKernel(Kernel, abstract=True):
 
     function: Callable[[Any, Any], Any]
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.given import CallablePoints
 
         return CallablePoints(self.function, X)
@@ -184,7 +184,7 @@ class _Combination(Kernel, abstract=True):
 class KernelSum(_Combination):
     """What `+` makes of kernels."""
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.combined import SumPoints
 
         return SumPoints([part._points(X) for part in self.parts])
@@ -196,7 +196,7 @@ class KernelSum(_Combination):
 class KernelProduct(_Combination):
     """What `*` makes of kernels."""
 
-    def _points(self, X: Matrix) -> Points:
+    def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.combined import ProductPoints
 
         return ProductPoints([part._points(X) for part in self.parts])

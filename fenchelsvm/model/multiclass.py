@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class MulticlassLoss(BaseLoss, abstract=True):
-    """`_terms` names the class in `fenchelsvm.ir.multiclass` with its conjugate."""
+    """`_terms` names the class in `duality.multiclass` with its conjugate."""
 
     _task: ClassVar[Task] = "multiclass"
     _terms: ClassVar[str]

@@ -113,7 +113,7 @@ class Part(BaseModel, metaclass=_Metaclass):
         return repr(self)
 
     def _repr_latex_(self) -> str | None:
-        from fenchelsvm.dualize.display import typeset
+        from fenchelsvm.display.typeset import typeset
 
         return typeset(self)
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fenchelsvm.dualize.lower_terms import lower_scalar
+from fenchelsvm.duality.lower_terms import lower_scalar
 from fenchelsvm.fit import checks
 from fenchelsvm.fit.model import Model
-from fenchelsvm.fit.tuning.result import Tuning
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import SquaredEpsilonInsensitive, SquaredHinge
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.plot.canvas import literal
+from fenchelsvm.tuning.result import Tuning
 
 _SQUARES = SquaredHinge, SquaredEpsilonInsensitive  # their multipliers have no bound
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fenchelsvm.fit.model import Model
-from fenchelsvm.fit.tuning.parameters import slots_of
+from fenchelsvm.fit.parameters import slots_of
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.plot import canvas

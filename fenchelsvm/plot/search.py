@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fenchelsvm.fit.tuning.result import Tuning
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.plot import canvas
+from fenchelsvm.tuning.result import Tuning
 
 _BEST: dict[str, Any] = {
     **{"marker": "*", "ms": 15, "ls": "none", "zorder": 5, "label": "chosen"},

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fenchelsvm.dualize.lower import Sample
+from fenchelsvm.duality.lower import Sample
 from fenchelsvm.fit.training import Fit, Start, Trainer
 
 GAP_SHARE = 5e-3  # of the optimal value; a looser tol allows more

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fenchelsvm.dualize.lower import Sample
+from fenchelsvm.duality.lower import Sample
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.model import Model

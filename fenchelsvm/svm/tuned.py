@@ -47,8 +47,8 @@ class _Tuned(ProblemEstimator):
     def _tuned(
         self, problem: Problem, X: Matrix, y: Array, weights: Array, groups: Any
     ) -> Model:
-        from fenchelsvm.fit.tuning.grid import grid
-        from fenchelsvm.fit.tuning.tune import tune
+        from fenchelsvm.tuning.grid import grid
+        from fenchelsvm.tuning.tune import tune
 
         listed = self.params if isinstance(self.params, list | tuple) else [self.params]
         on_grid = any(isinstance(each, Mapping) for each in listed)

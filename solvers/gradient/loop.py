@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from fenchelsvm.ir.table import LOWER, UPPER, response
+from fenchelsvm.duality.table import LOWER, UPPER, response
 from fenchelsvm.kernels.jit import helper, jit
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.textbook.quadrature import mean_slope

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.optimality import assess, rounding_level
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.optimality import assess, rounding_level
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.solvers.gradient import loop
 from fenchelsvm.solvers.gradient.multipliers import feasible, respond
-from fenchelsvm.solvers.smo.textbook.headway import Headway
+from fenchelsvm.solvers.smo.textbook.stalls import StallDetector
 
 if TYPE_CHECKING:
     from fenchelsvm.solvers.gradient.solver import Gradient
@@ -36,7 +36,7 @@ class Descent:
     ) -> None:
         assert isinstance(form.terms, ScalarTerms)
         self.form, self.terms, self.tol = form, form.terms, stop.tol
-        self.shrinking, self.headway = options.shrinking, Headway(stop)
+        self.shrinking, self.headway = options.shrinking, StallDetector(stop)
         self.method = loop.Method(
             bool(options.preconditioned),
             float(form.lam),

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 
 
 @dataclass(frozen=True)

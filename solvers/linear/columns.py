@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.norms import NormTerms
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
-from fenchelsvm.ir.terms import Terms, TermStack
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.norms import NormTerms
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.terms import DualFunction, SeparableSum
 from fenchelsvm.kernels.features import MatrixFeatures, WithCoordinates, WithOrigin
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linear.shrinking import newton
@@ -107,7 +107,7 @@ class _Columns:
 
     def with_groups(self, chosen: Array) -> Array:
         """The chosen columns, and all that share a group with one of them."""
-        parts = self.on_w.parts if isinstance(self.on_w, TermStack) else [self.on_w]
+        parts = self.on_w.parts if isinstance(self.on_w, SeparableSum) else [self.on_w]
         while True:
             before, first = np.count_nonzero(chosen), 0
             for part in parts:
@@ -172,7 +172,7 @@ class _Part:
         return replace(found, alpha=alpha, weights=w.ravel())
 
 
-def _cut(terms: Terms, kept: Array) -> Terms:
+def _cut(terms: DualFunction, kept: Array) -> DualFunction:
     """The terms on the kept entries. A multi-class loss stays or goes as a whole."""
     if kept.all():
         return terms
@@ -180,8 +180,8 @@ def _cut(terms: Terms, kept: Array) -> Terms:
         return terms.take(np.flatnonzero(kept))
     if isinstance(terms, NormTerms):
         return terms.on_groups(kept[:: terms.outputs])
-    assert isinstance(terms, TermStack)
+    assert isinstance(terms, SeparableSum)
     masks = np.split(kept, np.cumsum([len(part) for part in terms.parts])[:-1])
     pairs = zip(terms.parts, masks, strict=True)
     parts = [_cut(part, mask) for part, mask in pairs if mask.any()]
-    return parts[0] if len(parts) == 1 else TermStack(parts)
+    return parts[0] if len(parts) == 1 else SeparableSum(parts)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import assess, violation_at
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
-from fenchelsvm.ir.table import EPS, QUADRATIC
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import assess, violation_at
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.table import EPS, QUADRATIC
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
@@ -197,7 +197,7 @@ class _Descent:
             give = np.zeros(len(form))
             free = self.active[high - low < 1e-6 * form.scale]
             give[free] = 1 / self.bends[free]
-            alpha = rebalanced(form, alpha, Curvature(give))
+            alpha = rebalanced(form, alpha, GeneralizedHessian(give))
             alpha[np.abs(alpha) <= 8 * EPS * np.abs(self.alpha)] = 0.0  # it cancelled
         return Solution(alpha, self.offsets.copy(), steps=self.steps)
 

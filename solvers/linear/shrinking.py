@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fenchelsvm.ir.existence import UnboundedError, check_equalities
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import Assessment, assess
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.existence import UnboundedError, check_equalities
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import PrimalDualPoint, assess
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.solvers.newton.multipliers import minimise
+from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
 FEW_TERMS = 2000  # a Newton step on these costs little more than its calls
@@ -82,7 +82,7 @@ def _can_shrink(form: DualForm) -> bool:
 class _Part:
     """The form in α[index] alone. Its w lacks the held terms' share, a constant."""
 
-    def __init__(self, checked: Assessment, offsets: Array, index: Index) -> None:
+    def __init__(self, checked: PrimalDualPoint, offsets: Array, index: Index) -> None:
         form, alpha = checked.form, checked.alpha[index]
         assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
         assert checked.weights is not None
@@ -95,7 +95,7 @@ class _Part:
         self.index, self.alpha, self.held = index, checked.alpha, checked.weights - w
 
     @classmethod
-    def around(cls, checked: Assessment, offsets: Array | None) -> _Part | None:
+    def around(cls, checked: PrimalDualPoint, offsets: Array | None) -> _Part | None:
         """None if too many terms are near to moving, or if they cannot be balanced."""
         form = checked.form
         assert isinstance(form.points, Features)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.solvers.linear.descent import descend
 from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import (
+from fenchelsvm.duality.table import (
     LINEAR,
     LOWER,
     PRIMAL,

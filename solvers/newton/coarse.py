@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.sampling import sampled
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.errors import NoSolutionError
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.sampling import sampled
-from fenchelsvm.ir.stop import Stop
 
 FEW_POINTS = 10_000  # with fewer, a sample says too little about the rest
 SHARE = 0.25

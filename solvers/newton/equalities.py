@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm
+from fenchelsvm.duality.form import DualForm
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.line_search import Response, search
 from fenchelsvm.solvers.newton.proposals import offset_curvature

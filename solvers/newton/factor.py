@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from fenchelsvm.ir.table import EPS
+from fenchelsvm.duality.table import EPS
 from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.threads import raise_if_abandoned
 from fenchelsvm.solvers.newton.hessian import Hessian
 from fenchelsvm.solvers.newton.weight_system import WeightSystems
@@ -33,7 +33,7 @@ class RefinedSystems(WeightSystems):
         return x
 
 
-def factored(points: Points) -> MatrixFeatures | None:
+def factored(points: Gram) -> MatrixFeatures | None:
     """None if there are many points and Q is not of low rank."""
     lengths = np.sqrt(points.diagonal().clip(0))
     scale = np.where(lengths > 0, lengths, 1.0)
@@ -47,7 +47,7 @@ def factored(points: Points) -> MatrixFeatures | None:
     return MatrixFeatures(F * scale[:, None])
 
 
-def _column_by_column(points: Points, scale: Array, left: Array) -> Array | None:
+def _column_by_column(points: Gram, scale: Array, left: Array) -> Array | None:
     columns = np.empty((int(min(MAX_RANK, MAX_ENTRIES // len(points))), len(points)))
     for rank in range(len(columns)):
         raise_if_abandoned()

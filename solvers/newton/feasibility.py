@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import assess
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.solvers.newton.solver import Newton
 
 MET = 1e-6  # a violation at which the constraints are as good as met

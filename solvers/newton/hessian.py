@@ -10,8 +10,8 @@ from scipy import sparse
 from scipy.linalg import qr
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from fenchelsvm.ir.form import DualForm
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.threads import blas_for
@@ -37,7 +37,7 @@ class Hessian:
         self,
         form: DualForm,
         features: Features,
-        H: Curvature,
+        H: GeneralizedHessian,
         ridge: Array,
         running: RunningNormal | None = None,
     ) -> None:
@@ -45,7 +45,7 @@ class Hessian:
         self.data = features.base if isinstance(features, WithCoordinates) else features
         self.size, self.outputs = len(ridge), form.outputs
         self.cut = len(self.data) * self.outputs
-        self.is_scalar = type(H) is Curvature and H.mixing is None
+        self.is_scalar = type(H) is GeneralizedHessian and H.mixing is None
         self.curved = H.index[: np.searchsorted(H.index, self.cut)]
         is_dear = len(self.curved) * self.data.outer_ns > WORTH_UPDATING_NS
         self.running = running if is_dear and self.outputs == 1 else None

@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.space import Direction
 
-Response = tuple[Array, Curvature]
+Response = tuple[Array, GeneralizedHessian]
 
 SHORT, LONG = 0.2, 0.02  # the share of the first slope that may be left, or overshot
 TRIALS = 60

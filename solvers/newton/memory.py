@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 
-from fenchelsvm.ir.form import DualForm
+from fenchelsvm.duality.form import DualForm
 
 WORKSPACE = 256e6  # bytes of a stored kernel block, and of a preconditioner
 MAX_MATRIX = 800e6  # bytes of a system that is factored: 10,000 unknowns

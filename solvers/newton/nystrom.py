@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
 
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import in_slices, side_by_side
 from fenchelsvm.solvers.newton.space import raise_if_late
@@ -81,7 +81,7 @@ class Nystrom:
             return False
         self.rescaling = old.root / new.root
         changes = 2 * np.abs(np.log(self.rescaling))
-        is_scalar = type(new) is Curvature and new.mixing is None
+        is_scalar = type(new) is GeneralizedHessian and new.mixing is None
         is_smooth = system.form.terms.is_smooth
         return is_smooth and changes.max() < (SIMILAR if is_scalar else SAME)
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.table import EPS
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.table import EPS
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 
@@ -22,7 +22,7 @@ class Proposal:
 
     form: DualForm
     point: Solution
-    H: Curvature
+    H: GeneralizedHessian
 
     @cached_property
     def solution(self) -> Solution:
@@ -30,7 +30,7 @@ class Proposal:
         return _with_exact_coordinates(self.form, replace(self.point, alpha=alpha))
 
 
-def offset_curvature(form: DualForm, H: Curvature) -> Array:
+def offset_curvature(form: DualForm, H: GeneralizedHessian) -> Array:
     """EᵀHE, with a row and a column for each offset."""
     count = len(form.h)
     if len(H.index) * count <= 1e6:
@@ -39,7 +39,7 @@ def offset_curvature(form: DualForm, H: Curvature) -> Array:
     return np.array([form.totals(H.times(form.lift(unit))) for unit in np.eye(count)])
 
 
-def rebalanced(form: DualForm, alpha: Array, H: Curvature) -> Array:
+def rebalanced(form: DualForm, alpha: Array, H: GeneralizedHessian) -> Array:
     """Restore Eᵀα = h on the curved terms only: dust on the others would free them."""
     missing = form.h - form.totals(alpha)
     if not len(H.index) or (np.abs(missing) <= EPS * np.abs(alpha).sum()).all():

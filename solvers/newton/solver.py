@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.optimality import assess, rounding_level
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.optimality import assess, rounding_level
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
+from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
+from fenchelsvm.solvers.newton.block_descent import Rounds, suits_rounds
 from fenchelsvm.solvers.newton.coarse import coarse_start
 from fenchelsvm.solvers.newton.factor import RefinedSystems, factored
 from fenchelsvm.solvers.newton.memory import shortage
-from fenchelsvm.solvers.newton.multipliers import minimise
-from fenchelsvm.solvers.newton.rounds import Rounds, suits_rounds
 from fenchelsvm.solvers.newton.term_space import TermSpace, is_quadratic
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 

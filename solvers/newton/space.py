@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol, runtime_checkable
 
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import raise_if_abandoned
 
@@ -44,7 +44,9 @@ class Space(Protocol):
     max_sigma: float
     """The largest curvature of a term that its linear systems can bear."""
 
-    def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
+    def direction(
+        self, alpha: Array, H: GeneralizedHessian, damping: Array
+    ) -> Direction:
         """The Newton direction where the losses have slope −α and curvature H.
 
         `damping` is a tiny curvature for each entry, which keeps the system regular

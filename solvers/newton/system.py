@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fenchelsvm.ir.blocks import BlockCurvature
-from fenchelsvm.ir.form import DualForm
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.blocks import BlockCurvature
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.symmetric import halves_work, own_product
 from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.solvers.newton.memory import WORKSPACE
@@ -19,7 +19,7 @@ WORTH_STORING_NS = 1.0  # a kernel value that costs more is quicker read than co
 OUTPUT_NS = 0.025  # of each output, for each kernel value in float32
 
 
-def entries_of(H: Curvature) -> Array:
+def entries_of(H: GeneralizedHessian) -> Array:
     """The diagonal of H."""
     if isinstance(H, BlockCurvature):
         return H.entries
@@ -30,7 +30,7 @@ def entries_of(H: Curvature) -> Array:
     return entries
 
 
-def product(targets: Points, sources: Points, coefficients: Array) -> Array:
+def product(targets: Gram, sources: Gram, coefficients: Array) -> Array:
     """Σ_j k(target, sources_j)·coefficients_j. Threads share dense columns."""
     if coefficients.ndim == 1 and targets is sources:
         return own_product(sources, coefficients)
@@ -58,7 +58,7 @@ class CurvedSystem:
     """
 
     def __init__(
-        self, form: DualForm, points: Points, H: Curvature, rows: Index
+        self, form: DualForm, points: Gram, H: GeneralizedHessian, rows: Index
     ) -> None:
         self.form, self.rows, self.outputs = form, rows, form.outputs
         self.entries = (rows[:, None] * form.outputs + np.arange(form.outputs)).ravel()
@@ -135,13 +135,13 @@ class CurvedSystem:
         return out * np.float64(size / self.form.lam)
 
 
-def _restricted(H: Curvature, entries: Index) -> Curvature:
+def _restricted(H: GeneralizedHessian, entries: Index) -> GeneralizedHessian:
     """H on some whole blocks."""
     if len(entries) == len(H.diagonal):
         return H
     if isinstance(H, BlockCurvature):
         return BlockCurvature(H.diagonal[entries], H.coupling.take(entries))
     if H.mixing is None:
-        return Curvature(H.diagonal[entries])
+        return GeneralizedHessian(H.diagonal[entries])
     kept = np.flatnonzero(np.isin(H.index, entries))
-    return Curvature(H.diagonal[entries], H.mixing[kept][:, kept])
+    return GeneralizedHessian(H.diagonal[entries], H.mixing[kept][:, kept])

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
-from fenchelsvm.ir.table import EPS
-from fenchelsvm.ir.terms import Curvature, Terms
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.table import EPS
+from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import SINGLE_ROUNDING, Points
+from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.system import CurvedSystem, entries_of, product
@@ -28,7 +28,7 @@ ROUGH_FORCING = 0.4  # while the steps are too long for the curvature to hold
 FAR = 1e3  # in the decisions; a multiplier further than this from its response is reset
 
 
-def is_quadratic(terms: Terms) -> bool:
+def is_quadratic(terms: DualFunction) -> bool:
     """Whether one exact Newton step solves the problem."""
     if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
         return False
@@ -58,7 +58,9 @@ class TermSpace:
         self._corrections, self._is_quadratic = 0, is_quadratic(form.terms)
         self._is_rough = form.terms.is_smooth and not self._is_quadratic
 
-    def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
+    def direction(
+        self, alpha: Array, H: GeneralizedHessian, damping: Array
+    ) -> Direction:
         form, z = self.form, self.beta - alpha
         system, points = self._system(H, z)
         zeta, rest = self._split(system, z, alpha)
@@ -78,7 +80,7 @@ class TermSpace:
         after = self._after(change, alpha, H, scores + form.lift(offsets))
         return Direction(change, scores, offsets, after, slope, change @ scores)
 
-    def _system(self, H: Curvature, z: Array) -> tuple[CurvedSystem, Points]:
+    def _system(self, H: GeneralizedHessian, z: Array) -> tuple[CurvedSystem, Gram]:
         """The system on the rows that matter, and all points in its precision."""
         form = self.form
         bend = entries_of(H).reshape(-1, form.outputs).sum(axis=1)
@@ -106,7 +108,7 @@ class TermSpace:
         )
 
     @cached_property
-    def _single(self) -> Points:
+    def _single(self) -> Gram:
         return self.form.points.single()
 
     def _split(
@@ -125,7 +127,7 @@ class TermSpace:
         rest[system.entries] = np.where(np.abs(local) > 64 * EPS * size, local, 0.0)
         return zeta, rest
 
-    def _times(self, points: Points, coefficients: Array) -> Array:
+    def _times(self, points: Gram, coefficients: Array) -> Array:
         columns = self.form.columns(coefficients)
         return product(points, points, columns).ravel() / self.form.lam
 
@@ -151,7 +153,7 @@ class TermSpace:
         return is_enough
 
     def _curved_scores(
-        self, system: CurvedSystem, points: Points, y: Array, known: Array | None
+        self, system: CurvedSystem, points: Gram, y: Array, known: Array | None
     ) -> Array:
         """QB·y/λ on all rows; an iterative solve already knows it on its own."""
         form = self.form
@@ -168,7 +170,9 @@ class TermSpace:
             scores[wanted] = found.reshape(-1, form.outputs) / form.lam
         return scores.ravel()
 
-    def _after(self, change: Array, alpha: Array, H: Curvature, move: Array) -> Array:
+    def _after(
+        self, change: Array, alpha: Array, H: GeneralizedHessian, move: Array
+    ) -> Array:
         """β + Δβ, or the terms' own prediction where no score can tell them apart.
 
         That gives tiny multipliers the relative accuracy which their decisions need.

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.hessian import Hessian
@@ -45,7 +45,9 @@ class WeightSpace:
     def _adjoint(self, alpha: Array) -> Array:
         return self.features.adjoint(self.form.columns(alpha)).ravel()
 
-    def direction(self, alpha: Array, H: Curvature, damping: Array) -> Direction:
+    def direction(
+        self, alpha: Array, H: GeneralizedHessian, damping: Array
+    ) -> Direction:
         form = self.form
         on_w = form.lam * self.w - self._adjoint(alpha)
         gradient = np.concatenate([on_w, form.h - form.totals(alpha)])

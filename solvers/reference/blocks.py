@@ -8,8 +8,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.ir.multiclass import EntropyTerms, MarginTerms, RowTerms, SimplexTerms
-from fenchelsvm.ir.norms import NormTerms
+from fenchelsvm.duality.multiclass import (
+    EntropyTerms,
+    MarginTerms,
+    RowTerms,
+    SimplexTerms,
+)
+from fenchelsvm.duality.norms import NormTerms
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.reference.conic import Programme
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Matrix
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 Outcome = Literal["solved", "infeasible", "unbounded", "failed"]
 
@@ -65,13 +65,13 @@ class Programme:
         return outcome
 
 
-def keeps_features(points: Points) -> bool:
+def keeps_features(points: Gram) -> bool:
     """Whether the points' own features serve better than a factor of their matrix."""
     narrow = isinstance(points, Features) and points.width <= 2 * len(points)
     return narrow or isinstance(points, WithCoordinates)
 
 
-def features_of(points: Points) -> Matrix:
+def features_of(points: Gram) -> Matrix:
     """A matrix F with FFᵀ = K. Eigenvalues that are only rounding count as zero."""
     if keeps_features(points):
         assert isinstance(points, Features)

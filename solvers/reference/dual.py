@@ -9,10 +9,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import LOWER
-from fenchelsvm.ir.terms import Terms, TermStack
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import LOWER
+from fenchelsvm.duality.terms import DualFunction, SeparableSum
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.reference import conic
@@ -20,8 +20,8 @@ from fenchelsvm.solvers.reference.blocks import add_block
 from fenchelsvm.solvers.reference.pieces import add_model, next_radius
 
 
-def parts_of(terms: Terms) -> list[Terms]:
-    return list(terms.parts) if isinstance(terms, TermStack) else [terms]
+def parts_of(terms: DualFunction) -> list[DualFunction]:
+    return list(terms.parts) if isinstance(terms, SeparableSum) else [terms]
 
 
 class Factored:
@@ -109,7 +109,7 @@ class Rounds:
         self.value = math.inf
         self.is_settled = False
 
-    def _start(self, terms: Terms) -> Array:
+    def _start(self, terms: DualFunction) -> Array:
         """Near zero, but off the ends of the domain, where a slope may be infinite."""
         zero = np.zeros(len(terms))
         if not (isinstance(terms, ScalarTerms) and terms.is_curved):

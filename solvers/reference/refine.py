@@ -15,8 +15,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from fenchelsvm.ir.form import Solution
-from fenchelsvm.ir.terms import Curvature
+from fenchelsvm.duality.form import Solution
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array, dense
 from fenchelsvm.solvers.reference.dual import Factored
 
@@ -45,7 +45,12 @@ def refinements(f: Factored, alpha: Array, v: Array, unit: float) -> Iterator[So
 
 
 def _newton_step(
-    f: Factored, alpha: Array, v: Array, response: Array, H: Curvature, q: Array
+    f: Factored,
+    alpha: Array,
+    v: Array,
+    response: Array,
+    H: GeneralizedHessian,
+    q: Array,
 ) -> tuple[Array, Array]:
     """With H = BBᵀ the new α is response + B·x, where x = Bᵀ(q·Δα − C·Δv)."""
     outputs, index, count = f.form.outputs, H.index, len(H.index)

@@ -9,12 +9,12 @@ from time import monotonic
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.duality.existence import UnboundedError
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.errors import NoSolutionError
-from fenchelsvm.ir.existence import UnboundedError
-from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.optimality import assess
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
 from fenchelsvm.solvers.reference import blocks, conic
 from fenchelsvm.solvers.reference.dual import Factored, Rounds, parts_of
 from fenchelsvm.solvers.reference.refine import refinements

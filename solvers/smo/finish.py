@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import LOWER, QUADRATIC, UPPER
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import LOWER, QUADRATIC, UPPER
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.solvers.smo.face import face_step
 
 TO_CURVED_END = 0.95  # of the way; the model does not know how steep it gets there
@@ -28,7 +28,7 @@ class Unsettled:
     labels: Index
     way: Array
 
-    def finished(self, points: Points, lam: float) -> Array:
+    def finished(self, points: Gram, lam: float) -> Array:
         """Their multipliers after a Newton step that respects the bounds."""
         alpha, terms = self.alpha, self.terms
         pieces = self._pieces()

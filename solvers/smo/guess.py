@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm
-from fenchelsvm.ir.sampling import sampled
-from fenchelsvm.ir.scalar import ScalarTerms
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.sampling import sampled
+from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.iterate import Iterate
 from fenchelsvm.solvers.smo.working_set import BIAS

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import (
+from fenchelsvm.duality.table import (
     LOWER,
     RATE,
     UPPER,

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from fenchelsvm.ir.form import Solution
-from fenchelsvm.ir.table import QUADRATIC
+from fenchelsvm.duality.form import Solution
+from fenchelsvm.duality.table import QUADRATIC
 from fenchelsvm.kernels.cached import cached
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.solvers.smo import inner
 from fenchelsvm.solvers.smo.start import Paired
@@ -54,7 +54,7 @@ class Iterate:
         self.is_single = self.plain.dtype == np.float32
         self.block = aligned(0, self.plain.dtype)
 
-    def _room_for(self, points: Points) -> Array:
+    def _room_for(self, points: Gram) -> Array:
         """The block's buffer grows with the need, since fresh memory is slow."""
         if len(self.block) < points.padded**2:
             side = min(2 * points.padded, MAX_SET + 64, len(self.paired) + 64)

@@ -6,14 +6,14 @@ from time import monotonic
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.guess import guessed, is_worth_guessing
 from fenchelsvm.solvers.smo.iterate import Iterate
-from fenchelsvm.solvers.smo.pace import ROUND_NS, Pace, finish_ns, step_ns
 from fenchelsvm.solvers.smo.plan import Plan, set_size
 from fenchelsvm.solvers.smo.start import Paired
+from fenchelsvm.solvers.smo.work import ROUND_NS, WorkEstimate, finish_ns, step_ns
 
 MAX_GROUPS = 64
 MARGIN, AIM = 0.85, 0.6  # of tol: rounds leave room for their own rounding
@@ -43,7 +43,7 @@ class TwoLevel:
         self.state = Iterate(Paired.of(form), start)
         self.unit = form.scale / self.state.paired.strictness
         self.tol = stop.tol * self.unit
-        self.pace = Pace(len(form), form.points.entry_ns, hasty)
+        self.pace = WorkEstimate(len(form), form.points.entry_ns, hasty)
 
     def run(self) -> Solution:
         state, checked = self.state, np.inf

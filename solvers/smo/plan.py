@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fenchelsvm.solvers.smo.iterate import MAX_SET, Iterate
-from fenchelsvm.solvers.smo.pace import ROUND_NS, step_ns
+from fenchelsvm.solvers.smo.work import ROUND_NS, step_ns
 
 MIN_SET, BASE_SET = 128, 512  # the least set lies between these, by the kernel's cost
 USUAL_SET = 2048  # its block still fits the last cache

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.stop import Stop
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.stop import Stop
 from fenchelsvm.solvers.smo.outer import MAX_GROUPS, TwoLevel
 from fenchelsvm.solvers.smo.textbook import RULES, STEPS
 

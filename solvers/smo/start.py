@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fenchelsvm.ir.form import DualForm, Solution
-from fenchelsvm.ir.groups import Groups
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import EPS
+from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.groups import Groups
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import EPS
 from fenchelsvm.kernels.mapped import mapped, with_origin
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Paired:
     """
 
     form: DualForm
-    points: Points
+    points: Gram
     terms: ScalarTerms
     groups: Groups
     diagonal: Array

@@ -85,7 +85,7 @@ def test_extrapolation_is_exact_while_the_free_set_stays():
 
 @pytest.mark.parametrize("tol", [1e-3, 1e-9])
 def test_the_carried_product_does_not_drift(tol, monkeypatch):
-    monkeypatch.setattr("fenchelsvm.ir.scores.WORTH_SCREENING_NS", 0)
+    monkeypatch.setattr("fenchelsvm.duality.scores.WORTH_SCREENING_NS", 0)
     X, y = problems.checkerboard(200)
     K = np.exp(-30 * np.square(X[:, None] - X).sum(axis=2))
     lams = np.geomspace(100, 1e-4, 40)

@@ -8,7 +8,13 @@ import fenchelsvm as fs
 from fenchelsvm.kernels import symmetric
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.solvers import Newton, Solution
-from fenchelsvm.solvers.newton import coarse, direct, memory, rounds, term_systems
+from fenchelsvm.solvers.newton import (
+    block_descent,
+    coarse,
+    direct,
+    memory,
+    term_systems,
+)
 
 RBF = fs.RBF(0.5)
 
@@ -91,10 +97,10 @@ def test_coordinate_descent_agrees_with_newton_steps(loss, route, monkeypatch):
     X, y = sample("classes", 200)
     problem = problem_of(loss, lam=0.5, bias=route != "no bias")
     exact = fs.solve(problem, X, y, tol=1e-9)
-    monkeypatch.setattr(rounds, "FEW_ENTRIES", 0)
-    monkeypatch.setattr(rounds, "PATIENCE", 0 if route == "hand over" else 1e3)
+    monkeypatch.setattr(block_descent, "FEW_ENTRIES", 0)
+    monkeypatch.setattr(block_descent, "PATIENCE", 0 if route == "hand over" else 1e3)
     if route == "working sets":
-        monkeypatch.setattr(rounds, "WORKSPACE", 4 * 50**2)
+        monkeypatch.setattr(block_descent, "WORKSPACE", 4 * 50**2)
     model = fs.solve(problem, X, y, tol=1e-8)
     assert ("coordinate descent" in model.reason) == (route != "hand over")
     assert_same(model, exact, X)

@@ -7,8 +7,8 @@ import pytest
 from scipy.optimize import linprog
 
 import fenchelsvm as fs
-from fenchelsvm.ir.scalar import ScalarTerms
-from fenchelsvm.ir.table import LINEAR, LOWER, UPPER
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import LINEAR, LOWER, UPPER
 from fenchelsvm.kernels.given import StoredPoints
 from fenchelsvm.solvers import SMO, DualForm, Solution, Stop
 from fenchelsvm.solvers.smo.start import Paired

@@ -6,11 +6,11 @@ from scipy import sparse
 
 import fenchelsvm as fs
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.tuning.losses import default_validation
-from fenchelsvm.fit.tuning.objective import CrossValidation
-from fenchelsvm.fit.tuning.splits import splits_of
-from fenchelsvm.fit.tuning.tunable import chosen_slots
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.tuning.losses import default_validation
+from fenchelsvm.tuning.objective import CrossValidation
+from fenchelsvm.tuning.splits import splits_of
+from fenchelsvm.tuning.tunable import chosen_slots
 
 RBF, HINGE = fs.RBF(0.4), fs.Hinge().smoothed(0.3)
 TUBE = fs.EpsilonInsensitive(0.2).smoothed(0.1)

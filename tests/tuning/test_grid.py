@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.svm import SVC, SVR
 
 import fenchelsvm as fs
-from fenchelsvm.fit.tuning import folds, sharing
 from fenchelsvm.problems import nu_svc, svc, svr
+from fenchelsvm.tuning import folds, sharing
 
 VALUES = {"lam": [1.0, 0.1, 10.0], "gamma": [0.1, 1.0]}
 

@@ -11,9 +11,9 @@ from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, Stratifi
 
 import fenchelsvm as fs
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.tuning import folds
-from fenchelsvm.fit.tuning.splits import splits_of
 from fenchelsvm.problems import ls_svm, nu_svc, one_class, svc, svr
+from fenchelsvm.tuning import folds
+from fenchelsvm.tuning.splits import splits_of
 
 FOLDS = list(KFold(3).split(np.arange(120)))
 

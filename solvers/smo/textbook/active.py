@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fenchelsvm.ir.table import (
+from fenchelsvm.duality.table import (
     EPS,
     LOWER,
     QUADRATIC,

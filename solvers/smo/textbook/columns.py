@@ -8,7 +8,7 @@ import numpy as np
 
 from fenchelsvm.kernels.jit import inline
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.points import Points
+from fenchelsvm.kernels.points import Gram
 
 CACHE_BYTES = 2**28
 MIN_SLOTS = 8  # more than one step reads, so that it cannot evict its own columns
@@ -41,7 +41,7 @@ class Columns:
     """The cache for the points `index`. It takes over what it can from an `old` one."""
 
     def __init__(
-        self, points: Points, index: Index, lam: float, old: Columns | None = None
+        self, points: Gram, index: Index, lam: float, old: Columns | None = None
     ) -> None:
         self.points, self.index, self.lam = points.take(index), index, lam
         count = len(index)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import LINEAR, QUADRATIC, is_curved, slopes
+from fenchelsvm.duality.table import LINEAR, QUADRATIC, is_curved, slopes
 from fenchelsvm.kernels.jit import helper
 
 # Gauss's rule on [0, 1], after the substitution x = 3u² − 2u³. That crowds the nodes

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fenchelsvm.ir.table import PRIMAL
+from fenchelsvm.duality.table import PRIMAL
 from fenchelsvm.kernels.jit import helper, inline
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.solvers.smo.textbook import RULES

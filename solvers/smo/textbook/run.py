@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from fenchelsvm.ir.existence import check_ray
-from fenchelsvm.ir.form import DualForm, Solution, Status
-from fenchelsvm.ir.optimality import assess, rounding_level
-from fenchelsvm.ir.stop import Stop
-from fenchelsvm.ir.table import EPS
+from fenchelsvm.duality.existence import check_ray
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.optimality import assess, rounding_level
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.table import EPS
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.solvers.smo.start import Paired
 from fenchelsvm.solvers.smo.textbook import RULES, STEPS, loop, rules
 from fenchelsvm.solvers.smo.textbook.active import activate
 from fenchelsvm.solvers.smo.textbook.columns import Columns
 from fenchelsvm.solvers.smo.textbook.fixed import looks_fixed
-from fenchelsvm.solvers.smo.textbook.headway import Headway
+from fenchelsvm.solvers.smo.textbook.stalls import StallDetector
 
 REVIEW_EVERY = 1000  # steps between two looks for fixed variables, at most
 RECHECK_EVERY = 100_000  # all terms are rechecked when the steps double, or after these
@@ -37,7 +37,7 @@ class Textbook:
     ) -> None:
         self.form, self.tol, self.shrinking = form, stop.tol, shrinking
         self.paired = paired = Paired.of(form)
-        self.headway = Headway(stop)
+        self.headway = StallDetector(stop)
         self.alpha = paired.feasible(start)
         self.everything = np.argsort(paired.groups.labels, kind="stable")
         self.aim = stop.tol * form.scale / paired.strictness

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.ir.table import LOWER, UPPER, piece_above, piece_below, slopes
+from fenchelsvm.duality.table import LOWER, UPPER, piece_above, piece_below, slopes
 from fenchelsvm.kernels.jit import helper
 from fenchelsvm.solvers.smo.pair import exact_step
 from fenchelsvm.solvers.smo.textbook import STEPS

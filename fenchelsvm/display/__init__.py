@@ -1,0 +1,1 @@
+"""All printing of problems and duals, as text and as LaTeX."""

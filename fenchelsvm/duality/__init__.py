@@ -1,0 +1,1 @@
+"""The rule that derives a dual, its numeric form, and its optimality conditions."""

@@ -1,0 +1,109 @@
+"""Recognising dual forms that have no solution."""
+
+import numpy as np
+
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import EPS
+from fenchelsvm.errors import NoSolutionError
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array
+
+# How much larger than the decisions their summands may have to be, before a problem
+# counts as infeasible. Through a kernel matrix only half of the digits are left.
+BEYOND_REACH = 1e10
+BEYOND_KERNEL_REACH = 1e6
+FAR_AWAY = 1e60  # decisions at which every loss has its final slope
+DUST = 1e-9  # of the largest entry of a direction, or of the summands of a slope
+
+
+class UnboundedError(NoSolutionError):
+    """The objective falls without end, or towards a value that it never reaches."""
+
+
+def check_equalities(form: DualForm) -> None:
+    """Raise unless each group's total can be reached at finite decisions."""
+    groups, terms = form.groups, form.terms
+    if groups is None or not isinstance(terms, ScalarTerms):
+        return
+    for members, total, loose in zip(
+        groups.members, groups.totals, groups.loose, strict=True
+    ):
+        for ends, sign, way in (terms.lower, 1, "rises"), (terms.upper, -1, "falls"):
+            room = np.inf if loose else sign * (total - ends[members].sum())
+            blur = 8 * EPS * abs(total) * np.sqrt(len(form))
+            if room < -blur:
+                raise UnboundedError(
+                    f"the objective is unbounded below: it goes to −∞ as the bias "
+                    f"{way}. Use a loss that is bounded below, or add BiasPenalty(mu)"
+                )
+            if room <= blur and terms.steep_at(ends)[members].any():
+                raise UnboundedError(
+                    "the optimum is not attained: the objective keeps decreasing as "
+                    f"the bias {way} without end. Check the targets (are they all "
+                    "alike?), or add BiasPenalty(mu)"
+                )
+
+
+def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
+    """Raise if α has run off along a ray on which the dual falls without end.
+
+    By Farkas's lemma, a ray δ with Eᵀδ = 0 on which the terms fall at the rate s
+    proves that every feasible w has ⟨w, Σδ_jφ_j⟩ ≥ s.
+    """
+    ray, slope = form.terms.recession(alpha)
+    fall = -slope - float(np.abs(offsets) @ np.abs(form.totals(ray)))
+    if not fall > DUST * form.scale * np.abs(ray).sum():
+        return
+    if isinstance(form.points, Features):
+        typical = form.points.column_norms / np.sqrt(len(form.points)) + 1e-300
+        pull = (np.abs(form.points.adjoint(form.columns(ray))).T / typical).max()
+        reach = BEYOND_REACH
+    else:
+        squared = max(form.lam * float(ray @ form.times(ray)), 0.0)
+        pull = np.sqrt(squared / (form.diagonal.max() + 1e-300))
+        reach = BEYOND_KERNEL_REACH
+    unbalanced = np.abs(form.totals(ray)).max(initial=0.0)
+    if fall > reach * form.scale * max(pull, unbalanced):
+        raise NoSolutionError(
+            "the problem is infeasible: no model meets all its constraints, to within "
+            "rounding. The classes cannot be separated by a hard margin, or the tube "
+            "is too narrow. Use a soft loss such as Hinge() or EpsilonInsensitive(), "
+            "widen the tube, or choose a richer kernel"
+        )
+
+
+def check_descent(form: DualForm, scores: Array, offsets: Array) -> None:
+    """Raise if the primal objective never rises on the ray through a stalled iterate.
+
+    The objective is convex, so its slope far out bounds that everywhere before. A
+    ridge holds w back, which leaves only the offsets to run off.
+    """
+    if form.lam > 0 and form.groups is not None:
+        return  # check_equalities has settled it
+    ray = form.lift(offsets) + (0.0 if form.lam > 0 else scores)
+    size = float(np.abs(ray).max())
+    if not form.scale < size < np.inf:
+        return
+    ray[np.abs(ray) < DUST * size] = 0.0
+    q = np.full(
+        len(form), EPS * form.scale / (form.terms.magnitudes(form.scale).max() or 1)
+    )
+
+    def slope_at(t: Array) -> tuple[float, float]:
+        alpha = form.terms.respond(t, np.zeros(len(form)), q)[0]
+        return form.h @ offsets - alpha @ ray, DUST * np.abs(alpha * ray).sum()
+
+    last, blur = slope_at(ray * (FAR_AWAY * form.scale / size))
+    if last < -blur:
+        raise UnboundedError(
+            "the objective is unbounded below: the loss falls faster than the "
+            "regularizer rises. Use a loss that is bounded below, or a stronger "
+            "regularizer such as L2(lam) + BiasPenalty(mu)"
+        )
+    if last <= blur and slope_at(scores + form.lift(offsets))[0] < last - blur:
+        raise UnboundedError(
+            "the optimum is not attained: the objective keeps decreasing as the "
+            "decisions grow without end, as it does when nothing penalises a model "
+            "that separates the classes. Add L2(lam), or BiasPenalty(mu)"
+        )

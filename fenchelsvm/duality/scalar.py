@@ -1,0 +1,210 @@
+"""Terms that are a sum of scalar functions, one for each entry of α."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fenchelsvm.duality import table as rows
+from fenchelsvm.duality.table import (
+    CONSTANT,
+    LINEAR,
+    LOWER,
+    PRIMAL,
+    QUADRATIC,
+    RATE,
+    UPPER,
+    WEIGHT,
+    X_LOWER,
+    X_UPPER,
+)
+from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.threads import in_slices
+
+
+class ScalarTerms(DualFunction):
+    """f(α) = Σ_j f_j(α_j), held as the table that `duality.table` describes."""
+
+    def __init__(self, table: Array) -> None:
+        self.table = np.ascontiguousarray(table)
+
+    @classmethod
+    def quadratic(cls, bend: Array) -> ScalarTerms:
+        """f_j(a) = bend_j·a²/2 on the whole line."""
+        table = np.zeros((len(bend), 1, PRIMAL))
+        table[:, 0, LOWER], table[:, 0, UPPER] = -np.inf, np.inf
+        table[:, 0, QUADRATIC] = bend
+        return cls(table)
+
+    @classmethod
+    def joined(cls, parts: Sequence[ScalarTerms]) -> ScalarTerms:
+        """The terms of all parts, in order; short ones are padded with empty pieces."""
+        if len(parts) == 1:
+            return parts[0]
+        pieces, fields = np.max([part.table.shape[1:] for part in parts], axis=0)
+        table, start = np.zeros((sum(map(len, parts)), pieces, fields)), 0
+        for part in parts:
+            count, own, width = part.table.shape
+            place = table[start : start + count]
+            place[:, :own, :width] = part.table
+            place[:, own:, LOWER] = place[:, own:, UPPER] = part.upper[:, None]
+            start += count
+        return cls(table)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def lower(self) -> Array:
+        return self.table[:, 0, LOWER].copy()
+
+    @cached_property
+    def upper(self) -> Array:
+        return self.table[:, -1, UPPER].copy()
+
+    @cached_property
+    def is_curved(self) -> bool:
+        """Whether some piece is neither linear nor quadratic."""
+        return self.table.shape[2] > PRIMAL
+
+    @cached_property
+    def _filled(self) -> Array:
+        return self.table[:, :, LOWER] < self.table[:, :, UPPER]
+
+    @cached_property
+    def _flat(self) -> Array:
+        """The linear pieces, each of which is a kink of the loss."""
+        flat = self._filled & (self.table[:, :, QUADRATIC] == 0)
+        return flat & (self.table[:, :, PRIMAL] == 0) if self.is_curved else flat
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return not self._flat.any()
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether the losses are smooth and have no flat part, where α would be 0."""
+        if not self.is_smooth:
+            return False
+        zero = np.zeros(len(self))
+        low, high = self.decisions(zero)
+        return bool(((low >= high) | self.steep_at(zero)).all())
+
+    @cached_property
+    def has_constraints(self) -> bool:
+        if np.isfinite(self.lower).all() and np.isfinite(self.upper).all():
+            return False  # the slopes of the losses are bounded
+        return bool(np.isfinite(self.decision_range).any())
+
+    def steep_at(self, alpha: Array) -> Array:
+        """Where α lies at an end of its domain that no finite decision matches."""
+        if not self.is_curved:
+            return np.zeros(len(self), bool)
+        table = self.table
+        ends = table[:, :, LOWER : UPPER + 1] == alpha[:, None, None]
+        return (ends & np.isinf(table[:, :, X_LOWER : X_UPPER + 1])).any(axis=(1, 2))
+
+    def take(self, index: Index) -> ScalarTerms:
+        return ScalarTerms(self.table[index])
+
+    def tilted(self, slope: Array) -> ScalarTerms:
+        """f_j(a) + slope_j·a."""
+        table = self.table.copy()
+        table[:, :, LINEAR] += slope[:, None]
+        return ScalarTerms(table)
+
+    def one_sided(self, sign: Array) -> ScalarTerms:
+        """f_j restricted to sign_j·a ≥ 0. Zero must be in every domain."""
+        table = self.table.copy()
+        ends = table[:, :, LOWER : UPPER + 1]
+        cut = sign[:, None, None] * ends < 0
+        if self.is_curved:
+            low, high = self.decisions(np.zeros(len(self)))
+            slope = -np.where(sign > 0, low, high)[:, None] - table[:, :, LINEAR]
+            with np.errstate(all="ignore"):
+                x = slope / (table[:, :, WEIGHT] * table[:, :, RATE])
+            split = cut & ~cut.all(axis=2, keepdims=True) & np.isfinite(x)[:, :, None]
+            np.copyto(table[:, :, X_LOWER : X_UPPER + 1], x[:, :, None], where=split)
+        ends[cut] = 0.0
+        return ScalarTerms(table)
+
+    def decisions(self, alpha: Array) -> tuple[Array, Array]:
+        """The ends of the intervals −∂f_j(α_j): the decisions that match α."""
+        low, high = np.empty((2, len(self)))
+        rows.fill_decisions(self.table, np.ascontiguousarray(alpha), low, high)
+        return low, high
+
+    def distances(self, alpha: Array, t: Array) -> Array:
+        low, high = self.decisions(alpha)
+        return np.maximum(np.maximum(low - t, t - high), 0.0)
+
+    def snap(self, alpha: Array, t: Array) -> Array:
+        ends = self.table[:, :, LOWER], self.table[:, :, UPPER]
+        a = alpha[:, None]
+        terms, pieces = np.nonzero(self._flat & (ends[0] < a) & (a < ends[1]))
+        snapped = t.copy()
+        snapped[terms] = 0.0 - self.table[terms, pieces, LINEAR]
+        return np.clip(snapped, *self.decision_range)
+
+    @cached_property
+    def decision_range(self) -> tuple[Array, Array]:
+        """The ends of each loss's domain, which are the slopes of f at infinity."""
+        table = self.table
+        ranges = []
+        for end, sign in (UPPER, -1.0), (LOWER, 1.0):
+            slope = table[:, :, LINEAR].copy()
+            if self.is_curved:
+                factor = table[:, :, WEIGHT] * table[:, :, RATE]
+                slope += factor * table[:, :, X_LOWER + end]
+            endless = np.isinf(table[:, :, end]) & self._filled
+            limit = np.where(endless & (table[:, :, QUADRATIC] == 0), -slope, np.nan)
+            limit = np.fmax.reduce(limit, axis=1)
+            ranges.append(np.where(np.isnan(limit), sign * np.inf, limit))
+        return ranges[0], ranges[1]
+
+    def recession(self, direction: Array) -> tuple[Array, float]:
+        limit = np.where(direction > 0, *self.decision_range)
+        bounded = np.isfinite(limit)
+        slope = -float(direction[bounded] @ limit[bounded])
+        return np.where(bounded, direction, 0.0), slope
+
+    def values(self, alpha: Array) -> Array:
+        pieces = self.table[:, 0]
+        if self.table.shape[1] > 1:
+            holds = self._filled & (alpha[:, None] <= self.table[:, :, UPPER])
+            pieces = self.table[np.arange(len(self)), holds.argmax(axis=1)]
+        slope = pieces[:, LINEAR] + 0.5 * pieces[:, QUADRATIC] * alpha
+        values = pieces[:, CONSTANT] + slope * alpha
+        if self.is_curved:
+            rows.add_curved_values(np.ascontiguousarray(pieces), alpha, values)
+        values[(alpha < self.lower) | (alpha > self.upper)] = np.inf
+        return values
+
+    def respond(
+        self, t: Array, anchor: Array, q: Array
+    ) -> tuple[Array, GeneralizedHessian]:
+        alpha, bend = np.empty((2, len(self)))
+        arrays = self.table, t, anchor, q, alpha, bend
+        in_slices(
+            lambda start, stop: rows.fill_responses(*(a[start:stop] for a in arrays)),
+            len(self),
+            len(self) * (50 if self.is_curved else 3),
+        )
+        return alpha, GeneralizedHessian(bend)
+
+    def project(self, alpha: Array) -> Array:
+        return np.minimum(np.maximum(alpha, self.lower), self.upper)
+
+    def magnitudes(self, reach: float) -> Array:
+        table = self.table
+        ends = np.abs(table[:, :, LOWER : UPPER + 1])
+        sizes = np.where(np.isfinite(ends), ends, 0.0).max(axis=2)
+        bend = table[:, :, QUADRATIC]
+        endless = np.isinf(ends).any(axis=2) & (bend > 0)
+        sizes[endless] = np.maximum(sizes[endless], reach / bend[endless])
+        if self.is_curved:
+            sizes = np.maximum(sizes, table[:, :, WEIGHT])
+        return sizes.max(axis=1)

@@ -1,0 +1,64 @@
+"""Solutions in which no multiplier is free, so that a whole interval of biases is best.
+
+An iterative solver may only approach such a point. A multiplier that is just short of
+its bound then counts as free, and pins the bias to one end of the interval.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import EPS, LOWER, UPPER, piece_above
+from fenchelsvm.kernels.jit import inline, jit
+from fenchelsvm.kernels.matrices import Array
+
+NEAR = 0.01  # of the largest multiplier in the group
+
+
+def nearby_vertex(form: DualForm, alpha: Array) -> Array | None:
+    """α, with each group on its breakpoints if it is near them and they balance.
+
+    None if that changes nothing. Whether the point is optimal is left to the caller.
+    """
+    terms, groups = form.terms, form.groups
+    if groups is None or not isinstance(terms, ScalarTerms):
+        return None
+    if terms.is_smooth or groups.loose.any():
+        return None
+    vertex = alpha.copy()
+    moved = [
+        _move_to_ends(terms.table, groups.labels, group, total, vertex)
+        for group, total in enumerate(groups.totals.tolist())
+    ]
+    return vertex if any(moved) else None
+
+
+@jit
+def _move_to_ends(table: Any, labels: Any, group: int, total: float, a: Any) -> bool:
+    """Whether the group's multipliers were moved, which happens to all or to none."""
+    largest = size = 0.0
+    for j in range(len(a)):
+        if labels[j] == group:
+            largest, size = max(largest, abs(a[j])), size + abs(a[j])
+    missing, furthest = total, 0.0
+    for j in range(len(a)):
+        if labels[j] == group:
+            end = _nearest_end(table[j], a[j])
+            furthest = max(furthest, abs(end - a[j]))
+            if furthest > NEAR * largest:
+                return False
+            missing -= end
+    if furthest == 0 or abs(missing) > len(a) * EPS * size:
+        return False
+    for j in range(len(a)):
+        if labels[j] == group:
+            a[j] = _nearest_end(table[j], a[j])
+    return True
+
+
+@inline
+def _nearest_end(term: Any, a: float) -> float:
+    piece = term[piece_above(term, a)]  # at the upper end, −1 is the last piece
+    return float(piece[UPPER] if piece[UPPER] - a < a - piece[LOWER] else piece[LOWER])

@@ -1,1 +1,0 @@
-"""From a declared problem to its dual: symbolic for people, numeric for solvers."""

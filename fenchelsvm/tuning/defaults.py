@@ -1,0 +1,122 @@
+"""Where each parameter starts, and how far it may go, judging by the data."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.duality.lower import lower
+from fenchelsvm.fit.assemble import sample_of
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.feature_space import feature_space_of
+from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, with_changes
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms
+from fenchelsvm.model.kernels import RBF, Polynomial
+from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L1, L2, GroupLasso, NuBudget
+from fenchelsvm.tuning.axes import Axis, is_free
+from fenchelsvm.tuning.tunable import is_bandwidth
+
+SAMPLED_ROWS = 1000
+APART = 9.0  # kernels that start with one bandwidth would keep it, by symmetry
+
+
+def is_strength(slot: Slot) -> bool:
+    return isinstance(slot.owner, L2 | L1 | GroupLasso)
+
+
+def default_axes(
+    slots: list[Slot], problem: Problem, data: Data, scale: float
+) -> list[Axis]:
+    """`scale` is the size of the decisions."""
+    rows = np.random.default_rng(0).permutation(data.rows)[:SAMPLED_ROWS]
+    axes = {
+        s.path: _kernel_axis(s, data.X[rows]) for s in slots if s.role == "operator"
+    }
+    widths = [slot for slot in slots if is_bandwidth(slot)]
+    for rank, slot in enumerate(sorted(widths, key=lambda s: np.mean(s.value))):
+        start = axes[slot.path].start * APART ** (rank - (len(widths) - 1) / 2)
+        axes[slot.path] = replace(axes[slot.path], start=start)
+    problem = with_changes(problem, {path: a.start for path, a in axes.items()})
+    for slot in slots:
+        if is_strength(slot):
+            axes[slot.path] = _strength_axis(slot, problem, data)
+        elif slot.path not in axes:
+            axes[slot.path] = _declared_axis(slot, data, scale)
+    return [axes[slot.path] for slot in slots]
+
+
+def _around(slot: Slot, start: Array | float, down: float, up: float) -> Axis:
+    return Axis(slot, "log", start, start / down, start * up)
+
+
+def _kernel_axis(slot: Slot, X: Matrix) -> Axis:
+    if is_bandwidth(slot):
+        power = 2 if isinstance(slot.owner, RBF) else 1
+        each = bool(np.ndim(slot.value))
+        shape = _feature_spreads(X) ** -power if each else np.ones(X.shape[1])
+        distances = abs(X[1:] - X[:-1]) ** power @ shape
+        typical = np.median(distances[distances > 0]) if distances.any() else 1.0
+        return _around(slot, (shape if each else 1.0) / typical, 1e6, 1e5)
+    if isinstance(slot.owner, Polynomial) and slot.symbol == "gamma":
+        length = float(squared_norms(X).mean()) or 1.0
+        return _around(slot, (slot.owner.coef0 or 1.0) / length, 1e4, 1e2)
+    return _around(slot, slot.value or 1.0, 1e3, 1e3)
+
+
+def _feature_spreads(X: Matrix) -> Array:
+    """Standard deviations, but wider for columns that are nearly constant."""
+    low, high = (dense(end).ravel() for end in (X.min(axis=0), X.max(axis=0)))
+    if sparse.issparse(X):
+        variance = squared_norms(X, 0) / X.shape[0] - X.mean(axis=0) ** 2
+    else:
+        variance = X.var(axis=0)
+    spread = np.maximum(np.sqrt(variance.clip(0)), (high - low) / 6)
+    return np.where(high > low, spread, np.maximum(spread.max(), np.abs(high)) + 1e-30)
+
+
+def _strength_axis(slot: Slot, problem: Problem, data: Data) -> Axis:
+    """At the start, one row can move its own decision by about the decisions' size.
+
+    A penalty with a kink starts near what noise alone pulls on a coordinate.
+    """
+    sample, _ = sample_of(problem, data, feature_space_of(problem, data))
+    lowering = lower(problem, sample, 1.0, False)
+    terms = len(lowering.design.y) * sample.outputs
+    slope = float(lowering.form.terms.magnitudes(sample.scale)[:terms].mean()) or 1.0
+    if not isinstance(problem.operator, Affine):
+        slope *= terms / len(sample.y)
+    if isinstance(slot.owner, L2):
+        length = float(np.abs(sample.points.diagonal()).mean()) or 1.0
+        return _around(slot, slope * length / sample.scale, 1e6, 1e5)
+    assert isinstance(sample.points, Features)
+    noise = float(np.sqrt(np.square(sample.points.column_norms).mean())) or 1.0
+    return _around(slot, slope * noise / 3, 1e5, 1e4)
+
+
+def _declared_axis(slot: Slot, data: Data, scale: float) -> Axis:
+    value = np.asarray(slot.value, float) if np.ndim(slot.value) else slot.value
+    if slot.role == CLASS_WEIGHT:
+        return _around(slot, value, 1e2, 1e2)
+    if is_free(slot):
+        if np.all(value > 0):
+            return _around(slot, value, 1e3, 1e3)
+        unit = float(np.abs(value).max()) or scale
+        return Axis(slot, "linear", value, value - 100 * unit, value + 100 * unit, unit)
+    if slot.symbol == "tau":
+        return Axis(slot, "logit", value, min(value, 1e-3), max(value, 1 - 1e-3))
+    if slot.symbol == "nu":
+        most = 0.99
+        if isinstance(slot.owner, NuBudget) and data.classes is not None:
+            totals = np.bincount(data.y, data.weights)
+            most = 0.9 * 2 * totals.min() / (totals.min() + totals.max())
+        return Axis(slot, "log", min(value, most / 1.5), most / 1e3, most)
+    if slot.role == "loss":
+        # A width far beyond the residuals, or far below, has no effect and no slope.
+        start = float(np.clip(value or 0.1 * scale, 0.02 * scale, 0.5 * scale))
+        return Axis(slot, "log", start, 1e-3 * scale, 10 * scale)
+    return _around(slot, value, 1e6, 1e6)

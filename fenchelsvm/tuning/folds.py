@@ -1,0 +1,175 @@
+"""The convex problems of a cross-validation, and their held-out decisions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.convex.function import select
+from fenchelsvm.duality.lower import Sample, checked_design
+from fenchelsvm.fit.assemble import is_one_against_one, sample_of
+from fenchelsvm.fit.checks import one_per_row
+from fenchelsvm.fit.continuation import PathState, PathTrainer
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.feature_space import FeatureSpace
+from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.mapped import as_map
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import Gram
+from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.operators import Affine, Design
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.solvers.newton.space import OutOfTimeError
+from fenchelsvm.solvers.registry import find
+from fenchelsvm.tuning.splits import Split
+
+Trails = dict[Any, PathState]
+Place = tuple[int, int]
+"""The numbers of a fold and of a pair of classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class BinarySubproblem:
+    """One fold; or, one against one, one pair of classes in it.
+
+    `train` and `held` are positions in the data's rows. `sample` describes the
+    former, apart from their points, and `design` the terms of the latter. `everyone`
+    is all that the fold holds out, of any class.
+    """
+
+    fold: int
+    pair: int
+    train: Index
+    held: Index
+    everyone: Index
+    sample: Sample
+    design: Design
+
+    @property
+    def place(self) -> Place:
+        return self.fold, self.pair
+
+
+def contests_of(
+    problem: Problem, data: Data, geometry: FeatureSpace, splits: list[Split]
+) -> list[BinarySubproblem]:
+    pairs = [(0, 1)]
+    if is_one_against_one(problem, data):
+        pairs = list(combinations(range(int(data.y.max()) + 1), 2))
+    contests = []
+    for number, pair in enumerate(pairs):
+        whole, rows = sample_of(problem, data, geometry, pair)
+        place = np.full(len(data.y), -1)
+        place[rows] = np.arange(len(rows))
+        for fold, split in enumerate(splits):
+            train, held = (place[side][place[side] >= 0] for side in split)
+            design = Design(np.zeros(0), np.zeros(0), None, np.zeros((0, 0)))
+            if len(held):
+                design = checked_design(problem, _part(whole, held))
+            sample = _part(whole, train)
+            contests.append(
+                BinarySubproblem(
+                    fold, number, rows[train], rows[held], split[1], sample, design
+                )
+            )
+    return sorted(contests, key=lambda contest: -len(contest.train))
+
+
+def _part(sample: Sample, index: Index) -> Sample:
+    group = None if sample.group is None else sample.group[index]
+    chosen = {"y": sample.y[index], "weights": sample.weights[index], "group": group}
+    return replace(sample, points=None, parameters={}, **chosen)  # type: ignore[arg-type]
+
+
+def data_for(problem: Problem, data: Data, class_weight: Array | None = None) -> Data:
+    """The data with the loss parameters of another problem, and with class weights."""
+    values = problem.loss._parameters() if isinstance(problem.loss, ScalarLoss) else {}
+    parameters = {
+        name: one_per_row(value, name, data.X.shape[0])[data.rows]
+        if isinstance(value, tuple)
+        else value
+        for name, value in values.items()
+    }
+    factors = 1.0 if class_weight is None else class_weight[data.y]
+    return replace(data, parameters=parameters, weights=data.weights * factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A contest after training, with w = Σ_i coefficients_i·φ_i over its sample."""
+
+    contest: BinarySubproblem
+    sample: Sample
+    fit: Fit
+    coefficients: Array
+    is_affine: bool
+
+    def scores(self, targets: Gram) -> Array:
+        """⟨w, φ(x)⟩ for points of the same geometry."""
+        if isinstance(targets, Features):
+            assert self.fit.checked.weights is not None
+            return targets.forward(self.fit.checked.weights)
+        return self.sample.points.combination(self.coefficients, targets)
+
+    def decisions(self, scores: Array) -> Array:
+        """The decisions of the held-out terms, given their rows' scores.
+
+        Under `Affine`, the rows may be any.
+        """
+        design, offsets = self.contest.design, self.fit.offsets
+        if self.is_affine:
+            return scores + offsets if len(offsets) else scores
+        if design.E.shape[1] * self.sample.outputs != len(offsets):
+            raise ValueError(
+                "the operator's design() gives the held-out rows other unpenalised "
+                "variables than the training rows; use fewer folds, or stratified ones"
+            )
+        if design.A is not None:
+            scores = as_map(design.A, len(scores)) @ scores
+        return scores + design.E @ self.fit.lowering.form.columns(offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One setting of the parameters, ready to be trained in any contest."""
+
+    problem: Problem
+    data: Data
+    geometry: FeatureSpace
+    tol: float
+    deadline: float
+
+    def train(
+        self,
+        contest: BinarySubproblem,
+        start: Start | None,
+        trails: Trails | None = None,
+    ) -> Trained:
+        """Fits that share `trails` may differ only in their ridge."""
+        if monotonic() >= self.deadline:
+            raise OutOfTimeError
+        sample = replace(
+            contest.sample,
+            points=self.geometry.points.take(contest.train),
+            weights=self.data.weights[contest.train],
+            parameters=select(self.data.parameters, contest.train),
+            is_convex=self.geometry.is_convex,
+        )
+        monitor = Monitor(self.tol, progress=False)
+        monitor.deadline = self.deadline
+        parts = self.problem, find("auto"), monitor
+        trainer = Trainer(*parts) if trails is None else PathTrainer(*parts, trails)
+        fit = trainer.fit(sample, start)
+        if fit.solution.status == "time_limit":
+            raise OutOfTimeError
+        totals = fit.lowering.row_coefficients(fit.checked.alpha, len(sample.y))
+        coefficients = totals / (fit.lowering.form.lam or 1.0)
+        return Trained(
+            contest, sample, fit, coefficients, type(self.problem.operator) is Affine
+        )

@@ -1,0 +1,173 @@
+"""The derivative of one contest's held-out loss by each tuned parameter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.duality.lower import loss_values
+from fenchelsvm.fit.parameters import CLASS_WEIGHT, Path, Slot
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.mapped import as_map
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
+from fenchelsvm.model.regularizers import (
+    L2,
+    BiasCost,
+    BiasPenalty,
+    GroupLasso,
+    NuBudget,
+)
+from fenchelsvm.tuning.adjoint import Adjoint, adjoint_of
+from fenchelsvm.tuning.folds import Candidate, Trained
+from fenchelsvm.tuning.kernel_slopes import KernelSlopes
+from fenchelsvm.tuning.losses import Formula
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    """`scores` are those of the `held` points, and `pull` is ∂E/∂t for their terms."""
+
+    candidate: Candidate
+    trained: Trained
+    held: Gram
+    scores: Array
+    pull: Array
+    kernel: KernelSlopes | None
+
+    def by(self, slot: Slot) -> Any:
+        """dE/d(the slot), whose owner must be a part of the candidate's problem."""
+        if slot.role == CLASS_WEIGHT:
+            return self._by_class_weight(slot.value)
+        if slot.role == "loss":
+            return self._by_loss(slot.symbol)
+        if slot.role == "operator":
+            return self._by_kernel.get(slot.path, np.zeros(np.shape(slot.value)))
+        if isinstance(slot.owner, L2):
+            return self._by_ridge()
+        if isinstance(slot.owner, NuBudget | BiasCost):
+            return self._by_nu(slot.owner)
+        return self._by_penalty(slot)
+
+    @cached_property
+    def _on_scores(self) -> Array:
+        A = self.trained.contest.design.A
+        return self.pull if A is None else as_map(A, len(self.scores)).T @ self.pull
+
+    @cached_property
+    def _adjoint(self) -> Adjoint:
+        trained, candidate = self.trained, self.candidate
+        on_offsets = (trained.contest.design.E.T @ self.pull).ravel()
+        if trained.fit.lowering.tight:  # ρ has no part in predictions
+            on_offsets = np.append(on_offsets, 0.0)
+        limits = candidate.tol, candidate.deadline
+        return adjoint_of(trained, self.held, self._on_scores, on_offsets, *limits)
+
+    def _by_ridge(self) -> float:
+        """At fixed α, all scores are proportional to 1/λ."""
+        fit = self.trained.fit
+        indirect = self._adjoint.eta @ fit.checked.scores
+        return (
+            indirect - np.vdot(self._on_scores, self.scores)
+        ) / fit.lowering.form.lam
+
+    def _by_nu(self, part: NuBudget | BiasCost) -> float:
+        """h holds ν times the total weight."""
+        if isinstance(part, NuBudget) and not self.trained.fit.lowering.tight:
+            return 0.0
+        multiplier = self._adjoint.offsets[0 if isinstance(part, BiasCost) else -1]
+        return float(multiplier * self.trained.sample.weights.sum())
+
+    @cached_property
+    def _loss_terms(self) -> Array:
+        """For each of the loss's terms in the form, its term of the design."""
+        lowering = self.trained.fit.lowering
+        whole = np.arange(len(lowering.design.y))
+        return whole if lowering.origin is None else lowering.origin
+
+    def _by_loss(self, name: str) -> float:
+        problem, fit = self.candidate.problem, self.trained.fit
+        design, terms = fit.lowering.design, self._loss_terms
+        values = loss_values(problem, self.trained.sample, design)
+        values = {k: v[terms] if np.ndim(v) else v for k, v in values.items()}
+        own = slice(len(terms))
+        # Where α = 0 the loss is flat, or is the idle half of one that a budget split.
+        used = fit.checked.alpha[own] != 0
+        formula = Formula(problem.loss, values, len(terms))
+        mixed = formula(fit.checked.decisions[own], "t", name)
+        return -float(
+            (design.weights[terms] * self._adjoint.u[own] * mixed)[used].sum()
+        )
+
+    def _by_class_weight(self, factors: Array) -> Array:
+        """A row's weight multiplies its slope g = −α, and counts in the total."""
+        fit, terms = self.trained.fit, self._loss_terms
+        products = (self._adjoint.u * fit.checked.alpha).reshape(
+            -1, self.trained.sample.outputs
+        )
+        labels = self.candidate.data.y[self.trained.contest.train]
+        each = products[: len(terms)].sum(axis=1)
+        slopes = np.bincount(labels[terms], each, len(factors))
+        weights = self.trained.sample.weights
+        shares = np.bincount(labels, weights, len(factors)) / weights.sum()
+        return (
+            slopes + shares * (self._adjoint.offsets @ fit.lowering.form.h)
+        ) / factors
+
+    def _by_penalty(self, slot: Slot) -> Any:
+        """A penalty on the bias or on coordinates has terms of its own in the form."""
+        part, fit = slot.owner, self.trained.fit
+        own, outputs = self._terms_of(part), fit.lowering.form.outputs
+        u, t = self._adjoint.u[own], fit.checked.decisions[own]
+        if isinstance(part, GroupLasso):  # g = −α is proportional to lam
+            sizes = [len(group) * outputs for group in part.groups]
+            starts = np.cumsum([0, *sizes[:-1]])
+            each = np.add.reduceat(u * fit.checked.alpha[own], starts) / part.lam
+        else:
+            values = {
+                name: np.repeat(value, outputs) if np.ndim(value) else value
+                for name, value in part._parameters().items()
+            }
+            mixed = Formula(part, values, len(t))(t, part._variable, slot.symbol)
+            # A kink may pin a coordinate where the formula has no derivative.
+            mixed = np.where(np.isfinite(mixed), mixed, 0.0)
+            each = -(u * mixed).reshape(-1, outputs).sum(axis=1)
+        return each if np.ndim(slot.value) else each.sum()
+
+    def _terms_of(self, part: Any) -> slice:
+        penalties, form = (
+            self.candidate.problem._penalties,
+            self.trained.fit.lowering.form,
+        )
+        start = len(self._loss_terms)
+        for each in filter(None, (penalties.bias_penalty, *penalties.coordinates)):
+            if isinstance(each, BiasPenalty):
+                count = 1
+            elif isinstance(each, GroupLasso):
+                count = sum(map(len, each.groups))
+            else:
+                assert isinstance(form.points, Features)
+                count = form.points.width
+            if each is part:
+                break
+            start += count
+        return slice(start * form.outputs, (start + count) * form.outputs)
+
+    @cached_property
+    def _by_kernel(self) -> dict[Path, Any]:
+        """The held-out rows and the adjoint weigh the change of the kernel's rows."""
+        assert self.kernel is not None
+        trained, contest = self.trained, self.trained.contest
+        eta = trained.fit.lowering.row_coefficients(
+            self._adjoint.eta, len(contest.train)
+        )
+        rows = np.concatenate([contest.held, contest.train])
+        a = np.concatenate([self._on_scores, -eta])
+        # Single precision will do if it blurs the decisions less than the fit's tol.
+        length = float(trained.fit.lowering.form.diagonal.max())
+        blur = SINGLE_ROUNDING * length * np.linalg.norm(trained.coefficients)
+        single = bool(blur < self.candidate.tol * trained.sample.scale)
+        return self.kernel.of(rows, a, contest.train, trained.coefficients, single)

@@ -1,0 +1,95 @@
+"""From lists of values by name to the problems of a grid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.parameters import KERNEL, called, slots_of, with_changes
+from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.problem import Problem
+
+PARTS = {"kernel": KERNEL, "loss": ("loss",), "regularizer": ("regularizer",)}
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    params: dict[str, Any]
+    problem: Problem
+
+
+def cells_of(problem: Problem, params: Any) -> list[Cell]:
+    grids = [params] if isinstance(params, Mapping) else params
+    is_list = isinstance(grids, list | tuple) and len(grids) > 0
+    if not (is_list and all(isinstance(each, Mapping) and each for each in grids)):
+        raise ValueError(
+            "params must be a dict with a list of values for each name, such as "
+            "{'lam': [0.1, 1]}, or a list of such dicts; for names alone, use "
+            "fenchelsvm.tune"
+        )
+    return [cell for grid in grids for cell in _crossed(problem, grid)]
+
+
+def _crossed(problem: Problem, grid: Mapping[str, Any]) -> Iterator[Cell]:
+    """A name is skipped for the parts that lack it, as gamma is for Linear()."""
+    lists = {name: _values(name, values) for name, values in grid.items()}
+    variants = [
+        (parts, with_changes(problem, {PARTS[name]: v for name, v in parts.items()}))
+        for parts in _combinations({n: v for n, v in lists.items() if n in PARTS})
+    ]
+    every = [slot for _, variant in variants for slot in slots_of(variant)]
+    for name in lists:
+        if name not in PARTS and not called(every, name):
+            names = ", ".join(dict.fromkeys([*(slot.name for slot in every), *PARTS]))
+            raise ValueError(
+                f"the problem has no parameter {name!r}; these can be searched: {names}"
+            )
+    for parts, variant in variants:
+        _check_comparable(problem, variant)
+        paths = _paths(variant, [name for name in lists if name not in PARTS])
+        for numbers in _combinations({name: lists[name] for name in paths}):
+            changes = {paths[name]: value for name, value in numbers.items()}
+            yield Cell(parts | numbers, with_changes(variant, changes))
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
+        raise ValueError(f"{name} needs a list of one or more values; got {values!r}")
+    return [each.item() if isinstance(each, np.generic) else each for each in values]
+
+
+def _combinations(lists: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(lists, each, strict=True)) for each in product(*lists.values())]
+
+
+def _paths(problem: Problem, names: list[str]) -> dict[str, Any]:
+    slots, paths = slots_of(problem), {}
+    for name in names:
+        found = called(slots, name)
+        if len(found) > 1:
+            raise ValueError(
+                f"the problem has several parameters called {name!r}; choose from: "
+                + ", ".join(slot.name for slot in found)
+            )
+        if found:
+            paths[name] = found[0].path
+    return paths
+
+
+def _check_comparable(problem: Problem, variant: Problem) -> None:
+    if variant.loss._purpose() != problem.loss._purpose():
+        raise ValueError(
+            f"the losses of a grid must be of one kind, but {variant.loss!r} is a "
+            f"{variant.loss._purpose()} loss and the problem's is a "
+            f"{problem.loss._purpose()} loss; search them separately"
+        )
+    kernels = problem.operator.kernel, variant.operator.kernel
+    if len({isinstance(kernel, Precomputed) for kernel in kernels}) > 1:
+        raise ValueError(
+            "Precomputed() reads X as a kernel matrix, so it cannot share a grid with "
+            "other kernels"
+        )

@@ -1,0 +1,147 @@
+"""The smooth twin of a training loss, and the loss on held-out rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.convex.calculus import derivative
+from fenchelsvm.convex.expr import Values
+from fenchelsvm.convex.function import cover, select
+from fenchelsvm.duality.lower_terms import lower_scalar
+from fenchelsvm.fit.data import Data
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.loss import BaseLoss, ScalarLoss
+from fenchelsvm.model.losses import Hinge, Squared
+from fenchelsvm.model.multiclass import Softmax
+
+# Half-widths of a rounded kink: in margins, and in standard deviations of the target.
+MARGIN_WIDTH, RESIDUAL_WIDTH = 0.25, 0.025
+PROBED_ROWS = 64
+
+
+class Formula:
+    """A scalar part's declared formula, for `count` terms with the given values."""
+
+    def __init__(self, part: Any, values: Values, count: int) -> None:
+        self.variable = getattr(part, "_variable", "t")
+        self.regimes = [
+            (i, part._declared(select(values, int(i[0])))[0], select(values, i))
+            for i, _ in cover(part._composite, values, count)
+        ]
+
+    def __call__(self, at: Array, *names: str) -> Array:
+        """Its value for each term, after differentiation by each of `names` in turn."""
+        out = np.empty(len(at))
+        for index, formula, values in self.regimes:
+            slope = reduce(derivative, names, formula)
+            out[index] = slope.evaluate({**values, self.variable: at[index]})
+        return out
+
+
+def _probe(loss: ScalarLoss, data: Data) -> dict[str, Any]:
+    """The targets and parameters of a spread of the rows."""
+    rows = np.argsort(data.y)[np.linspace(0, len(data.y) - 1, PROBED_ROWS).astype(int)]
+    own = {
+        name: np.asarray(value)[data.rows[rows]] if np.ndim(value) else value
+        for name, value in loss._parameters().items()
+    }
+    labels = loss._purpose() == "classification"
+    y = np.resize([1.0, -1.0], len(rows)) if labels else data.y[rows].astype(float)
+    return {**own, "y": y}
+
+
+def is_constraint(loss: ScalarLoss, data: Data) -> bool:
+    return loss._declared(select(_probe(loss, data), 0))[1] is not None
+
+
+def smooth_twin(loss: BaseLoss, data: Data, scale: float) -> BaseLoss:
+    """The loss itself if it is differentiable, else a copy with rounded kinks.
+
+    Quadratic rounding keeps the dual piecewise quadratic, on which SMO is fastest.
+    """
+    if not isinstance(loss, ScalarLoss):
+        return loss
+    if lower_scalar(
+        loss, "t", _probe(loss, data), np.ones(PROBED_ROWS)
+    ).terms.is_smooth:
+        return loss
+    if loss._purpose() == "classification":
+        return loss.smoothed(MARGIN_WIDTH)
+    return loss.smoothed(float(f"{RESIDUAL_WIDTH * scale:.2g}"))
+
+
+def default_validation(loss: BaseLoss, data: Data) -> BaseLoss:
+    if not isinstance(loss, ScalarLoss):
+        return Softmax()
+    if loss._purpose() == "classification":
+        return Hinge().smoothed(MARGIN_WIDTH, "cubic")
+    return Squared() if compares_with_target(loss, data) else loss
+
+
+def compares_with_target(loss: ScalarLoss, data: Data) -> bool:
+    """Whether t is in the units of y, which under a log link it is not."""
+    values = _probe(loss, data)
+    if "y" in loss._composite(select(values, 0)).shift.symbols:
+        return True
+    # The formula is not one of y − t, but its best decision may still be y.
+    step = 0.1 * float(np.ptp(values["y"]))
+    formula = Formula(loss, values, PROBED_ROWS)
+    below, above = (formula(values["y"] + side, "t") for side in (-step, step))
+    return bool((below <= 0).all() and (above >= 0).all())
+
+
+def checked_validation(given: Any, loss: BaseLoss, data: Data, option: str) -> BaseLoss:
+    if not isinstance(given, BaseLoss):
+        raise TypeError(f"{option} must be a loss, such as Squared(); got {given!r}")
+    if not isinstance(loss, ScalarLoss) or not isinstance(given, ScalarLoss):
+        fits = isinstance(given, Softmax) and not isinstance(loss, ScalarLoss)
+    else:
+        fits = given._purpose() in (loss._purpose(), "regression")
+    if not fits:
+        raise ValueError(
+            f"{option}={given!r} cannot judge the decisions of {loss!r}; choose a loss "
+            f"such as {default_validation(loss, data)!r}"
+        )
+    if isinstance(given, ScalarLoss):
+        for name, value in given._parameters().items():
+            if np.ndim(value):
+                raise ValueError(f"{name} of {option} must be one number for all rows")
+        if is_constraint(given, data):
+            raise ValueError(
+                f"{option}={given!r} is a constraint, which held-out rows need not "
+                "meet; choose a loss that is finite everywhere"
+            )
+    return given
+
+
+def held_out_loss(loss: BaseLoss, y: Array) -> Callable[..., Array]:
+    """The terms' losses as a function of t; or their slopes, if "t" is passed too."""
+    if isinstance(loss, ScalarLoss):
+        return Formula(loss, {**loss._parameters(), "y": y}, len(y))
+
+    def softmax(t: Array, *names: str) -> Array:
+        own = y[:, None] == np.arange(t.shape[1])
+        if names:
+            return loss._probabilities(t) - own
+        return np.logaddexp.reduce(t, axis=1) - t[own]
+
+    return softmax
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A weighted mean over the held-out terms, with its standard error."""
+
+    value: float
+    error: float
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> Mean:
+        shares = weights / weights.sum()
+        mean = float(shares @ values)
+        return cls(mean, float(np.linalg.norm(shares * (values - mean))))

@@ -1,0 +1,1 @@
+"""Checking a derived dual and the solvers against cvxpy."""

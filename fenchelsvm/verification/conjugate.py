@@ -1,0 +1,50 @@
+"""The Fenchel–Young equality between a declared loss and its lowered conjugate.
+
+An optimum touches only a little of a conjugate. This looks at the rest, so that an
+error shows even on data that happen to avoid it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.solvers.reference.objective import SLACK, Primal
+
+REACHES = 0.01, 0.1, 1.0, 3.0, 10.0, 100.0  # of the probes, in units of the decisions
+AGREEMENT = 1e-6
+
+
+def conjugate_error(primal: Primal, form: DualForm) -> str | None:
+    """A decision at which the conjugate implies another loss than the declared one."""
+    random, count = np.random.default_rng(0), len(form)
+    sizes = form.terms.magnitudes(form.scale)
+    q = form.scale / np.where(sizes > 0, sizes, 1.0)
+    for reach in REACHES:
+        t = reach * form.scale * random.standard_normal(count)
+        for rows, loss in primal.losses:
+            t[rows] += loss.start
+        # By the terms' own account, this α belongs to the decisions t + q·α.
+        alpha = form.terms.respond(t, np.zeros(count), q)[0]
+        t += q * alpha
+        values = form.terms.values(alpha)
+        for rows, loss in primal.losses:
+            x, a, slack = t[rows], alpha[rows], SLACK * (form.scale + np.abs(t[rows]))
+            declared, implied = loss(x, slack), -a * x - values[rows]
+            size = np.abs(a) * (np.abs(x) + form.scale) + np.abs(values[rows])
+            allowed = AGREEMENT * (size + np.median(size)) + loss.noise(x)
+            allowed += 1e-3 * SLACK * sizes[rows] * form.scale
+            wrong = ~(np.abs(declared - implied) <= allowed)
+            # Beside a pole, or past an overflow, the rounding of x alone explains it.
+            spread = np.abs(loss(x + slack, slack) - loss(x - slack, slack))
+            wrong &= ~(np.abs(declared - implied) <= 2 * spread)
+            if wrong.any():
+                j = int(np.argmax(wrong))
+                c = loss.weights[j]
+                return (
+                    f"the conjugate does not belong to the loss: at t = {x[j]:.6g} and "
+                    f"y = {primal.y[rows[j]]:.6g} the loss is "
+                    f"{declared[j] / c + 0:.6g}, but the conjugate implies "
+                    f"{implied[j] / c + 0:.6g}."
+                )
+    return None

@@ -1,0 +1,156 @@
+"""Coordinate descent on the dual, for large forms whose terms couple a row's outputs.
+
+Where such a loss has kinks, Newton's method needs dozens of steps to find the free
+multipliers, each with several unknowns for every row. Minimising over one row at a
+time finds them for far less. The equalities are held by an augmented Lagrangian.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.multiclass import RowTerms
+from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.terms import GeneralizedHessian
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.simd import aligned
+from fenchelsvm.solvers.newton.equalities import feasible
+from fenchelsvm.solvers.newton.memory import WORKSPACE
+from fenchelsvm.solvers.newton.proposals import rebalanced
+from fenchelsvm.solvers.newton.sweeps import sweeper
+from fenchelsvm.solvers.newton.system import product
+
+FEW_ENTRIES = 1500  # Newton's method is quick on these
+PENALTY = 0.05  # on the equalities, relative to the curvature of a point
+GREED = 0.15  # a row moves if its urge is this part of the last sweep's largest
+ROUND_GAIN = 0.1  # a round ends at this part of the violation that it began with
+MAX_SWEEPS = 100  # or after this many
+SINGLE_GAIN = 1e-5  # of the violation, after which float32 has drifted as far
+MARGIN = 0.7  # rounds aim below tol, to leave room for their own rounding
+MOVE_NS, VISIT_NS = 0.3, 20  # for each row of the block, and for each output
+PATIENCE = 15  # the Newton steps that the work since the last halving may be worth
+
+
+def suits_rounds(form: DualForm) -> bool:
+    by_row = isinstance(form.terms, RowTerms) and form.terms.row_map is not None
+    return by_row and len(form) > FEW_ENTRIES and not isinstance(form.points, Features)
+
+
+class Rounds:
+    """One run, steered in float32. It stalls when Newton's method looks cheaper."""
+
+    def __init__(self, form: DualForm, stop: Stop, start: Solution | None) -> None:
+        assert isinstance(form.terms, RowTerms) and form.terms.row_map
+        self.form, self.stop, self.points = form, stop, form.points.single()
+        row_map, self.data = form.terms.row_map
+        self.sweep, self.rng = sweeper(row_map), np.random.default_rng(0)
+        alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
+        self.alpha = form.columns(alpha).copy()
+        self.scores = form.columns(form.scores(alpha)).copy()
+        lengths = np.square(form.E).sum(axis=1)
+        bend = form.diagonal / form.lam
+        self.penalty = PENALTY * bend.mean() / (lengths.mean() or 1.0)
+        self.q = np.maximum(bend + self.penalty * lengths, 1e-12 * bend.max() + 1e-100)
+        self.offsets = self._drag()
+        self.max_rows = int((WORKSPACE / np.dtype(self.points.dtype).itemsize) ** 0.5)
+        side = min(self.max_rows, len(self.alpha)) + 64
+        self.buffer = aligned(side * side, self.points.dtype)
+        self.steps, self.work = 0, 0.0
+
+    def run(self) -> Solution:
+        halved = checked = np.inf
+        status: Status | None = None
+        while status is None:
+            distances, H = self._survey()
+            violation = max(distances.max(), 2 * np.abs(self._drag()).max(initial=0.0))
+            violation /= self.form.scale
+            if violation <= max(
+                MARGIN * self.stop.tol, SINGLE_GAIN * min(checked, 1.0)
+            ):
+                before, checked = checked, self._recheck(H)
+                if checked <= self.stop.tol:
+                    return self._solution()
+                status, halved = "stalled" if checked > before / 2 else None, np.inf
+                continue
+            if violation < halved / 2:
+                halved, self.work = violation, 0.0
+            if not (violation < np.inf and self.work < self._patience(H)):
+                status = "stalled"
+            status = status or self._round(self._choose(distances, H), violation)
+        alpha = feasible(self.form, rebalanced(self.form, self.alpha.ravel(), H))
+        return replace(self._solution(status), alpha=alpha)
+
+    def _solution(self, status: Status = "optimal") -> Solution:
+        alpha, offsets = self.alpha.flatten(), self.offsets.flatten()
+        return Solution(alpha, offsets, status=status, steps=self.steps)
+
+    def _drag(self) -> Array:
+        """The slope of the penalty on the equalities."""
+        form = self.form
+        return self.penalty * (form.E.T @ self.alpha - form.h.reshape(-1, form.outputs))
+
+    def _survey(self) -> tuple[Array, GeneralizedHessian]:
+        """Each row's violation, and the curvature, which marks the free multipliers."""
+        form, alpha = self.form, self.alpha.ravel()
+        t = (self.scores + form.E @ self.offsets).ravel()
+        distances = 2 * form.columns(form.terms.distances(alpha, t)).max(axis=1)
+        return distances, form.terms.respond(t, alpha, self.q.repeat(form.outputs))[1]
+
+    def _recheck(self, H: GeneralizedHessian) -> float:
+        """Go on from balanced multipliers and float64 scores; returns the violation."""
+        self.alpha = self.form.columns(rebalanced(self.form, self.alpha.ravel(), H))
+        checked = assess(self.form, self._solution())
+        self.scores = self.form.columns(checked.scores).copy()
+        return checked.violation
+
+    def _patience(self, H: GeneralizedHessian) -> float:
+        """A Newton step takes a factorisation, or some hundreds of products."""
+        size, rows = float(len(H.index)), len(self.alpha)
+        products = 300 * rows**2 * (self.form.points.entry_ns + 1)
+        return PATIENCE * (min(size**2 * (20 + size / 50), products) + 1e7)
+
+    def _choose(self, distances: Array, H: GeneralizedHessian) -> Index:
+        """The rows that are free or violate; of too many, the worst."""
+        is_free = self.form.columns(H.diagonal).sum(axis=1) > 0
+        rows = np.flatnonzero(is_free | (distances > 0))
+        if len(rows) > self.max_rows:
+            need = distances[rows] + is_free[rows] * np.median(distances[rows])
+            rows = np.sort(rows[np.argsort(-need)[: self.max_rows]])
+        return rows
+
+    def _round(self, rows: Index, violation: float) -> Status | None:
+        """Sweeps on a working set, whose moves are then passed on to all rows."""
+        form, points, old = self.form, self.points.take(rows), self.alpha[rows]
+        K = points.padded_block(points, self.buffer)
+        moved = np.zeros((form.outputs, K.shape[1]), K.dtype)
+        block = rows, K, float(form.lam), self.q, self.scores[rows], moved
+        border = form.E, float(self.penalty), self.offsets
+        urge = violation * form.scale / 4
+        goal = max(ROUND_GAIN * urge, self.stop.tol * form.scale / 8)
+        is_last = False
+        for sweeps in range(MAX_SWEEPS):
+            status = self.stop.check(self.steps, violation, len(rows), self._solution)
+            if status:
+                return status
+            order = self.rng.permutation(len(rows))
+            # The last moves all rows: one that is just off a bound can violate much.
+            least = 0.0 if is_last else GREED * urge
+            urge, moves = self.sweep(self.data, block, border, order, least, self.alpha)
+            drag = self._drag()
+            self.offsets += drag
+            self.steps += 1
+            self.work += len(rows) * (moves * MOVE_NS + form.outputs * VISIT_NS) + 1e5
+            if is_last:
+                break
+            is_last = max(urge, np.abs(drag).max(initial=0.0)) <= goal
+            is_last = is_last or sweeps == MAX_SWEEPS - 2
+        change = self.alpha[rows] - old
+        self.scores += product(self.points, points, change) / form.lam
+        entries = len(rows) ** 2 + len(self.alpha) * change.any(axis=1).sum()
+        self.work += entries * (self.points.entry_ns + 1)
+        return None
