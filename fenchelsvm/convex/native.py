@@ -5,6 +5,7 @@ piece compiles in milliseconds. Solvers call it by address and stay in numba's c
 """
 
 from functools import cache
+from itertools import count
 from typing import Any
 
 from llvmlite import binding, ir
@@ -23,18 +24,28 @@ _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 _LOGIC = {"and": "and_", "or": "or_", "not": "not_"}
 _INTRINSICS = {"abs": "llvm.fabs.f64", "sqrt": "llvm.sqrt.f64", "pow": "llvm.pow.f64"}
+_numbers = count()
 
 
 def address_of(formula: Expr, parameters: tuple[str, ...]) -> int:
     """Where the function of SIGNATURE for this formula in X lies."""
     with global_compiler_lock:  # LLVM is shared with numba, and is not thread-safe
-        return _compiled(formula, parameters)[1]
+        return _compiled(formula, parameters)
 
 
 @cache
-def _compiled(formula: Expr, parameters: tuple[str, ...]) -> tuple[Any, int]:
+def _engine() -> tuple[Any, Any]:
+    """One engine owns all the code, since each engine takes most of a megabyte."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine), machine
+
+
+@cache
+def _compiled(formula: Expr, parameters: tuple[str, ...]) -> int:
     module = ir.Module()
-    function = ir.Function(module, SIGNATURE, "piece")
+    function = ir.Function(module, SIGNATURE, f"piece_{next(_numbers)}")
     x, values, order, out = function.args
     builder = ir.IRBuilder(function.append_basic_block())
     known = {X: x}
@@ -50,12 +61,17 @@ def _compiled(formula: Expr, parameters: tuple[str, ...]) -> tuple[Any, int]:
                 for k, expr in enumerate(pair):
                     builder.store(emitter(expr), builder.gep(out, [order.type(k)]))
     builder.ret_void()
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    engine, machine = _engine()
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly(str(module), context) as parsed,
+    ):
+        parsed.data_layout = str(machine.target_data)
+        engine.add_object_file(
+            binding.ObjectFileRef.from_data(machine.emit_object(parsed))
+        )
     engine.finalize_object()
-    return engine, engine.get_function_address("piece")  # the engine owns the code
+    return engine.get_function_address(function.name)
 
 
 class _Emitter:

@@ -1,11 +1,15 @@
 """How every hot loop of the library is compiled."""
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
 from numba import njit
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+
+from fenchelsvm.kernels.code_cache import CodeCache
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -15,18 +19,15 @@ def jit(
 ) -> Any:
     """Compile at the first call, and keep the code on disk where that is possible.
 
-    Closures that share their source must each name a `variant`: numba derives both
-    the cache file and the symbol from the qualified name. Its cache does not notice
-    an edit to a callee in another file; delete the `__pycache__` folders then.
-    A function that `allocates` no array is spared the counting of references.
+    Functions that share their source must each name a `variant`: both the cache file
+    and the symbol come from the qualified name. A function that `allocates` no array
+    is spared the counting of references.
     """
-    options = {**_OPTIONS, "_nrt": allocates}
     if variant is not None:
         function.__qualname__ = f"{function.__name__}_{variant}"
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder is writable
-        return njit(**options)(function)
+    dispatcher = njit(_nrt=allocates, **_OPTIONS)(function)
+    dispatcher._cache = CodeCache(function)
+    return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -60,3 +61,10 @@ class _FirstCompilation(event.Listener):
 
 
 event.register("numba:compile", _FirstCompilation())
+
+if hasattr(os, "register_at_fork"):  # a child could not finish another thread's work
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -6,14 +6,15 @@ calling thread is back in Python, where Ctrl-C acts, many times a second.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from numbers import Integral
-from threading import Event
+from threading import Event, RLock
 from typing import Any, TypeVar
 
 from fenchelsvm.kernels.blas import allowed_threads, parallel_blas, serial_blas
@@ -39,8 +40,20 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="fenchelsvm")
 
 
-if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+def _after_fork() -> None:
+    """A child inherits the pool and the locks, but not the threads that held them."""
+    _pool.cache_clear()
+    if sys.version_info >= (3, 12):  # from here on a cached property has no lock
+        return
+    modules = [m for name, m in sys.modules.items() if name.startswith("fenchelsvm.")]
+    classes = {c for m in modules for c in vars(m).values() if isinstance(c, type)}
+    for member in (member for each in classes for member in vars(each).values()):
+        if isinstance(member, cached_property):
+            vars(member)["lock"] = RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @cache
@@ -104,8 +117,12 @@ def side_by_side(
             errors.append(error)
             failed.set()
 
-    jobs = [_pool().submit(copy_context().run, work) for _ in range(threads - 1)]
+    jobs = []
     try:
+        # Once the main thread has ended, a pool takes no work, and all is done here.
+        with suppress(RuntimeError):
+            for _ in range(threads - 1):
+                jobs.append(_pool().submit(copy_context().run, work))
         copy_context().run(work)
         for job in jobs:
             if not job.cancel():

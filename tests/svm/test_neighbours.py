@@ -143,4 +143,4 @@ def test_an_installation_where_nothing_can_be_written(tmp_path):
     source, *results = printed.splitlines()
     assert Path(source).resolve().is_relative_to(package.resolve())
     assert results == ["[3 4]", "set()"]
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
