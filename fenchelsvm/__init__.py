@@ -5,6 +5,9 @@ The names in `__all__` are the public interface, with `fenchelsvm.problems`,
 it is first used, because sympy, cvxpy, numba and scikit-learn are slow to load.
 """
 
+# What is loaded later needs these, and Python refuses them once its main thread ends.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from pathlib import Path
 from typing import Any

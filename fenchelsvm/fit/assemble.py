@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from fenchelsvm.fit.certificate import Certificate, combined
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model, Record
+from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.kernels.classes import sharing_classes
@@ -28,6 +29,7 @@ from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 
 TINY_CLASS = 150
+PAIR_BATCH = 256  # so many pairs are begun between two looks at the clock
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,58 +174,94 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> O
 def _one_against_one(
     trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
 ) -> Model:
-    """Column k of α holds each row's multiplier in its contest with class k."""
+    """Column k of α holds each row's multiplier in the pair of its class and class k.
+
+    A pair that the time does not reach stays at zero, or as the warm start has it.
+    """
     assert data.classes is not None
-    pairs = list(combinations(range(len(data.classes)), 2))
+    sizes, monitor = np.bincount(data.y), trainer.monitor
+    first, second = np.triu_indices(len(data.classes), 1)
     geometry = replace(geometry, points=sharing_classes(geometry.points, data.y))
     alpha = np.zeros((len(data.y), len(data.classes)))
-    decisions, monitor = np.full(alpha.shape, np.nan), trainer.monitor
+    decisions = np.where(data.y[:, None] == np.arange(alpha.shape[1]), np.nan, 0.0)
     hint = None if warm is None else warm.alpha[data.rows]
     weights = None if warm is None else _weights_of(warm, geometry)
+    values = np.repeat([[0.0], [0.0], [1.0], [0.0]], len(first), axis=1)
+    same = warm is not None and warm.problem.operator == trainer.problem.operator
+    if warm is not None and same and (weights is not None or not geometry.is_explicit):
+        record = warm._record
+        alpha, decisions = warm.alpha[data.rows], record.decisions[data.rows]
+        values = np.array([warm.bias, warm.rho, record.lam, record.squared_norm])
 
-    def contest(number: int) -> tuple[Outcome, Index]:
-        sample, rows = sample_of(trainer.problem, data, geometry, pairs[number])
-        cells = rows, sum(pairs[number]) - data.y[rows]
+    def fit_pair(number: int) -> Outcome:
+        pair = int(first[number]), int(second[number])
+        sample, rows = sample_of(trainer.problem, data, geometry, pair)
+        cells = rows, sum(pair) - data.y[rows]
         own = None if weights is None else weights[:, number]
         start = None if hint is None else Start(hint[cells], own)
-        found = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
-        alpha[cells], decisions[cells] = found.alpha, found.decisions
+        fit = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
+        alpha[cells], decisions[cells] = fit.alpha, fit.decisions
+        values[:, number] = fit.offsets.sum(), fit.rho, fit.lam, fit.squared_norm
         if monitor.bar:
-            monitor.bar.parts, monitor.bar.done = len(pairs), monitor.bar.done + 1
-        if not geometry.is_explicit:
-            found = replace(found, expansion=found.expansion[found.used])
+            monitor.bar.parts, monitor.bar.done = len(first), monitor.bar.done + 1
         empty = np.zeros(0)
-        light = replace(found, alpha=empty, decisions=empty, used=empty)
-        return light, rows[found.used]
+        kept = fit.expansion if geometry.is_explicit else empty
+        return replace(fit, alpha=empty, decisions=empty, used=empty, expansion=kept)
 
-    sizes = np.bincount(data.y)
-    order = sorted(range(len(pairs)), key=lambda k: -sizes[list(pairs[k])].sum())
+    # Untrained pairs come first, so that a fit which is continued gets further.
+    trained = np.bincount(_entries(alpha, data.y)[2], minlength=len(first)) > 0
+    order = np.lexsort((-sizes[first] - sizes[second], trained))
     # A few large pairs are better served by all the threads in turn, and threads on
     # tiny ones would only wait for the interpreter.
-    is_few = len(pairs) < 10 and len(data.y) > 10_000
-    if monitor.detailed or is_few or sizes.max() < TINY_CLASS:
-        results = [contest(number) for number in order]
-    else:
-        results = side_by_side(contest, order)
-    found, used = zip(*(results[k] for k in np.argsort(order)), strict=True)
-    expansions = [each.expansion for each in found]
+    is_few = len(first) < 10 and len(data.y) > 10_000
+    in_turn = monitor.detailed or is_few or sizes.max() < TINY_CLASS
+    run = map if in_turn else side_by_side
+    found: list[Outcome] = []
+    while len(found) < len(order) and not (found and _interruption(monitor)):
+        found += run(fit_pair, order[len(found) : len(found) + PAIR_BATCH].tolist())
+    reached = order[: len(found)]
+    bias, rho, lam, squared_norm = values
     if geometry.is_explicit:
-        expansion = np.column_stack(expansions)
+        shape = len(found[0].expansion), len(first)
+        expansion = weights.copy() if same and weights is not None else np.zeros(shape)
+        expansion[:, reached] = np.column_stack([each.expansion for each in found])
     else:
-        starts = np.cumsum([0, *map(len, used)])
-        entries = np.concatenate(expansions), np.concatenate(used), starts
-        expansion = sparse.csc_array(entries, (len(data.y), len(pairs))).tocsr()
+        entries, rows, pairs = _entries(alpha, data.y)
+        shape = len(alpha), len(first)
+        expansion = sparse.csr_array((entries / lam[pairs], (rows, pairs)), shape)
+    steps = np.zeros(len(first), int)
+    steps[reached] = [each.steps for each in found]
+    if len(found) < len(first):
+        unknown = Certificate(np.inf, -np.inf, np.inf, np.inf)
+        found += [replace(found[0], certificate=unknown, status=_interruption(monitor))]
+    record = _record(data, data.spread(decisions, np.nan), [])
     return _model(
         trainer,
         data,
-        list(found),
+        found,
         alpha=data.spread(alpha),
-        bias=np.array([each.offsets.sum() for each in found]),
-        rho=np.array([each.rho for each in found]),
+        bias=bias,
+        rho=rho,
         support=data.rows[alpha.any(axis=1)],
         _predictor=geometry.predictor(expansion),
-        _record=_record(data, data.spread(decisions, np.nan), list(found)),
+        _record=replace(
+            record, lam=lam, squared_norm=squared_norm, steps=tuple(steps.tolist())
+        ),
     )
+
+
+def _entries(alpha: Array, y: Index) -> tuple[Array, Index, Index]:
+    """The multipliers that are not zero, their rows, and the numbers of their pairs."""
+    rows, other = np.nonzero(alpha)
+    a, b = np.minimum(y[rows], other), np.maximum(y[rows], other)
+    return alpha[rows, other], rows, a * (2 * alpha.shape[1] - a - 3) // 2 + b - 1
+
+
+def _interruption(monitor: Monitor) -> str:
+    """The status of a fit that may begin no more work, or else an empty string."""
+    if monitor.is_stopped:
+        return "stopped"
+    return "time_limit" if monotonic() >= monitor.deadline else ""
 
 
 def _record(data: Data, decisions: Array, found: list[Outcome]) -> Record:

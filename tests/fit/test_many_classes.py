@@ -1,0 +1,54 @@
+"""A fit of many pairs of classes ends when it is told to, and can be continued."""
+
+import numpy as np
+import pytest
+
+import fenchelsvm as fs
+from fenchelsvm.problems import svc
+from fenchelsvm.solvers.registry import find
+
+
+def blobs(classes):
+    random, y = np.random.default_rng(0), np.arange(3 * classes) % classes
+    return random.normal(size=(len(y), 5)) + 3 * random.normal(size=(classes, 5))[y], y
+
+
+class Counting:
+    name, calls = "counting", 0
+
+    def declines(self, form):
+        return None
+
+    def solve(self, form, stop, start):
+        self.calls += 1
+        return find("auto").solve(form, stop, start)
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [({"time_limit": 1e-9}, "time_limit"), ({"callback": lambda _: True}, "stopped")],
+)
+def test_the_work_after_the_end_does_not_grow_with_the_pairs(limit, status, tmp_path):
+    (X, y), solver = blobs(300), Counting()
+    with pytest.warns(fs.ConvergenceWarning):
+        model = fs.solve(svc(), X, y, solver=solver, **limit)
+    assert solver.calls < 500  # of 44,850
+    assert (model.status, model.certificate.gap) == (status, np.inf)
+    model.save(tmp_path / "model")
+    assert (fs.load(tmp_path / "model").predict(X[:5]) == model.predict(X[:5])).all()
+
+
+@pytest.mark.filterwarnings("ignore::fenchelsvm.ConvergenceWarning")
+@pytest.mark.parametrize("kernel", [fs.Linear(), fs.RBF(0.1)])
+def test_pairs_that_are_not_reached_keep_their_warm_start(kernel):
+    (X, y), problem = blobs(25), svc(kernel, 0.3)
+    whole = fs.solve(problem, X, y)
+    again = fs.solve(problem, X, y, warm_start=whole, time_limit=1e-9)
+    assert again.status == "time_limit"
+    np.testing.assert_allclose(
+        again.decision_function(X), whole.decision_function(X), atol=1e-4
+    )
+    begun = fs.solve(problem, X, y, time_limit=1e-9)
+    assert len(begun.kkt()) == len(y)
+    ended = fs.solve(problem, X, y, warm_start=begun)
+    assert ended.certificate.primal == pytest.approx(whole.certificate.primal, 1e-5)
