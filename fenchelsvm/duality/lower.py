@@ -13,6 +13,7 @@ from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.terms import SeparableSum
+from fenchelsvm.duality.units import ball_unit
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.mapped import mapped
 from fenchelsvm.kernels.matrices import Array, Index, dense
@@ -114,7 +115,9 @@ def lower(problem: Problem, sample: Sample, lam: float, tight: bool) -> Lowering
         E = np.vstack([E, np.zeros((len(points) - len(E), E.shape[1]))])
     whole = _stacked(parts)
     scale = sample.scale
-    if isinstance(problem.loss, Ball) or (penalties.bias_cost and lam):
+    if isinstance(problem.loss, Ball):
+        scale = ball_unit(sample.points)
+    elif penalties.bias_cost and lam:
         # Σα = h bounds the decisions. A tiny nu must not put them all within tol.
         scale = min(scale, h[0] * float(points.diagonal().max()) / lam) or scale
     form = DualForm(

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fenchelsvm.convex.function import select
 from fenchelsvm.duality.lower import Sample
-from fenchelsvm.duality.optimality import rounding_level
+from fenchelsvm.duality.units import decision_unit
 from fenchelsvm.fit.certificate import Certificate, combined
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import FeatureSpace
@@ -81,15 +81,8 @@ def sample_of(
 def _target_scale(problem: Problem, data: Data) -> float:
     """The targets' spread, so that tol means the same in any unit."""
     assert isinstance(problem.loss, ScalarLoss)
-    size = float(np.abs(data.y).max()) or 1.0
-    y = (data.y - data.y[0]) / size
-    spread = np.average(
-        (y - np.average(y, weights=data.weights)) ** 2, weights=data.weights
-    )
-    scale = size * float(np.sqrt(spread)) or 1.0
     composite = problem.loss._composite({**select(data.parameters, 0), "y": data.y[0]})
-    # Where t is not compared with y, as with a log link, it is not in y's units.
-    return scale if "y" in composite.shift.symbols else min(scale, 1.0)
+    return decision_unit(data.y, "y" in composite.shift.symbols)
 
 
 def fit_model(
@@ -146,14 +139,6 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> O
     free_bias = len(offsets) and not problem._penalties.bias_penalty
     if form.outputs > 1 and free_bias and not isinstance(problem.loss, Simplex):
         offsets, decisions = offsets - offsets.mean(), decisions - offsets.mean()
-    status = str(fit.solution.status)
-    if fit.certificate.violation <= trainer.monitor.tol:
-        status = "optimal" if form.is_convex else "stationary"
-    elif status in ("optimal", "stalled"):
-        at_rounding = fit.certificate.violation <= 10 * rounding_level(
-            form, checked.alpha
-        )
-        status = "rounding" if at_rounding else "stalled"
     return Outcome(
         fit.alpha,
         np.asarray(coefficients.reshape(rows, -1).any(axis=1)),
@@ -162,7 +147,7 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> O
         fit.rho,
         decisions,
         fit.certificate,
-        status,
+        fit.status,
         fit.solution.solver,
         fit.solution.note,
         form.lam,
@@ -276,9 +261,13 @@ def _record(data: Data, decisions: Array, found: list[Outcome]) -> Record:
     )
 
 
+def _shortfall(found: Outcome) -> tuple[bool, float]:
+    return found.status not in ("optimal", "stationary"), found.certificate.violation
+
+
 def _model(trainer: Trainer, data: Data, found: list[Outcome], **fields: Any) -> Model:
     certificate = combined([each.certificate for each in found])
-    worst = max(found, key=lambda each: each.certificate.violation)
+    worst = max(found, key=_shortfall)
     telling = max(found, key=lambda each: len(each.solver))
     return Model(
         problem=trainer.problem,

@@ -49,7 +49,9 @@ class PathTrainer(Trainer):
     ) -> Solution:
         """Start from the form's trail, and extend it."""
         trail = self.trails.setdefault(key, PathState())
-        if trail.solutions:
+        if start and trail.solutions and trail.solutions[-1][0] == form.lam:
+            trail.solutions.pop()  # the same solve goes on
+        elif trail.solutions:
             form.remember(trail.products)
             start = trail.guess(form)
         found = super().run_solver(key, form, stop, start)

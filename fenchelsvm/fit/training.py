@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fenchelsvm.duality.existence import UnboundedError, check_equalities
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.lower import Lowering, Sample, lower
-from fenchelsvm.duality.optimality import FEASIBLE, PrimalDualPoint, assess
 from fenchelsvm.duality.stop import Stop
-from fenchelsvm.duality.vertex import nearby_vertex
 from fenchelsvm.errors import DeclinedError, NoSolutionError
-from fenchelsvm.fit.certificate import Certificate, certify, rescaled
+from fenchelsvm.fit.certificate import rescaled
+from fenchelsvm.fit.certified import Certified, solve_certified
 from fenchelsvm.fit.monitor import Monitor
-from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.problem import Problem
@@ -38,11 +37,8 @@ class Start:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Certified):
     lowering: Lowering
-    solution: Solution
-    checked: PrimalDualPoint
-    certificate: Certificate
 
     @property
     def alpha(self) -> Array:
@@ -126,80 +122,12 @@ class Trainer:
         # A ball's objective is declared in other units than the form's.
         factor = 2 / form.lam if isinstance(self.problem.loss, Ball) else 1.0
         stop = self.monitor.stop(form, tol, factor)
-        key = *sample.pair, len(form.h)
-        solution = _vetted(self.run_solver(key, form, stop, hint), form)
-        solution, checked = self._with_lower_bound(form, stop, solution)
-        self.monitor.count(solution.steps)
-        solution, checked = _at_vertex(solution, checked, tol)
-        certificate = certify(checked, tol)
-        if certificate.violation > tol:
-            checked, certificate = _with_better_weights(
-                solution, checked, certificate, tol
-            )
-        named = replace(solution, solver=solution.solver or solver.name)
-        return Fit(lowering, named, checked, rescaled(certificate, factor))
-
-    def _with_lower_bound(
-        self, form: DualForm, stop: Stop, found: Solution
-    ) -> tuple[Solution, PrimalDualPoint]:
-        """A loose tol can be met with the equalities too far off for a finite gap."""
-        checked, tol = assess(form, found), stop.tol
-        if checked.violation > tol:
-            return found, checked
-        while min(checked.infeasibility, tol) > FEASIBLE:
-            tol = max(FEASIBLE, min(tol, checked.violation) / 10)
-            tighter = replace(stop.after(found.steps), tol=tol)
-            later = _vetted(self.solver.solve(form, tighter, found), form)
-            steps, rival = found.steps + later.steps, assess(form, later)
-            if rival.violation > checked.violation:
-                return replace(found, steps=steps), checked
-            found, checked = replace(later, steps=steps), rival
-        return found, checked
-
-
-def _vetted(solution: Solution, form: DualForm) -> Solution:
-    if not isinstance(solution, Solution):
-        raise TypeError("a solver must return a fenchelsvm.solvers.Solution")
-    alpha = np.array(solution.alpha, np.float64).ravel()
-    if len(alpha) != len(form) or not np.isfinite(alpha).all():
-        raise ValueError(
-            f"the solver must return {len(form)} finite multipliers, and did not; if "
-            "they overflowed, scale the features and targets"
-        )
-    return replace(solution, alpha=alpha)
-
-
-def _at_vertex(
-    solution: Solution, checked: PrimalDualPoint, tol: float
-) -> tuple[Solution, PrimalDualPoint]:
-    """An optimal vertex is preferred, since it puts the bias amid its interval."""
-    if checked.violation <= tol:
-        vertex = nearby_vertex(checked.form, solution.alpha)
-        if vertex is not None:
-            moved = replace(solution, alpha=vertex)
-            rival = assess(checked.form, moved)
-            if rival.violation <= tol and rival.infeasibility <= FEASIBLE:
-                return moved, rival
-    return solution, checked
-
-
-def _with_better_weights(
-    solution: Solution, checked: PrimalDualPoint, certificate: Certificate, tol: float
-) -> tuple[PrimalDualPoint, Certificate]:
-    """Short of the optimum, a primal method's own w can be far better than α's."""
-    form = checked.form
-    if solution.weights is None or not isinstance(form.points, Features):
-        return checked, certificate
-    w = form.columns(solution.weights.ravel())
-    offsets = checked.offsets if solution.offsets is None else solution.offsets
-    scores = form.points.forward(w).ravel()
-    own = replace(checked, weights=w, scores=scores, offsets=offsets)
-    primal = own.primal(tol)
-    if not primal < certificate.primal:
-        return checked, certificate
-    gap = primal - certificate.dual
-    distance = (2 * abs(gap) / form.lam) ** 0.5 if form.lam else np.inf
-    return own, replace(certificate, primal=primal, gap=gap, distance=distance)
+        run = partial(self.run_solver, (*sample.pair, len(form.h)))
+        found = solve_certified(form, run, stop, hint)
+        self.monitor.count(found.solution.steps)
+        named = replace(found.solution, solver=found.solution.solver or solver.name)
+        certificate = rescaled(found.certificate, factor)
+        return Fit(named, found.checked, certificate, self.monitor.tol, lowering)
 
 
 def _infeasible_budget(nu: float, sample: Sample) -> NoSolutionError:

@@ -1,0 +1,40 @@
+"""The units in which `tol` is measured, chosen so that no outlier can move them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.points import Gram
+
+SIGMAS_PER_MAD = 1.4826  # of normal data
+SAMPLED_POINTS = 64
+
+
+def typical(sizes: Array) -> float:
+    """The lower median of the sizes that are not zero; 0 if there are none."""
+    sizes = sizes[sizes > 0]
+    middle = (len(sizes) - 1) // 2
+    return float(np.partition(sizes, middle)[middle]) if len(sizes) else 0.0
+
+
+def decision_unit(targets: Array, are_decisions: bool = True) -> float:
+    """The unit of the decisions in regression: the targets' robust spread.
+
+    This is the median absolute deviation, without ties and without weights. Targets
+    that are not compared with decisions, as under a log link, can only lower it.
+    """
+    middle = len(targets) // 2
+    deviations = np.abs(targets - np.partition(targets, middle)[middle])
+    unit = SIGMAS_PER_MAD * typical(deviations) or 1.0
+    rests_on_one_row = np.count_nonzero(deviations) == 1 and len(targets) > 2
+    return unit if are_decisions and not rests_on_one_row else min(unit, 1.0)
+
+
+def ball_unit(points: Gram) -> float:
+    """The unit of the decisions of a ball: half a typical squared distance."""
+    some = points.take(np.arange(0, len(points), len(points) // SAMPLED_POINTS + 1))
+    K = some.block(some)
+    halves = K.diagonal() / 2
+    squares = halves + halves[:, None] - K
+    return typical(squares[squares > 1e-13 * halves]) or typical(halves) or 1.0
