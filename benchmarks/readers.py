@@ -16,7 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from benchmarks import timing
 from fenchelsvm.cli.app import app
-from fenchelsvm.io.data import read_training
+from fenchelsvm.io.training import read_training
 
 FEATURES, BLOCK_ROWS = 10, 5000
 

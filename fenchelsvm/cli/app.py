@@ -11,8 +11,7 @@ from typer import Argument, Option
 from fenchelsvm import __version__
 from fenchelsvm.cli.options import (
     DataFile,
-    Decimal,
-    Header,
+    FormOptions,
     Json,
     ProblemOptions,
     ReadOptions,
@@ -61,6 +60,7 @@ def train(
     output: Annotated[Path, _output("The model file to write or replace.")],
     named: ProblemOptions,
     reading: ReadOptions,
+    form: FormOptions,
     run: RunOptions,
     solver: Annotated[
         str, Option(help="auto, smo, newton, cvxpy or another.", metavar="NAME")
@@ -82,7 +82,7 @@ def train(
     """
     from fenchelsvm.cli.training import train
 
-    train(data, output, named, reading, run, solver, cv, as_json)
+    train(data, output, named, reading, form, run, solver, cv, as_json)
 
 
 @app.command()
@@ -91,6 +91,7 @@ def tune(
     data: DataFile,
     named: ProblemOptions,
     reading: ReadOptions,
+    form: FormOptions,
     run: RunOptions,
     output: Annotated[Path | None, _output("Write the best model here.")] = None,
     vary: Annotated[
@@ -126,7 +127,7 @@ def tune(
     """
     from fenchelsvm.cli.training import tune
 
-    tune(data, output, named, reading, run, vary or [], grid or [], cv, as_json)
+    tune(data, output, named, reading, form, run, vary or [], grid or [], cv, as_json)
 
 
 @app.command()
@@ -136,6 +137,7 @@ def predict(
         Path, Argument(metavar="MODEL", help="A model file.", show_default=False)
     ],
     data: DataFile,
+    form: FormOptions,
     output: Annotated[Path | None, _output("Write the lines to this file.")] = None,
     decisions: Annotated[
         bool, Option("--decisions", help="Write decision values, not labels.")
@@ -149,8 +151,6 @@ def predict(
             help="The column to score against, if not as in training.", metavar="COLUMN"
         ),
     ] = None,
-    header: Header = None,
-    decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
     """Write one prediction a line.
@@ -167,8 +167,9 @@ def predict(
         raise ValueError("give --decisions or --probabilities, not both")
     kind = "decisions" if decisions else "predictions"
     kind = "probabilities" if probabilities else kind
-    reading = ReadOptions(target=target, header=header, decimal=decimal)
-    predict(model, data, None if str(output) == "-" else output, kind, reading, as_json)
+    predict(
+        model, data, None if str(output) == "-" else output, kind, target, form, as_json
+    )
 
 
 @app.command()
@@ -197,6 +198,7 @@ def dual(
 def verify(
     named: ProblemOptions,
     reading: ReadOptions,
+    form: FormOptions,
     data: Annotated[
         Path | None,
         Argument(metavar="[DATA]", help="A data file. By default, random rows."),
@@ -213,7 +215,7 @@ def verify(
     """
     from fenchelsvm.cli.deriving import verify
 
-    raise typer.Exit(0 if verify(data, named, reading, as_json) else 1)
+    raise typer.Exit(0 if verify(data, named, reading, form, as_json) else 1)
 
 
 @app.command()

@@ -12,7 +12,7 @@ import fenchelsvm as fs
 from fenchelsvm.cli.console import note, show
 from fenchelsvm.cli.files import rows_of, training_data
 from fenchelsvm.cli.naming import Naming
-from fenchelsvm.cli.options import ProblemOptions, ReadOptions
+from fenchelsvm.cli.options import FormOptions, ProblemOptions, ReadOptions
 from fenchelsvm.io.problem_data import problem_to_data, task_of
 from fenchelsvm.model.problem import Problem
 
@@ -34,7 +34,11 @@ def dual(named: ProblemOptions, explain: bool, latex: bool, as_json: bool) -> No
 
 
 def verify(
-    path: Path | None, named: ProblemOptions, reading: ReadOptions, as_json: bool
+    path: Path | None,
+    named: ProblemOptions,
+    reading: ReadOptions,
+    form: FormOptions,
+    as_json: bool,
 ) -> bool:
     naming = Naming(named)
     if path is None:
@@ -42,7 +46,7 @@ def verify(
         note(f"There is no DATA, so {RANDOM_ROWS} random rows stand in for it.")
         rows = _random_rows(problem, naming.is_precomputed)
     else:
-        data = training_data(path, reading, naming)
+        data = training_data(path, reading, form, naming)
         problem, rows = naming.problem(data), rows_of(data)
     report = fs.verify(problem, **rows)
     facts = {"ok": report.ok, **asdict(report), "problem": problem_to_data(problem)}

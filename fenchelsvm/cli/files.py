@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fenchelsvm.cli.console import note
-from fenchelsvm.io.data import read_training
-from fenchelsvm.io.text import FileError, quoted
+from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.text import STANDARD_INPUT
+from fenchelsvm.io.training import TrainingData, read_training
+from fenchelsvm.tables.messages import FileError, quoted
 
 if TYPE_CHECKING:
     from fenchelsvm.cli.naming import Naming
-    from fenchelsvm.cli.options import ReadOptions
-    from fenchelsvm.io.training import TrainingData
+    from fenchelsvm.cli.options import FormOptions, ReadOptions
 
 
 def source(path: Path) -> Path:
-    return Path("/dev/stdin") if str(path) == "-" else path
+    return STANDARD_INPUT if str(path) == "-" else path
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
@@ -36,23 +38,27 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise FileError.at(f"its folder {state}; choose another", path)
 
 
-def training_data(path: Path, reading: ReadOptions, naming: Naming) -> TrainingData:
+def training_data(
+    path: Path, reading: ReadOptions, form: FormOptions, naming: Naming
+) -> TrainingData:
     scale: Any = reading.scale and reading.scale.value
     data = read_training(
         source(path),
+        Dialect(**asdict(form)),
         target=reading.target,
         weight=reading.weight,
         group=reading.group,
         categorical=reading.categorical or (),
+        text=reading.text or (),
         ignore=reading.ignore or (),
         task=naming.task,
-        scale=scale or ("none" if naming.is_precomputed else None),
-        header=reading.header,
-        decimal=reading.decimal,
+        scale=scale,
+        keep_na=reading.keep_na,
+        is_kernel=naming.is_precomputed,
     )
     for text in data.notes:
         note(text)
-    target = data.preprocessing.target
+    target = data.encoder.target
     if target and len(target.labels) == 1:
         cause = f"the target has only one class, {quoted(target.labels[0])}"
         remedy = "name another with --target, or find outliers with --task unsupervised"

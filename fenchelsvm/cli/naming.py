@@ -12,13 +12,13 @@ from fenchelsvm.cli.console import note
 from fenchelsvm.cli.options import ProblemOptions
 from fenchelsvm.io.problem_data import part_from_data, task_of
 from fenchelsvm.io.problem_file import read_problem
-from fenchelsvm.io.text import quoted
 from fenchelsvm.kernels.matrices import Matrix, squared_norms
 from fenchelsvm.model.kernels import RBF, Laplacian, Linear, Precomputed
 from fenchelsvm.model.losses import EpsilonInsensitive, Huber, Pinball
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BiasCost, NuBudget
+from fenchelsvm.tables.messages import quoted
 
 if TYPE_CHECKING:
     from fenchelsvm.io.training import TrainingData

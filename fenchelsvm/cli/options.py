@@ -42,17 +42,6 @@ DataFile = Annotated[
         show_default=False,
     ),
 ]
-Header = Annotated[
-    bool | None,
-    _option(
-        "Whether a table's first row names its columns. By default, as it looks.",
-        None,
-        "--header/--no-header",
-    ),
-]
-Decimal = Annotated[
-    str | None, _option("The decimal mark, if the cells do not tell.", ".|,")
-]
 
 
 @dataclass(frozen=True)
@@ -123,6 +112,10 @@ class ReadOptions:
         list[str] | None,
         _option("A column whose numbers are categories. May be repeated.", "COLUMN"),
     ] = None
+    text: Annotated[
+        list[str] | None,
+        _option("A column of free text, for tf-idf. May be repeated.", "COLUMN"),
+    ] = None
     ignore: Annotated[
         list[str] | None, _option("A column to leave out. May be repeated.", "COLUMN")
     ] = None
@@ -133,8 +126,40 @@ class ReadOptions:
             "data stays sparse."
         ),
     ] = None
-    header: Header = None
-    decimal: Decimal = None
+    keep_na: Annotated[
+        bool | None,
+        _option(
+            "Whether NA among labels is a class or a gap.", None, "--keep-na/--drop-na"
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class FormOptions:
+    """What a file may not tell of its own form."""
+
+    header: Annotated[
+        bool | None,
+        _option(
+            "Whether a table's first row names its columns. By default, as it looks.",
+            None,
+            "--header/--no-header",
+        ),
+    ] = None
+    decimal: Annotated[
+        str | None, _option("The decimal mark, if the cells do not tell.", ".|,")
+    ] = None
+    day_first: Annotated[
+        bool | None,
+        _option(
+            "How to read 03/04/2024, if the cells do not tell.",
+            None,
+            "--day-first/--month-first",
+        ),
+    ] = None
+    encoding: Annotated[
+        str, Option(help="The text's encoding, such as cp1252.", metavar="NAME")
+    ] = "utf-8"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,19 @@ import numpy as np
 from fenchelsvm.atomic import replacing
 from fenchelsvm.cli.console import note, show, to_json
 from fenchelsvm.cli.files import check_output, source
-from fenchelsvm.cli.options import ReadOptions
+from fenchelsvm.cli.options import FormOptions
 from fenchelsvm.cli.scores import Score
 from fenchelsvm.fit.model import Model
-from fenchelsvm.io.data import read_chunks, read_chunks_for
+from fenchelsvm.io.delimited import Dialect
 from fenchelsvm.io.model_file import load
-from fenchelsvm.io.prepared import PreparedModel
+from fenchelsvm.io.prediction import Chunks, read_chunks
 from fenchelsvm.io.problem_data import task_of
-from fenchelsvm.io.text import listed
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.tables.messages import listed
 
 CHUNK_DECISIONS = 2**22  # a model of many classes takes fewer rows at a time
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"\s*([=@]|[+-](?![\d.,]*$))")  # but -1 and +1 are numbers
 _ON_ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
-
-Chunks = Iterator[tuple[Any, Any]]
-Spell = Callable[[Array], list[str]]
 
 
 def predict(
@@ -39,12 +36,19 @@ def predict(
     path: Path,
     output: Path | None,
     kind: str,
-    reading: ReadOptions,
+    target: str | None,
+    form: FormOptions,
     as_json: bool,
 ) -> None:
     """`kind` is "predictions", "decisions" or "probabilities"."""
     check_output(output, model_path, path)
-    model, chunks, spell = _opened(load(model_path), source(path), reading)
+    whole = load(model_path)
+    chunks = read_chunks(source(path), whole, Dialect(**asdict(form)), target, note)
+    model, encoder = whole._bare(), whole._encoder
+
+    def spell(labels: Any) -> list[str]:
+        return encoder.spell(labels) if encoder else list(map(str, labels.tolist()))
+
     facts: dict[str, Any] = {"rows": 0}
     if model.classes is not None:
         facts["classes"] = spell(model.classes)
@@ -83,19 +87,6 @@ def predict(
         print(f"], {to_json(facts)[1:]}", flush=True)
     elif as_json:
         show("", {"output": output, **facts}, as_json)
-
-
-def _opened(
-    model: Model, path: Path, reading: ReadOptions
-) -> tuple[Model, Chunks, Spell]:
-    """A model for encoded rows, those rows, and the spelling of its labels."""
-    how: Any = {"header": reading.header, "decimal": reading.decimal, "report": note}
-    if not isinstance(model, PreparedModel):
-        chunks = read_chunks_for(model, path, target=reading.target, **how)
-        return model, chunks, lambda labels: list(map(str, labels.tolist()))
-    learnt = model._preprocessing
-    chunks = read_chunks(path, learnt, target=reading.target, **how)
-    return model._bare(), chunks, learnt.spell
 
 
 def _announce(model: Model, kind: str, labels: list[str]) -> None:

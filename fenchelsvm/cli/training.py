@@ -14,9 +14,8 @@ import fenchelsvm as fs
 from fenchelsvm.cli.console import advise, note, show
 from fenchelsvm.cli.files import check_output, rows_of, training_data
 from fenchelsvm.cli.naming import Naming, split_assignment
-from fenchelsvm.cli.options import ProblemOptions, ReadOptions, RunOptions
+from fenchelsvm.cli.options import FormOptions, ProblemOptions, ReadOptions, RunOptions
 from fenchelsvm.fit.model import Model
-from fenchelsvm.io.prepared import PreparedModel
 from fenchelsvm.io.problem_data import problem_to_data
 from fenchelsvm.io.training import TrainingData
 from fenchelsvm.model.problem import Problem
@@ -56,7 +55,7 @@ class _Summary:
         """Save the model, and show everything."""
         data, seconds = self.data, monotonic() - self.began
         if output is not None:
-            PreparedModel.of(model, data.preprocessing).save(output)
+            model.with_encoder(data.encoder).save(output)
         (rows, width), support = data.X.shape, len(model.support)
         lines = [
             f"{data.task.title()} on {rows:,} rows and {width:,} features, by "
@@ -73,7 +72,7 @@ class _Summary:
             "features": width,
             "classes": None
             if model.classes is None
-            else data.preprocessing.spell(model.classes),
+            else data.encoder.spell(model.classes),
             "problem": problem_to_data(model.problem),
             **self.facts,
             "solver": model.solver,
@@ -91,6 +90,7 @@ def train(
     output: Path,
     named: ProblemOptions,
     reading: ReadOptions,
+    form: FormOptions,
     run: RunOptions,
     solver: str,
     folds: int | None,
@@ -98,7 +98,7 @@ def train(
 ) -> None:
     check_output(output, path, named.problem)
     naming = Naming(named)
-    data = training_data(path, reading, naming)
+    data = training_data(path, reading, form, naming)
     problem, summary = naming.problem(data), _Summary(data)
     if folds:
         note(f"Cross-validating in {folds} folds...")
@@ -130,6 +130,7 @@ def tune(
     output: Path | None,
     named: ProblemOptions,
     reading: ReadOptions,
+    form: FormOptions,
     run: RunOptions,
     vary: list[str],
     grid: list[str],
@@ -143,7 +144,7 @@ def tune(
     names = [name.strip() for each in vary for name in each.split(",")]
     names = ["lam" if name in _COST else name for name in names]
     start = {k: v for k, v in naming.values.items() if k in (names or ["lam", "gamma"])}
-    data = training_data(path, reading, naming)
+    data = training_data(path, reading, form, naming)
     problem, summary = naming.problem(data), _Summary(data)
     folds = folds or _folds_for(data)
     note(f"Tuning on {data.X.shape[0]:,} rows in {folds} folds...")

@@ -88,7 +88,7 @@ def _target_scale(problem: Problem, data: Data) -> float:
 def fit_model(
     trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
 ) -> Model:
-    problem = trainer.problem
+    problem, warm = trainer.problem, _extended(warm, data)
     if is_one_against_one(problem, data):
         return _one_against_one(trainer, data, geometry, warm)
     sample, rows = sample_of(problem, data, geometry)
@@ -112,6 +112,19 @@ def fit_model(
         _predictor=geometry.predictor(found.expansion),
         _record=_record(data, place(found.decisions, np.nan), [found]),
     )
+
+
+def _extended(warm: Model | None, data: Data) -> Model | None:
+    """The warm start, with multipliers of 0 for the rows that it has none for."""
+    rows = data.X.shape[0]
+    if warm is None or (warm.alpha is not None and len(warm._record) == rows):
+        return warm
+    if not isinstance(warm.problem.operator, Affine):
+        return None  # its terms cannot be matched with the new ones
+    alpha = np.zeros((rows, warm._class_count) if np.ndim(warm.bias) else rows)
+    if warm.alpha is not None:
+        alpha[: len(warm.alpha)] = warm.alpha
+    return replace(warm, alpha=alpha)
 
 
 def _weights_of(warm: Model, geometry: FeatureSpace) -> Array | None:
@@ -175,7 +188,9 @@ def _one_against_one(
     same = warm is not None and warm.problem.operator == trainer.problem.operator
     if warm is not None and same and (weights is not None or not geometry.is_explicit):
         record = warm._record
-        alpha, decisions = warm.alpha[data.rows], record.decisions[data.rows]
+        alpha = warm.alpha[data.rows]
+        if len(record.decisions) == data.X.shape[0]:
+            decisions = record.decisions[data.rows]
         values = np.array([warm.bias, warm.rho, record.lam, record.squared_norm])
 
     def fit_pair(number: int) -> Outcome:

@@ -9,6 +9,8 @@ from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 
+_ENCODE = "encode text and dates as numbers first, or give solve preprocess=True"
+
 
 def checked_features(X: Any, is_streamed: bool = False) -> Matrix:
     """X as a float64 array or CSR matrix of finite numbers, with rows and columns.
@@ -20,11 +22,7 @@ def checked_features(X: Any, is_streamed: bool = False) -> Matrix:
         raise ValueError("X is None; pass a table with one row for each sample")
     as_given = is_streamed and isinstance(X, np.ndarray) and X.dtype.kind in "fiu"
     if not sparse.issparse(X):
-        X = (
-            np.asarray(X)
-            if as_given
-            else _numbers(X, "X", "encode text columns as numbers first")
-        )
+        X = np.asarray(X) if as_given else _numbers(X, "X", _ENCODE)
     elif X.dtype.kind == "c":
         raise ValueError("X holds complex numbers, which are not supported")
     check_table_shape(X.shape)
@@ -77,11 +75,6 @@ def _numbers(values: Any, name: str, remedy: str) -> Array:
         return values.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers ({error}); {remedy}") from None
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    names = tuple(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def one_per_row(values: Any, name: str, rows: int) -> Array:

@@ -67,7 +67,8 @@ def by_blocks(model: Model, method: str, X: Any) -> Any:
     X, none = _in_whole_rows(X), np.zeros(0, np.intp)
     empty = getattr(model, method)(np.zeros((1, X.shape[1])))[:0]
     # What the model knows of its training rows would be costly to send.
-    record = replace(model._record, y=none, weights=none, group=None, decisions=none)
+    record = model._record
+    record = record.without_rows(len(record), record.lam, record.squared_norm)
     light = replace(model, alpha=none, support=none, history=none, _record=record)
     return X.map_blocks(
         _predicted,

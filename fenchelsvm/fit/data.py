@@ -16,6 +16,7 @@ from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tables.frames import column_names
 
 MAX_CLASSES = 2000
 
@@ -54,7 +55,7 @@ class Data:
                 "make one with fenchelsvm.Problem(regularizer, operator, loss)"
             )
         check_memory(problem, X)
-        names = checks.column_names(X)
+        names = column_names(X)
         if client is not None and is_dask_array(X) and _has_features(problem):
             X = checked_on_cluster(X, client)
         else:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.kkt_terms import KKTResiduals, balances
 from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.solve import solve
 from fenchelsvm.fit.summary import as_text
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
@@ -50,6 +53,26 @@ class KKTTable(_Table):
         texts = [(f"{low:.6g}", f"{high:.6g}") for low, high in ends[:6]]
         shown = [low if low == high else f"[{low}, {high}]" for low, high in texts]
         return "optimal biases: " + ", ".join(shown + ["..."] * (len(ends) > 6))
+
+
+def with_rows(model: Model, X: Any, y: Any, weights: Any, group: Any) -> Model:
+    """The model with its record, by a fit that stops as soon as it is as accurate."""
+    X, then = model.transform(X), model.certificate
+    other_rows = ValueError(
+        "these are not the rows that the model was trained on; pass X, y, "
+        "sample_weight and group as in training"
+    )
+    if X.shape[0] != len(model._record):
+        raise other_rows
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        tol = max(1.01 * then.violation, 1e-10)
+        found = solve(model.problem, X, y, weights, group, tol=tol, warm_start=model)
+    now = found.certificate
+    # Both certificates bracket the optimal value of the same problem.
+    slack = (1e-6 + 10 * tol) * abs(min(then.dual, now.dual))
+    if max(then.dual - now.primal, now.dual - then.primal) > slack:
+        raise other_rows
+    return found
 
 
 def kkt(model: Model) -> KKTTable:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fenchelsvm.fit.certificate import Certificate
-from fenchelsvm.fit.checks import checked_features, column_names, finite_decisions
+from fenchelsvm.fit.checks import (
+    checked_features,
+    checked_labels,
+    checked_numbers,
+    checked_weights,
+    finite_decisions,
+)
 from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
 from fenchelsvm.fit.data import is_streamed
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, standings
-from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.losses import Ball, Poisson
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tables.frames import by_name
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.kkt import KKTTable
+    from fenchelsvm.tables.encoder import Encoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +39,8 @@ class Record:
 
     `decisions` is laid out as α is. `lam` is the ridge that α belongs to and
     `squared_norm` is ‖w‖², with one value for each convex problem that was solved.
-    So has `steps`, which only a model that is fresh from training knows.
+    So has `steps`, which only a model that is fresh from training knows. A record
+    that was saved without its rows has only their number, `rows_left_out`.
     """
 
     y: Array
@@ -41,6 +50,19 @@ class Record:
     lam: Array
     squared_norm: Array
     steps: tuple[int, ...] = ()
+    rows_left_out: int = 0
+
+    @classmethod
+    def without_rows(cls, rows: int, lam: Array, squared_norm: Array) -> Record:
+        none = np.zeros(0)
+        return cls(none, none, None, none, lam, squared_norm, rows_left_out=rows)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.rows_left_out
+
+    def __len__(self) -> int:
+        return self.rows_left_out or len(self.y)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,13 +74,17 @@ class Model:
     column for each class. `support` holds the row numbers that w is built from.
     `rho` is the multiplier of a ν budget. `solver` names what ran, and `reason` says
     why. `status` is "optimal" if the certificate meets `tol`.
+
+    A model that was trained with preprocessing takes raw rows. `w`, `n_features` and
+    `feature_names` then refer to the features that `transform` gives. After `save`
+    without `training=True`, `alpha` and `support` are None unless prediction uses them.
     """
 
     problem: Problem
-    alpha: Array
+    alpha: Any
     bias: Any
     rho: Any
-    support: Index
+    support: Any
     classes: Array | None
     n_features: int
     feature_names: tuple[str, ...] | None
@@ -69,6 +95,7 @@ class Model:
     history: Array
     _predictor: Predictor
     _record: Record
+    _encoder: Encoder | None = None
 
     @property
     def w(self) -> Array:
@@ -129,6 +156,48 @@ class Model:
             return coupled_probabilities(found[..., 1], votes.argmax(axis=1))
         return found
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """A classifier's accuracy, or a regressor's R², as in scikit-learn."""
+        is_regressor = self.problem.loss._purpose() == "regression"
+        if self.classes is None and not (
+            is_regressor and isinstance(self.problem.operator, Affine)
+        ):
+            raise ValueError(
+                "only a classifier or a regressor has a score; apply a metric of "
+                "scikit-learn to decision_function(X)"
+            )
+        found = np.asarray(self.predict(X))
+        weights = checked_weights(sample_weight, len(found))
+        if self.classes is None:
+            from sklearn.metrics import r2_score
+
+            y = checked_numbers(y, "y", len(found), "pass the targets")
+            return float(r2_score(y, found, sample_weight=weights))
+        y = checked_labels(y, "y", len(found))
+        if self._encoder and self._encoder.target:  # the labels were read from text
+            y = y.astype(float if found.dtype.kind == "f" else str)
+        if isinstance(y[0], str) != isinstance(found[0], str):
+            raise ValueError(
+                f"y has labels like {y.tolist()[0]!r}, and the model's are like "
+                f"{found.tolist()[0]!r}; pass them as in training"
+            )
+        return float(np.average(found == y, weights=weights))
+
+    def transform(self, X: Any) -> Matrix:
+        """The features that the kernel sees: raw rows, encoded and scaled."""
+        return self._checked(X)
+
+    def with_encoder(self, encoder: Encoder) -> Model:
+        """This model of the encoder's features, as one that takes raw rows."""
+        if encoder.width != self.n_features:
+            raise ValueError("the preprocessing must give the model's features")
+        names = tuple(encoder.feature_names() or ()) or self.feature_names
+        return replace(self, _encoder=encoder, feature_names=names)
+
+    def _bare(self) -> Model:
+        """The model for rows that are transformed already."""
+        return replace(self, _encoder=None)
+
     def decision_bound(self, X: Any) -> Array:
         """How far each ⟨w, φ(x)⟩ can be from that of the exact optimum."""
         kernel = self.problem.operator.kernel
@@ -140,7 +209,9 @@ class Model:
         lengths = np.sqrt(np.abs(kernel._points(self._checked(X)).diagonal()))
         return self.certificate.distance * lengths
 
-    def kkt(self) -> KKTTable:
+    def kkt(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, group: Any = None
+    ) -> KKTTable:
         """The optimality conditions as a data frame, with a row for each sample.
 
         It has `y`, `weight`, `decision`, `alpha`, `state` and `gap`. The state is
@@ -152,16 +223,27 @@ class Model:
         The table's `bias_interval` holds the least and the greatest optimal bias,
         with a row for each if `bias` is an array; it is None without a bias, and
         where the biases are coupled. `other_gap` is the regularizer's share.
+
+        A model that was saved without its training rows needs them again, as `solve`
+        got them. Its multipliers are then found by a fit that starts from the model.
         """
-        from fenchelsvm.fit.kkt import kkt
+        from fenchelsvm.fit.kkt import kkt, with_rows
 
-        return kkt(self)
+        if X is None and not self._record.is_whole:
+            raise ValueError(
+                "this model was saved without its training rows; pass them, as in "
+                "kkt(X, y), or save it with training=True"
+            )
+        return kkt(self if X is None else with_rows(self, X, y, sample_weight, group))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the model to one file, which `fenchelsvm.load` reads."""
+    def save(self, path: str | PathLike[str], training: bool = False) -> None:
+        """Write what prediction needs to one file, which `fenchelsvm.load` reads.
+
+        `training=True` adds each row's target, weight, decision and multiplier.
+        """
         from fenchelsvm.io.model_file import save
 
-        save(self, path)
+        save(self, path, training)
 
     def to_libsvm(self, path: str | PathLike[str]) -> None:
         """Write the model in LIBSVM's format, if that can hold it."""
@@ -170,10 +252,8 @@ class Model:
         write_libsvm(self, path)
 
     def __repr__(self) -> str:
-        return (
-            f"Model({self.status}, solver={self.solver!r}, "
-            f"{len(self.support)} support vectors, {self.certificate})"
-        )
+        used = "" if self.support is None else f"{len(self.support)} support vectors, "
+        return f"Model({self.status}, solver={self.solver!r}, {used}{self.certificate})"
 
     def _repr_html_(self) -> str:
         proof, labels = self.certificate, None
@@ -184,9 +264,11 @@ class Model:
             "regularizer": self.problem.regularizer,
             "operator": self.problem.operator,
             "loss": self.problem.loss,
-            "data": f"{len(self._record.y):,} rows × {self.n_features:,} features",
+            "data": f"{len(self._record):,} rows × {self.n_features:,} features",
             "classes": labels,
-            "support vectors": f"{len(self.support):,}",
+            "support vectors": None
+            if self.support is None
+            else f"{len(self.support):,}",
             "solver": self.solver + f" ({self.reason})" * bool(self.reason),
             "optimal value": f"between {proof.dual:.10g} and {proof.primal:.10g}",
             "gap": f"{proof.gap:.2e}",
@@ -219,13 +301,10 @@ class Model:
         return scores + self.bias
 
     def _checked(self, X: Any) -> Matrix:
-        names, expected = column_names(X), self.feature_names
-        if names and expected and names != expected:
-            if missing := [name for name in expected if name not in names]:
-                raise ValueError(
-                    f"X lacks the columns {missing}, which the model was trained on"
-                )
-            X = X[list(expected)]
+        if self.feature_names and not (self._encoder and self._encoder.columns):
+            X = by_name(X, self.feature_names)
+        if self._encoder:
+            X = self._encoder.transform(X)
         X = checked_features(X, is_streamed(self.problem))
         if X.shape[1] != self.n_features:
             precomputed = isinstance(self.problem.operator.kernel, Precomputed)

@@ -5,19 +5,24 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model, is_one_against_one
-from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.checks import check_positive, checked_weights
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
+from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
@@ -42,6 +47,7 @@ def solve(
     sample_weight: Any = None,
     group: Any = None,
     *,
+    preprocess: bool | str = False,
     solver: Any = "auto",
     tol: float = 1e-6,
     time_limit: float | None = None,
@@ -62,12 +68,16 @@ def solve(
         y: labels or targets; None for one-class problems and balls.
         sample_weight: multiplies each row's loss. A weight of 0 drops the row.
         group: for ranking, the query that each row belongs to.
+        preprocess: whether to encode categories, gaps, dates and free text, and to
+            scale the numbers; the model then takes raw rows. "standard", "minmax",
+            "maxabs" or "none" also names the scaling.
         solver: "auto", "smo", "newton", "smo+newton", "linear", "gradient", "cvxpy",
             a plug-in's name, or an object from `fenchelsvm.solvers`.
         tol: the bound on `certificate.violation`.
         time_limit: seconds, after which the best model so far is certified.
         max_steps: the same for the solver's steps, in each convex problem.
-        warm_start: a model of the same rows, perhaps of another problem.
+        warm_start: a model of the same rows, or of the first of them, perhaps of
+            another problem.
         n_jobs: threads. By default, all that threadpoolctl and joblib allow.
         progress: whether to show a bar. By default long fits do, on a terminal.
         history: whether `model.history` records more than the final step.
@@ -83,6 +93,13 @@ def solve(
     check_positive(checkpoint_every, "checkpoint_every")
     monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
     parts = problem, find(solver), monitor
+    encoder = None
+    if preprocess:
+        encoder, X = _encoded(problem, X, sample_weight, preprocess)
+        if isinstance(warm_start, Model) and warm_start.n_features != encoder.width:
+            # New categories or words leave the multipliers usable, but not w.
+            no_w = Expansion(problem.operator.kernel, X[:0], np.zeros(0))
+            warm_start = replace(warm_start, n_features=encoder.width, _predictor=no_w)
     data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     if checkpoint is None:
         model = solve_checked(Trainer(*parts), data, warm_start, n_jobs)
@@ -96,7 +113,21 @@ def solve(
         finally:
             state.write()
     warn_if_short(model, tol)
-    return model
+    return model.with_encoder(encoder) if encoder else model
+
+
+def _encoded(problem: Problem, X: Any, weights: Any, scale: Any) -> tuple[Any, Any]:
+    """The encoder of X, and its features."""
+    from fenchelsvm.tables.encoder import Encoder, raw_rows
+
+    if isinstance(problem, Problem) and isinstance(
+        problem.operator.kernel, Precomputed
+    ):
+        raise ValueError("a kernel matrix cannot be preprocessed; leave preprocess out")
+    raw = raw_rows(X)
+    weights = checked_weights(weights, raw.shape[0])
+    encoder = Encoder.learn(raw, None if scale is True else scale, weights=weights)
+    return encoder, encoder.transform(raw)
 
 
 def checked_data(
@@ -144,19 +175,27 @@ def warn_if_short(model: Model, tol: float) -> None:
 def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
     if not isinstance(warm, Model):
         raise TypeError(f"warm_start must be a Model, not {type(warm).__name__}")
-    shape: tuple[int, ...] = (data.X.shape[0],)
-    if is_one_against_one(problem, data) or problem.loss._purpose() == "multiclass":
-        shape += (0 if data.classes is None else len(data.classes),)
     same_kind = type(warm.problem.operator) is type(problem.operator)
     by_row = isinstance(problem.operator, Affine)
+    rows, width = data.X.shape
+    is_given = isinstance(problem.operator.kernel, Precomputed)
+    columns = _class_columns(warm.problem, warm.classes, warm._votes)
+    votes = is_one_against_one(problem, data)
     if not (
         same_kind
-        and (len(warm._record.y), warm.n_features) == data.X.shape
-        and (warm.alpha.shape == shape or not by_row)
-        and warm._votes == is_one_against_one(problem, data)
+        and len(warm._record) <= rows
+        and (warm.n_features == width or is_given)
+        and (columns == _class_columns(problem, data.classes, votes) or not by_row)
+        and warm._votes == votes
     ):
         raise ValueError(
-            "warm_start must be a model of the same rows, features, classes and kind "
-            f"of operator; it has {len(warm._record.y)} rows and {warm.n_features} "
-            f"features, and X has the shape {data.X.shape}"
+            "warm_start must be a model of the same rows, or of the first of them, and "
+            "of the same features, classes and kind of operator; it has "
+            f"{len(warm._record)} rows and {warm.n_features} features, and X has the "
+            f"shape {data.X.shape}"
         )
+
+
+def _class_columns(problem: Problem, classes: Any, votes: bool) -> int:
+    """How many multipliers a row has, if there is one for each class; else 0."""
+    return len(classes) if votes or problem.loss._purpose() == "multiclass" else 0

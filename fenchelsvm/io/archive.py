@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 
 from fenchelsvm import __version__
 from fenchelsvm.atomic import replacing
-from fenchelsvm.io.text import FileError, FilePath, quoted
+from fenchelsvm.io.text import FilePath
+from fenchelsvm.tables.messages import FileError, quoted
 
-FORMAT, VERSION = "fenchelsvm model", 1
+FORMAT, VERSION = "fenchelsvm model", 2
 MAX_HEADER_BYTES = 2**28
 MAX_ITEM_BYTES = 4000
 PLAIN_KINDS = "biufSUMm"

@@ -5,31 +5,33 @@ from __future__ import annotations
 import csv
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from fenchelsvm.io import cells, layout
+from fenchelsvm.io import layout
 from fenchelsvm.io.layout import Record
-from fenchelsvm.io.table import CHUNK_CELLS, MAX_COLUMNS, Table
-from fenchelsvm.io.text import FileError, FilePath, Report, listed, quoted
+from fenchelsvm.io.text import FilePath
+from fenchelsvm.tables import cells
+from fenchelsvm.tables.messages import FileError, Report, listed, quoted
+from fenchelsvm.tables.table import Table, is_index_name
 
+CHUNK_CELLS = 500_000
+MAX_COLUMNS = 1_000_000
 HEAD_LINES = 100
 _TOTALS = r"(?i)^(grand total|totals?|sum):?$"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What is known of a text table. None leaves it to the reader.
-
-    If columns are matched `by_position`, no names will show up a header that is none.
-    """
+    """What the user says of a file's form. None leaves it to the reader."""
 
     header: bool | None = None
     decimal: str | None = None
-    by_position: bool = False
+    day_first: bool | None = None
+    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -42,18 +44,38 @@ def delimited_chunks(
     dialect: Dialect,
     expected: Collection[str],
     report: Report,
+    by_name: bool,
 ) -> Iterator[Table]:
     """The table's rows. `expected` holds names that help to find the header."""
     head = list(islice(lines, HEAD_LINES))
     may_be_spaces = not {".csv", ".tsv"} & set(Path(str(path).lower()).suffixes)
     separator = layout.find_separator(head, may_be_spaces, expected)
     records = _records(chain(head, lines), separator, path)
-    top = list(islice(records, HEAD_LINES))
+    seen, top = [], []
+    for each in records:
+        seen.append(each)
+        top += [] if layout.is_blank(each[1]) else [each]
+        if len(top) == HEAD_LINES:
+            break
     if not top:
         return
-    start, names, named = _heading(top, path, dialect, expected, report)
+    if dialect.header is not False and layout.has_row_names(
+        [r for _, r in top], expected
+    ):
+        top[0][1].insert(0, "")
+    start, named = _heading(top, path, dialect, expected, report, by_name)
     line, first = top[start]
-    rows: Iterator[tuple[int, Record]] = chain(top[start + named :], records)
+    headings = [cell.strip() if named else "" for cell in first]
+    names = [cell or f"column {place}" for place, cell in enumerate(headings, 1)]
+    # pandas and R leave the columns of their row names without a heading.
+    unheaded = len(list(takewhile("".__eq__, headings))) if named else 0
+    index = frozenset(
+        i for i, n in enumerate(names) if i < unheaded or is_index_name(n)
+    )
+    above = top[start + named - 1][0] if start + named else 0
+    rows: Iterator[tuple[int, Record]] = chain(
+        (r for r in seen if r[0] > above), records
+    )
     if (
         named
         and len(first) > 1
@@ -66,7 +88,9 @@ def delimited_chunks(
         decimal = decimal or cells.decimal_mark(flat, expect_points=separator != ";")
         places = np.arange(0, len(flat), len(names))
         columns = [flat.take(places + column) for column in range(len(names))]
-        table = Table(str(path), names, columns, numbers, "line", named, decimal)
+        table = Table(
+            str(path), names, columns, numbers, "line", named, decimal, index=index
+        )
         totals.see(table)
         yield table
     totals.check()
@@ -75,12 +99,11 @@ def delimited_chunks(
 def _records(
     lines: Iterable[str], separator: str, path: FilePath
 ) -> Iterator[tuple[int, Record]]:
-    """Each record that is not blank, with the line on which it starts."""
+    """Each record, with the line on which it starts."""
     reader, line = layout.reader(lines, separator), 1
     try:
         for record in reader:
-            if not layout.is_blank(record):
-                yield line, record
+            yield line, record
             line = reader.line_num + 1
     except csv.Error as error:
         raise FileError.at(
@@ -97,8 +120,9 @@ def _heading(
     dialect: Dialect,
     expected: Collection[str],
     report: Report,
-) -> tuple[int, list[str], bool]:
-    """The place of the table's first record, the names, and whether it gave them."""
+    by_name: bool,
+) -> tuple[int, bool]:
+    """The place of the table's first record, and whether it is a header."""
     if max(len(record) for _, record in top) > MAX_COLUMNS:
         raise FileError.at(f"a table is limited to {MAX_COLUMNS:,} columns", path)
     records = [[cell.strip() for cell in record] for _, record in top]
@@ -112,17 +136,12 @@ def _heading(
     if not named and header is None:
         report(f"Line {line} looks like data, so the table is taken to have no header.")
     if named and header is None and layout.could_be_data(records, start, expected):
-        if dialect.by_position:
+        if not by_name:
             cause = f"{listed(first, 4)} may be the columns' names or a row of data"
             remedy = "give --header or --no-header"
             raise FileError.at(f"{cause}; {remedy}", path, f"line {line}")
         report(f"Line {line} is taken as the header: {listed(first, 4)}.")
-    named = named or bool(header)
-    names = [
-        cell if named and cell else f"column {place}"
-        for place, cell in enumerate(first, 1)
-    ]
-    return start, names, named
+    return start, named or bool(header)
 
 
 def _without_header(
@@ -141,7 +160,20 @@ def _without_header(
 def _even(
     records: Iterable[tuple[int, Record]], width: int, first: int, path: FilePath
 ) -> Iterator[tuple[int, Record]]:
+    """Rows of the table's width. A row of empty cells is one, and an empty line is not.
+
+    In a table of one column they are the same, so there only the last lines are not.
+    """
+    gaps: list[tuple[int, Record]] = []
     for line, record in records:
+        if not (record and record[0].strip()) and layout.is_blank(record):
+            if width == 1 and not record:
+                gaps.append((line, [""]))
+            if len(record) < min(width, 2):
+                continue
+            record = [""] * width
+        yield from gaps
+        gaps.clear()
         if len(record) > width and layout.is_blank(record[width:]):
             del record[width:]
         if len(record) != width:
@@ -186,7 +218,8 @@ class _TotalsWatch:
         self.count += int(marked.sum())
         self.rows += len(table)
         cause = "the last row looks like totals, not like data; remove it"
-        self.error = table.error(cause, 0, len(table) - 1) if marked[-1] else None
+        for row in np.flatnonzero(~cells.among(table.text(0), ("",)))[-1:]:
+            self.error = table.error(cause, 0, row) if marked[row] else None
 
     def check(self) -> None:
         if self.error and self.count == 1 and self.rows > 2:

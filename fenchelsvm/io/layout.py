@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from fenchelsvm.io.cells import NO_NUMBER, is_quantity, name_key
+from fenchelsvm.tables.cells import NO_NUMBER, is_quantity, name_key
 
 Record = list[str]
 
@@ -158,6 +158,17 @@ def find_start(records: list[Record], expected: Collection[str]) -> tuple[int, b
         if filled == 1:
             break
     return header or 0, True
+
+
+def has_row_names(records: list[Record], expected: Collection[str]) -> bool:
+    """Whether the header is one cell short, as R's write.table leaves it."""
+    header, *rows = records
+    if {len(row) for row in rows} != {len(header) + 1} or any(map(is_quantity, header)):
+        return False
+    names = {row[0] for row in rows if row[0].isdigit() or not is_quantity(row[0])}
+    if len(names) < len(rows) or not any(row[-1] for row in rows):
+        return False
+    return len(rows) == 1 or find_start(rows, expected) == (0, False)
 
 
 def could_be_data(records: list[Record], start: int, expected: Collection[str]) -> bool:

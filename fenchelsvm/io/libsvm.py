@@ -17,12 +17,12 @@ from scipy import sparse
 from fenchelsvm.atomic import replacing
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.predictor import Hyperplane
-from fenchelsvm.io.prepared import PreparedModel
-from fenchelsvm.io.text import FilePath, quoted
+from fenchelsvm.io.text import FilePath
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import RBF, Linear, Polynomial, Precomputed, Sigmoid
 from fenchelsvm.model.losses import Ball, Poisson
 from fenchelsvm.model.operators import Affine, Pairwise
+from fenchelsvm.tables.messages import quoted
 
 _KERNELS = {
     Linear: "linear",
@@ -72,11 +72,10 @@ def _kernel_lines(model: Model) -> dict[str, Any]:
 
 
 def _index_base(model: Model) -> int:
-    if not isinstance(model, PreparedModel):
+    if (learnt := model._encoder) is None:
         return 1
-    learnt = model._preprocessing
-    if len(learnt.scaling.columns) or any(each.categories for each in learnt.columns):
-        remedy = "train on numeric columns with --scale none"
+    if len(learnt.scaling.columns) or any(c.kind != "number" for c in learnt.columns):
+        remedy = "train on numeric columns with --scale none, or with preprocess=False"
         raise _refusal("this model's scaling or encoding of columns", remedy)
     return 1 if learnt.index_base is None else learnt.index_base
 
@@ -87,10 +86,10 @@ def _expansion(model: Model) -> tuple[Matrix, Any]:
     if isinstance(predictor, Hyperplane):
         vectors = np.atleast_2d(predictor.w.T)
         return vectors, sparse.eye_array(len(vectors), format="coo")
-    given = predictor.coefficients
-    return predictor.vectors, sparse.coo_array(
-        given if given.ndim > 1 else given[:, None]
-    )
+    given, vectors = predictor.coefficients, predictor.vectors
+    if model._encoder and model._encoder.serial_numbers:
+        vectors = np.array(model._encoder.serial_numbers)[vectors] - 1
+    return vectors, sparse.coo_array(given if given.ndim > 1 else given[:, None])
 
 
 def _single_output(model: Model, coefficients: Any) -> tuple[str, Layout]:

@@ -14,22 +14,24 @@ from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.model import Model, Record
 from fenchelsvm.fit.predictor import Expansion, Hyperplane, Predictor
 from fenchelsvm.io import archive
-from fenchelsvm.io.model_arrays import Arrays, flattened
-from fenchelsvm.io.prepared import PreparedModel
+from fenchelsvm.io.model_arrays import Arrays, Shape, flattened
 from fenchelsvm.io.problem_data import problem_from_data, problem_to_data
-from fenchelsvm.io.stored import Stored
-from fenchelsvm.io.text import FileError, FilePath
+from fenchelsvm.io.text import FilePath
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.formulas import trusted
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tables.messages import FileError
+from fenchelsvm.tables.stored import Stored
 
 MAX_FEATURES = 2**31 - 1
 # The seconds are left out, so that the same data give the same file.
 _HISTORY = "step", "violation", "primal", "dual", "active"
 _SCALING = "columns", "centre", "spread"
 _ONE_OR_TWO_AXES = (None,), (None, None)
+# Fields of `Model` that are None or finite floats: the array's name, and its shapes.
+_OPTIONAL: dict[str, tuple[str, list[Shape]]] = {}
 
 
 class _Header(Stored):
@@ -37,6 +39,7 @@ class _Header(Stored):
 
     problem: dict[str, Any]
     n_features: int = Field(ge=1, le=MAX_FEATURES)
+    n_rows: int | None = Field(default=None, ge=1, le=MAX_FEATURES)
     feature_names: tuple[str, ...] | None
     classes: list[str | bool | int | float] | None
     solver: str
@@ -46,14 +49,20 @@ class _Header(Stored):
     preprocessing: dict[str, Any] | None
 
 
-def save(model: Model, path: FilePath) -> None:
+def save(model: Model, path: FilePath, training: bool = False) -> None:
+    if training and not model._record.is_whole:
+        raise ValueError(
+            "this model was loaded from a file without its training rows, so "
+            "training=True cannot keep them; train it again"
+        )
     code: dict[str, Any] = {}
     record, predictor = model._record, model._predictor
     listed_classes = _listed(model.classes)
     header = {
         "problem": problem_to_data(model.problem, code),
         "n_features": int(model.n_features),
-        "feature_names": model.feature_names,
+        "n_rows": len(record),
+        "feature_names": None if model._encoder else model.feature_names,
         "classes": listed_classes,
         "solver": model.solver,
         "reason": model.reason,
@@ -68,15 +77,11 @@ def save(model: Model, path: FilePath) -> None:
         "classes": None if listed_classes else model.classes,
         "bias": model.bias,
         "rho": model.rho,
-        "alpha": model.alpha,
-        "support": model.support,
         **{f"history/{name}": model.history[name] for name in _HISTORY},
-        "training/y": record.y,
-        "training/weights": record.weights,
-        "training/group": record.group,
-        "training/decisions": record.decisions,
         "training/lam": record.lam,
         "training/squared_norm": record.squared_norm,
+        **{name: getattr(model, field) for field, (name, _) in _OPTIONAL.items()},
+        **_of_training_rows(model, training),
     }
     if isinstance(predictor, Hyperplane):
         values["w"] = predictor.w
@@ -84,8 +89,8 @@ def save(model: Model, path: FilePath) -> None:
         values["vectors"] = predictor.vectors
         values["coefficients"] = predictor.coefficients
         values["kernel_sample"] = _kernel_sample(predictor) if code else None
-    if isinstance(model, PreparedModel):
-        header["preprocessing"] = learnt = model._preprocessing.to_data()
+    if model._encoder:
+        header["preprocessing"] = learnt = model._encoder.to_data()
         values |= {f"scaling/{key}": learnt["scaling"].pop(key) for key in _SCALING}
     arrays = flattened(values)
     try:
@@ -93,6 +98,24 @@ def save(model: Model, path: FilePath) -> None:
     except ValueError as error:
         raise ValueError(f"this model could not be loaded again: {error}") from None
     archive.write_archive(path, header, arrays)
+
+
+def _of_training_rows(model: Model, training: bool) -> dict[str, Any]:
+    """All of it, or only the multipliers that the stored coefficients show anyway."""
+    record, predictor, support = model._record, model._predictor, model.support
+    if training:
+        names = "y", "weights", "group", "decisions"
+        kept = {f"training/{name}": getattr(record, name) for name in names}
+        return {"alpha": model.alpha, "support": support, **kept}
+    if support is None or not isinstance(predictor, Expansion):
+        return {}
+    if predictor.vectors.shape[0] != len(support):  # they are landmarks
+        return {}
+    by_row = _is_affine(model.problem)
+    return {
+        "support": support,
+        "support_alpha": model.alpha[support] if by_row else None,
+    }
 
 
 def _listed(classes: Array | None) -> list[Any] | None:
@@ -125,8 +148,8 @@ def load(path: FilePath, code: Mapping[str, Any] | None = None) -> Model:
     No file can run code, so parts that were Python code must be supplied again, by
     their place: `load(path, code={"operator.kernel": my_kernel})`.
 
-    A model from the command line takes rows as its training file had them, and
-    encodes and scales them itself. A file that is damaged, altered or of a newer
+    A model that was trained on raw rows takes them, and encodes and scales
+    them itself. A file that is damaged, altered or of a newer
     format raises a ValueError.
     """
     if not isinstance(code, Mapping | None):
@@ -170,13 +193,19 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
     pairs = count * (count - 1) // 2 if is_affine and count and not is_joint else 1
     outputs = (count,) if is_joint else (pairs,) if pairs > 1 else ()
     bias = arrays.finite("bias", *([outputs] if is_affine else [(), (None,)]))
-    record = _record(arrays, pairs)
+    record = _record(arrays, pairs, header.n_rows)
+    alpha, support = _multipliers(arrays, record, count)
+    optional = {
+        field: _unwrapped(arrays.finite(name, *shapes))
+        for field, (name, shapes) in _OPTIONAL.items()
+        if name in arrays
+    }
     model = Model(
         problem=problem,
-        alpha=arrays.get("alpha", "f", *_ONE_OR_TWO_AXES),
+        alpha=alpha,
         bias=_unwrapped(bias),
         rho=_unwrapped(arrays.get("rho", "fi", (), (pairs,))),
-        support=arrays.indices("support", len(record.y)),
+        support=support,
         classes=classes,
         n_features=header.n_features,
         feature_names=header.feature_names,
@@ -187,10 +216,11 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
         history=_history(arrays),
         _predictor=_predictor(arrays, problem, header.n_features, outputs),
         _record=record,
+        **optional,
     )
     if header.preprocessing is None:
         return model
-    return _prepared(model, header.preprocessing, arrays, path)
+    return model.with_encoder(_encoder(header.preprocessing, arrays, path))
 
 
 def _is_affine(problem: Problem) -> bool:
@@ -215,17 +245,40 @@ def _classes(header: _Header, problem: Problem, arrays: Arrays) -> Array | None:
     return classes
 
 
-def _record(arrays: Arrays, pairs: int) -> Record:
-    y = arrays.get("training/y", "fiu", (None,))
+def _record(arrays: Arrays, pairs: int, rows: int | None) -> Record:
+    lam = arrays.get("training/lam", "fi", (pairs,))
+    squared_norm = arrays.get("training/squared_norm", "f", (pairs,))
+    if rows is not None and "training/y" not in arrays and "alpha" not in arrays:
+        return Record.without_rows(rows, lam, squared_norm)
+    y = arrays.get("training/y", "fiu", (rows,))
     has_groups = "training/group" in arrays
     return Record(
         y=y,
         weights=arrays.get("training/weights", "f", y.shape),
         group=arrays.get("training/group", "fiu", y.shape) if has_groups else None,
         decisions=arrays.get("training/decisions", "f", *_ONE_OR_TWO_AXES),
-        lam=arrays.get("training/lam", "fi", (pairs,)),
-        squared_norm=arrays.get("training/squared_norm", "f", (pairs,)),
+        lam=lam,
+        squared_norm=squared_norm,
     )
+
+
+def _multipliers(arrays: Arrays, record: Record, classes: int) -> tuple[Any, Any]:
+    """α and the support, each None if the file does not have it."""
+    if record.is_whole:
+        alpha = arrays.get("alpha", "f", *_ONE_OR_TWO_AXES)
+        return alpha, arrays.indices("support", len(record))
+    if "support" not in arrays and "support_alpha" not in arrays:
+        return None, None
+    support = arrays.indices("support", len(record))
+    if "support_alpha" not in arrays:
+        return None, support
+    used = arrays.get("support_alpha", "f", support.shape, (len(support), classes))
+    try:
+        alpha = np.zeros((len(record), *used.shape[1:]))  # untouched pages cost nothing
+    except MemoryError:
+        return None, support
+    alpha[support] = used
+    return alpha, support
 
 
 def _history(arrays: Arrays) -> Array:
@@ -255,13 +308,11 @@ def _predictor(
     return Expansion(kernel, vectors, arrays.matrix("coefficients", count, *outputs))
 
 
-def _prepared(
-    model: Model, learnt: dict[str, Any], arrays: Arrays, path: FilePath
-) -> PreparedModel:
-    from fenchelsvm.io.preprocessing import Preprocessing
+def _encoder(learnt: dict[str, Any], arrays: Arrays, path: FilePath) -> Any:
+    from fenchelsvm.tables.encoder import Encoder
 
     if not isinstance(scaling := learnt.get("scaling"), dict):
         raise ValueError("the preprocessing has no scaling")
     vectors = {key: arrays.get(f"scaling/{key}", "if", (None,)) for key in _SCALING}
     whole = {**learnt, "scaling": scaling | vectors}
-    return PreparedModel.of(model, Preprocessing.from_data(whole, path))
+    return Encoder.from_data(whole, path)

@@ -14,15 +14,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fenchelsvm.io.cells import matches
-from fenchelsvm.io.table import Table
-from fenchelsvm.io.text import FileError, FilePath, quoted
+from fenchelsvm.io.text import FilePath
+from fenchelsvm.tables.cells import matches
+from fenchelsvm.tables.messages import FileError, quoted
+from fenchelsvm.tables.table import Table
 
 MAX_INDEX = 100_000_000
 CHUNK_CHARACTERS = 4_000_000
 _CHUNK_ROWS = 50_000
 # A time of day that other cells follow is no row.
-_ROW = re.compile(r"([^\s:]+\s+)?(qid:\S+|-?\d+:[^\s,;:]*)(\s+\S*:|$)")
+_LABELS = r"\d+(?:\s*,\s*\d+)+(?=\s|$)"
+_ROW = re.compile(rf"(({_LABELS}|[^\s:]+)\s+)?(qid:\S+|-?\d+:[^\s,;:]*)(\s+\S*:|$)")
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,15 @@ def svmlight_chunks(lines: Iterable[str], path: FilePath) -> Iterator[Rows]:
     features: list[str] = []
     size = 0
     for number, line in enumerate(lines, 1):
-        words = line.partition("#")[0].split(None, 1)
+        row = line.partition("#")[0]
+        several = "," in row[:40] and re.match(_LABELS, row)
+        words = [several[0], row[several.end() :]] if several else row.split(None, 1)
         if not words:
             continue
         label = "" if ":" in words[0] else words.pop(0)
         numbers.append(number)
         labels.append(label)
-        features.append(" ".join(words).rstrip())
+        features.append(" ".join(words).strip())
         size += len(line)
         if size >= CHUNK_CHARACTERS or len(numbers) >= _CHUNK_ROWS:
             yield _loaded(path, numbers, labels, features)

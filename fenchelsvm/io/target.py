@@ -1,85 +1,101 @@
-"""The target: which task it poses, and how its labels are spelt."""
+"""Which column of a training file is the target, and which task it poses."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
 
-from fenchelsvm.io import cells
-from fenchelsvm.io.columns import report_spellings
-from fenchelsvm.io.stored import Stored
-from fenchelsvm.io.table import Table
-from fenchelsvm.io.text import Report, quoted
+from fenchelsvm.io.layout import TARGET_NAMES
+from fenchelsvm.tables import cells
+from fenchelsvm.tables.columns import report_spellings
+from fenchelsvm.tables.kinds import names_rows
+from fenchelsvm.tables.messages import FileError, Report, listed, quoted
+from fenchelsvm.tables.table import Table
+from fenchelsvm.tables.target import MAX_LABEL_LENGTH, Target, Task
 
-Task = Literal["classification", "regression", "ranking", "unsupervised"]
-MAX_LABEL_LENGTH = 1000
-
-
-class Target(Stored):
-    """`labels` are the classes as spelt, and `values` their numbers if they have any.
-
-    Labels that are numbers are trained on as numbers, so that "+1" sorts above "-1"
-    and a test file may write it "1".
-    """
-
-    name: str
-    task: Task
-    labels: tuple[str, ...] = ()
-    values: tuple[float, ...] = ()
-
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        if bool(self.labels) != (self.task == "classification"):
-            raise ValueError("labels go with classification, and only with it")
-        if len(self._spellings) != len(self.labels):
-            raise ValueError("the labels must differ, and each value must have one")
-        if any(len(label) > MAX_LABEL_LENGTH for label in self.labels):
-            raise ValueError(f"a label is limited to {MAX_LABEL_LENGTH:,} characters")
-        return self
-
-    @cached_property
-    def _spellings(self) -> dict[Any, str]:
-        keys = self.values or [cells.category_key(label) for label in self.labels]
-        return dict(zip(keys, self.labels, strict=True))
-
-    @cached_property
-    def _known(self) -> cells.Vocabulary:
-        return cells.Vocabulary(self.labels)
-
-    def read(self, table: Table, column: int) -> NDArray[Any]:
-        """Numbers with NaN, or labels with "", where a row has no usable target."""
-        if self.values or not self.labels:
-            values, _ = table.parsed(column)
-            return np.where(np.isfinite(values), values, np.nan)
-        words, rows = cells.distinct_words(table.text(column))
-        return np.array([self._label(word) for word in words], str)[rows]
-
-    def _label(self, word: str) -> str:
-        place = self._known.place(word)
-        unknown = cells.category_key(word)[:MAX_LABEL_LENGTH]
-        return unknown if place < 0 else self.labels[place]
-
-    def spell(self, predictions: NDArray[Any]) -> list[str]:
-        known = self._spellings if self.values else {}
-        return [known.get(each) or str(each) for each in predictions.tolist()]
+_ONLY_TARGETS = "target", "label", "labels"
+_OF_CLASSES = "label", "labels", "class", "species", "diagnosis"
 
 
-def has_target(table: Table, column: int) -> NDArray[np.bool_]:
+def target_column(
+    table: Table,
+    free: list[int],
+    asked: str | int | None,
+    task: Task | None,
+    report: Report,
+) -> int | None:
+    """The place of the target, among the `free` ones that have no other role."""
+    if asked is not None:
+        place = table.chosen(asked, "for the target")
+        if place not in free:
+            raise table.error("the target cannot have another role too", place)
+        return place
+    free = [place for place in free if not _is_spare(table, place)]
+    keys = {cells.name_key(table.names[place]): place for place in free}
+    if "x" in keys and "z" in keys:
+        keys.pop("y", None)  # a coordinate
+    if task == "unsupervised":
+        usual = [keys[name] for name in TARGET_NAMES[:-1] if name in keys]
+        if usual:
+            report(f"Column {quoted(table.names[usual[0]])} holds labels; not used.")
+        return usual[0] if usual else None
+    if not free:
+        raise FileError.at("no column is left for the target", table.source)
+    usual = [keys[name] for name in TARGET_NAMES if name in keys]
+    place = free[-1] if free[-1] in usual or not usual else usual[0]
+    # A "y" or a "class" in the middle is often a coordinate or a travel class.
+    if place not in (free[0], free[-1], *map(keys.get, _ONLY_TARGETS)):
+        named, last = quoted(table.names[place]), quoted(table.names[free[-1]])
+        cause = f"the target may be {named}, by its name, or {last}, the last column"
+        raise FileError.at(f"{cause}; name it with --target", table.source)
+    reason = "by its name" if usual else "as the last column"
+    report(f"The target is {quoted(table.names[place])}, chosen {reason}.")
+    return place
+
+
+def _is_spare(table: Table, place: int) -> bool:
+    """Whether a column names the rows, or comes from a separator ending each row."""
+    if (
+        table.names[place] == f"column {place + 1}"
+        and cells.among(table.text(place), ("",)).all()
+    ):
+        return True
+    return names_rows(table, place)
+
+
+def has_target(table: Table, column: int, keep_na: bool | None) -> NDArray[np.bool_]:
     values, unreadable = table.parsed(column)
     text = table.text(column)
     if not unreadable.any() or cells.meant_as_numbers(text, unreadable):
-        return unreadable | ~np.isnan(values)
-    return ~cells.among(text, cells.MISSING)
+        known = unreadable | ~np.isnan(values)
+        return known | cells.among(text, ("NA",)) if keep_na else known
+    is_na = cells.among(text, ("NA",))
+    # A typed column has its own mark for a gap, so there NA is a word.
+    if keep_na is None and is_na.any() and table.unit == "line":
+        cause = "'NA' may be a class or a missing label; give --keep-na or --drop-na"
+        raise table.error(cause, column, int(is_na.argmax()))
+    return ~cells.among(text, cells.MISSING) | (is_na & (keep_na is not False))
 
 
 def learn_target(
     table: Table, column: int, task: Task | None, report: Report
-) -> Target:
-    """The encoding of a column in which every row has a target."""
+) -> tuple[Target, NDArray[Any] | None]:
+    """The target of a column in which every row has one, and its values."""
+    if task == "unsupervised":
+        return Target(name=table.names[column], task=task), None
+    target = _target(table, column, task, report)
+    y = target.read(table, column)
+    if target.labels:
+        count = len(target.labels)
+        report(f"Classification, with {count:,} class(es): {listed(target.labels)}.")
+    else:
+        report(f"{target.task.title()}, with targets from {y.min():g} to {y.max():g}.")
+    return target, y
+
+
+def _target(table: Table, column: int, task: Task | None, report: Report) -> Target:
     name = table.names[column]
     if task in ("regression", "ranking"):
         table.numbers(column, ", or name another --target")
@@ -88,11 +104,17 @@ def learn_target(
         values = None
     else:
         values = table.numbers_if_meant(column, ", or give --task classification")
-    if values is None:
+    if values is None or np.isnan(values).any():
         return _of_words(table, column, task is not None, report)
     classes, first, counts = np.unique(values, return_index=True, return_counts=True)
     if task is None and not _look_like_classes(classes, counts):
         return Target(name=name, task="regression")
+    if task is None and _may_be_counts(table, column, counts):
+        raise table.error(
+            f"the whole numbers from {classes[0]:g} to {classes[-1]:g} may "
+            "be classes or amounts; give --task classification or --task regression",
+            column,
+        )
     if np.abs(classes).max() >= 2**53:  # codes too long for a float to tell apart
         return _of_words(table, column, True, report)
     labels = table.text(column).take(first).to_pylist()
@@ -111,6 +133,17 @@ def _look_like_classes(values: NDArray[Any], counts: NDArray[Any]) -> bool:
     # Many classes are numbered in a row. Counts and ages are too, but with thin tails.
     in_a_row = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     return bool(in_a_row and counts.min() >= max(3, counts.mean() / 20))
+
+
+def _may_be_counts(table: Table, column: int, counts: NDArray[Any]) -> bool:
+    """Whether neither the name nor the frequencies show that these are classes."""
+    name = cells.name_key(table.names[column])
+    if len(counts) <= 2 or name in _OF_CLASSES:
+        return False
+    is_even = counts.min() >= counts.mean() / 2
+    return not (
+        is_even and (name in TARGET_NAMES or not table.named or len(counts) <= 3)
+    )
 
 
 def _of_words(table: Table, column: int, asked: bool, report: Report) -> Target:

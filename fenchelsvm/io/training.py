@@ -1,156 +1,146 @@
-"""From the rows of a training file to arrays, learning the preprocessing on the way."""
+"""From a training file to raw rows, their targets, and the encoder of all of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fenchelsvm.io import cells
-from fenchelsvm.io.columns import (
-    learn_columns,
-    read_columns,
-    report_spellings,
-    spread_out,
-)
-from fenchelsvm.io.layout import TARGET_NAMES
-from fenchelsvm.io.preprocessing import Preprocessing
-from fenchelsvm.io.scaling import DESCRIPTIONS, Scale, Scaling
+from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.sources import raw_chunks
 from fenchelsvm.io.svmlight import Rows, check_labels, mixed_qids, renumbered
-from fenchelsvm.io.table import Table
-from fenchelsvm.io.target import Target, Task, has_target, learn_target
-from fenchelsvm.io.text import FileError, Report, listed, quoted
+from fenchelsvm.io.target import has_target, learn_target, target_column
+from fenchelsvm.io.text import FilePath
+from fenchelsvm.tables import cells
+from fenchelsvm.tables.columns import report_spellings
+from fenchelsvm.tables.encoder import Encoder
+from fenchelsvm.tables.kinds import typed
+from fenchelsvm.tables.messages import FileError, Report, listed, quoted
+from fenchelsvm.tables.scaling import DESCRIPTIONS, Scale
+from fenchelsvm.tables.table import Table
+from fenchelsvm.tables.target import Task
 
-MAX_DENSE_CELLS = 250_000_000
-MAX_DENSE_WIDTH = 1_000_000
-# Sparse data within this magnitude has been scaled already, or needs no scaling.
-_SCALED_MAGNITUDE = 2.0
+_KINDS = {
+    "category": "categories, with one feature for each",
+    "date": "dates, in days",
+    "text": "free text, with the tf-idf of each word",
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for. A column is a name, or a number counted from 1.
+
+    What is left at None is decided from the file, or asked for if the file cannot tell.
+    """
+
+    target: str | int | None = None
+    weight: str | int | None = None
+    group: str | int | None = None
+    categorical: Sequence[str | int] = ()
+    text: Sequence[str | int] = ()
+    ignore: Sequence[str | int] = ()
+    task: Task | None = None
+    scale: Scale | None = None
+    keep_na: bool | None = None
+    is_kernel: bool = False
+
+    def columns(self) -> list[str | int]:
+        single = self.target, self.weight, self.group
+        given = *single, *self.categorical, *self.text, *self.ignore
+        return [column for column in given if column is not None]
 
 
 @dataclass(frozen=True)
 class TrainingData:
     """What `solve` needs, with `notes` that tell the user what was chosen for them."""
 
-    X: Any
+    raw: Any
     y: NDArray[Any] | None
     weights: NDArray[np.float64] | None
     groups: NDArray[np.int64] | None
-    task: Task
-    preprocessing: Preprocessing
+    encoder: Encoder
     notes: list[str]
 
+    @cached_property
+    def X(self) -> Any:
+        return self.encoder.transform(self.raw)
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user asked for. A column is a name, or a number counted from 1."""
-
-    target: str | int | None
-    weight: str | int | None
-    group: str | int | None
-    categorical: Sequence[str | int]
-    ignore: Sequence[str | int]
-    task: Task | None
-    scale: Scale | None
-
-    def columns(self) -> list[str | int]:
-        given = self.target, self.weight, self.group, *self.categorical, *self.ignore
-        return [column for column in given if column is not None]
+    @property
+    def task(self) -> Task:
+        return self.encoder.target.task if self.encoder.target else "unsupervised"
 
 
-def from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingData:
-    report = notes.append
-    weight, group, ignored = _side_columns(table, choices)
-    free = [i for i in range(len(table.names)) if i not in {weight, group, *ignored}]
-    place = _target_column(table, free, choices, report)
-    target = y = None
-    if place is not None and choices.task == "unsupervised":
-        target = Target(name=table.names[place], task="unsupervised")
-    elif place is not None:
-        table = _rows_with_target(table, place, report)
-        target, y = _targets(table, place, choices.task, report)
-    categorical = {
-        table.chosen(c, "to read as categories") for c in choices.categorical
-    }
-    learnt = learn_columns(table, [i for i in free if i != place], categorical, report)
-    if not learnt:
-        cause = f"no column is left to learn from, among {listed(table.names)}"
-        raise FileError.at(f"{cause}; check the separator and the target", table.source)
-    columns = tuple(learnt.values())
-    features, values = read_columns(columns, table, list(learnt), lambda note: None)
-    numeric = [i for i, column in enumerate(columns) if column.categories is None]
-    scaling = Scaling.learnt(values, choices.scale or "standard", numeric)
-    if numeric:
-        report(f"Numbers are {DESCRIPTIONS[scaling.method]}.")
-    preprocessing = Preprocessing(
-        width=sum(column.width for column in columns),
-        scaling=scaling,
-        target=target,
-        columns=columns,
-        header=tuple(table.names),
-        named=table.named,
-    )
-    return TrainingData(
-        X=spread_out(features, scaling.apply(values), preprocessing.width),
-        y=y,
-        weights=None if weight is None else _weights(table, weight),
-        groups=None if group is None else _groups(table, group, report),
-        task=target.task if target else "unsupervised",
-        preprocessing=preprocessing,
-        notes=notes,
-    )
+def read_training(
+    path: FilePath,
+    dialect: Dialect = Dialect(),  # noqa: B008  (it is frozen)
+    **asked: Any,
+) -> TrainingData:
+    """Read an svmlight, CSV, TSV or Parquet file. `asked` are the `Choices`."""
+    choices, notes = Choices(**asked), list[str]()
+    if choices.is_kernel:
+        choices = replace(choices, scale=choices.scale or "none")
+    expected = [name for name in choices.columns() if isinstance(name, str)]
+    chunks: list[Any] = list(raw_chunks(path, dialect, expected, notes.append))
+    if not isinstance(chunks[0], Table):
+        return _from_svmlight(chunks, choices, notes)
+    table = Table.joined(chunks)
+    del chunks
+    return _from_table(table, choices, notes)
 
 
-def _side_columns(table: Table, choices: Choices) -> tuple[Any, Any, set[int]]:
-    """The places of the weights, the groups and the ignored columns."""
+def _from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingData:
+    report, table = notes.append, _without_empty_rows(table)
     weight, group = (
         None if name is None else table.chosen(name, f"for the {role}")
         for name, role in ((choices.weight, "weights"), (choices.group, "groups"))
     )
-    return weight, group, {table.chosen(name, "to ignore") for name in choices.ignore}
+    ignored, categorical, text = (
+        {table.chosen(name, role) for name in names}
+        for names, role in (
+            (choices.ignore, "to ignore"),
+            (choices.categorical, "to read as categories"),
+            (choices.text, "to read as text"),
+        )
+    )
+    free = [i for i in range(len(table.names)) if i not in {weight, group, *ignored}]
+    place = target_column(table, free, choices.target, choices.task, report)
+    target = y = None
+    if place is not None and choices.task != "unsupervised":
+        table = _rows_with_target(table, place, choices.keep_na, report)
+    if place is not None:
+        target, y = learn_target(table, place, choices.task, report)
+    raw = typed(table, [i for i in free if i != place], report, categorical, text)
+    weights = None if weight is None else _weights(table, weight)
+    encoder = Encoder.learn(raw, choices.scale, report, weights)
+    for kind, how in _KINDS.items():
+        if names := [each.name for each in encoder.columns if each.kind == kind]:
+            report(f"Read as {how}: {listed(names, 20)}.")
+    if {"number", "date"} & set(raw.kinds):
+        report(f"Numbers are {DESCRIPTIONS[encoder.scaling.method]}.")
+    groups = None if group is None else _groups(table, group, report)
+    encoder = encoder.model_copy(update={"target": target})
+    return TrainingData(raw, y, weights, groups, encoder, notes)
 
 
-def _target_column(
-    table: Table, free: list[int], choices: Choices, report: Report
-) -> int | None:
-    if choices.target is not None:
-        place = table.chosen(choices.target, "for the target")
-        if place not in free:
-            raise table.error("the target cannot have another role too", place)
-        return place
-    keys = {cells.name_key(table.names[place]): place for place in free}
-    if "x" in keys and "z" in keys:
-        keys.pop("y", None)  # a coordinate
-    if choices.task == "unsupervised":
-        usual = [keys[name] for name in TARGET_NAMES[:-1] if name in keys]
-        if usual:
-            report(f"Column {quoted(table.names[usual[0]])} holds labels; not used.")
-        return usual[0] if usual else None
-    usual = [keys[name] for name in TARGET_NAMES if name in keys]
-    last = next((i for i in reversed(free) if not _is_spare(table, i)), None)
-    if last is None:
-        raise FileError.at("no column is left for the target", table.source)
-    # A "y" or a "class" in the middle is often a coordinate or a travel class.
-    place = last if last in usual or not usual else usual[0]
-    reason = "by its name" if usual else "as the last column"
-    report(f"The target is {quoted(table.names[place])}, chosen {reason}.")
-    return place
+def _without_empty_rows(table: Table) -> Table:
+    empty = np.ones(len(table), bool)
+    for column in table.columns if table.unit == "line" else ():
+        empty &= cells.among(column, ("",))
+        if not empty.any():
+            return table
+    return table if empty.all() else table[~empty]
 
 
-def _is_spare(table: Table, place: int) -> bool:
-    """Whether a column is pandas' index, or comes from a separator ending each row."""
-    name = table.names[place]
-    if name.startswith("__index_level_"):
-        return True
-    unnamed = name == f"column {place + 1}"
-    return unnamed and bool(cells.among(table.text(place), ("",)).all())
-
-
-def _rows_with_target(table: Table, place: int, report: Report) -> Table:
-    keep = has_target(table, place)
+def _rows_with_target(
+    table: Table, place: int, keep_na: bool | None, report: Report
+) -> Table:
+    keep = has_target(table, place, keep_na)
     if keep.all():
         return table
     if not keep.any():
@@ -159,20 +149,7 @@ def _rows_with_target(table: Table, place: int, report: Report) -> Table:
         f"Left out {np.sum(~keep):,} row(s) without a target: "
         f"{table.unit} {listed(table.lines[~keep].tolist())}."
     )
-    return table.rows(keep)
-
-
-def _targets(
-    table: Table, place: int, task: Task | None, report: Report
-) -> tuple[Target, NDArray[Any]]:
-    target = learn_target(table, place, task, report)
-    y = target.read(table, place)
-    if target.labels:
-        count = len(target.labels)
-        report(f"Classification, with {count:,} class(es): {listed(target.labels)}.")
-    else:
-        report(f"{target.task.title()}, with targets from {y.min():g} to {y.max():g}.")
-    return target, y
+    return table[keep]
 
 
 def _weights(table: Table, place: int) -> NDArray[np.float64]:
@@ -194,7 +171,7 @@ def _groups(table: Table, place: int, report: Report) -> NDArray[np.int64]:
     return np.array([number[word] for word in words], np.int64)[rows]
 
 
-def from_svmlight(
+def _from_svmlight(
     chunks: list[Rows], choices: Choices, notes: list[str]
 ) -> TrainingData:
     labels = Table.joined([chunk.labels for chunk in chunks])
@@ -205,17 +182,20 @@ def from_svmlight(
     target = y = None
     if choices.task != "unsupervised":
         check_labels(labels)
-        target, y = _targets(labels, 0, choices.task, notes.append)
+        target, y = learn_target(labels, 0, choices.task, notes.append)
     groups = _qids(chunks)
     X, base = _stacked(chunks)
+    serials = () if base else _serial_numbers(X, choices.is_kernel, labels)
+    if serials:
+        X, base = X[:, list(serials)], 1
     notes.append(f"Features are numbered from {base}.")
-    X, scaling = _scaled(X, choices.scale, labels.source)
-    notes.append(f"Features are {DESCRIPTIONS[scaling.method]}.")
-    learnt = Preprocessing(
-        width=X.shape[1], scaling=scaling, target=target, index_base=base
-    )
-    task = target.task if target else "unsupervised"
-    return TrainingData(X, y, None, groups, task, learnt, notes)
+    try:
+        encoder = Encoder.learn(X, choices.scale)
+    except ValueError as error:
+        raise FileError.at(str(error), labels.source) from None
+    notes.append(f"Features are {DESCRIPTIONS[encoder.scaling.method]}.")
+    known = {"target": target, "index_base": base, "serial_numbers": serials}
+    return TrainingData(X, y, None, groups, encoder.model_copy(update=known), notes)
 
 
 def _qids(chunks: list[Rows]) -> NDArray[np.int64] | None:
@@ -237,18 +217,20 @@ def _stacked(chunks: list[Rows]) -> tuple[Any, Any]:
     return sparse.vstack(pieces, format="csr"), base
 
 
-def _scaled(X: Any, scale: Scale | None, source: str) -> tuple[Any, Scaling]:
-    if scale is None:
-        is_small = np.abs(X.data).max(initial=0) <= _SCALED_MAGNITUDE
-        scale = "none" if is_small else "maxabs"
-    if scale in ("standard", "minmax"):
-        rows, width = X.shape
-        if width > MAX_DENSE_WIDTH or rows * width > max(MAX_DENSE_CELLS, 4 * X.nnz):
-            raise FileError.at(
-                f"{scale} scaling shifts zeros, and {rows:,} × {width:,} is too large "
-                "to hold dense; scale with maxabs or none",
-                source,
-            )
-        X = X.toarray()
-    scaling = Scaling.learnt(X, scale)
-    return scaling.apply(X), scaling
+def _serial_numbers(X: Any, is_kernel: bool, labels: Table) -> tuple[int, ...]:
+    """Feature 0 of LIBSVM's kernel files, which names each row's own feature."""
+    rows, width = X.shape
+    if width <= rows or not (is_kernel or width == rows + 1 > 3):
+        return ()
+    serials = X[:, [0]].toarray().ravel()
+    if not is_kernel:
+        if np.array_equal(np.sort(serials), np.arange(1, width)):
+            cause = "this is a kernel matrix, whose feature 0 numbers the rows"
+            raise FileError.at(f"{cause}; give --kernel precomputed", labels.source)
+        return ()
+    for row in np.flatnonzero((serials % 1 > 0) | (serials < 1) | (serials >= width))[
+        :1
+    ]:
+        cause = f"feature 0 must be the row's serial number, from 1 to {width - 1}"
+        raise labels.error(cause, 1, row)
+    return tuple(serials.astype(int).tolist())

@@ -16,6 +16,7 @@ from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import SquaredEpsilonInsensitive, SquaredHinge
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.plot.canvas import literal
+from fenchelsvm.tables.frames import column_names
 from fenchelsvm.tuning.result import Tuning
 
 _SQUARES = SquaredHinge, SquaredEpsilonInsensitive  # their multipliers have no bound
@@ -55,7 +56,7 @@ class Fitted:
                 "a model of a precomputed kernel cannot be evaluated between the "
                 "samples; give the kernel as a function k(A, B)"
             )
-        self._columns = checks.column_names(X)
+        self._columns = column_names(X)
         self.X = np.asarray(dense(checks.checked_features(X)))
 
     def _attribute(self, name: str) -> Any:

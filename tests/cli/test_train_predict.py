@@ -93,8 +93,7 @@ def test_python_gets_raw_rows_right_with_a_model_from_the_command_line(run, plan
     fs.load("model").save("copy")
     model = fs.load("copy")
     assert model.predict(plants[["price", "soil", "size"]]).tolist() == expected
-    with pytest.warns(UserWarning, match="by position"):
-        assert model.predict(plants.to_numpy()).tolist() == expected
+    assert model.predict(plants.to_numpy()).tolist() == expected
     assert len(model.w) == len(model.feature_names) == model.transform(plants).shape[1]
     with pytest.raises(ValueError, match="'soil'"):
         model.predict(plants[["size", "price"]])

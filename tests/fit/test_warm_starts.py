@@ -71,6 +71,6 @@ def test_an_interrupted_fit_goes_on_where_it_stopped():
 def test_a_start_from_other_rows_is_refused():
     X, y, _ = sample("binary")
     with pytest.raises(ValueError, match="same rows"):
-        fs.solve(SMOOTH, X, y, warm_start=fs.solve(SMOOTH, X[:20], y[:20]))
+        fs.solve(SMOOTH, X[:20], y[:20], warm_start=fs.solve(SMOOTH, X, y))
     with pytest.raises(TypeError, match="must be a Model"):
         fs.solve(SMOOTH, X, y, warm_start=np.zeros(len(y)))

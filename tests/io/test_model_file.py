@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.metrics import r2_score
 
 import fenchelsvm as fs
 from fenchelsvm import atomic, problems
@@ -72,7 +73,7 @@ def test_a_loaded_model_is_the_saved_one(case, path):
     problem, y = CASES[case]()
     weights = np.arange(36) % 9
     model = fs.solve(problem, X, y, sample_weight=weights)
-    model.save(path)
+    model.save(path, training=True)
     loaded = fs.load(path)
     for name in ("problem", "certificate", "solver", "reason", "status", "n_features"):
         assert getattr(loaded, name) == getattr(model, name)
@@ -83,7 +84,7 @@ def test_a_loaded_model_is_the_saved_one(case, path):
         np.testing.assert_array_equal(found, before, strict=True)
     first = path.read_bytes()
     for again in (loaded, fs.solve(problem, X, y, sample_weight=weights)):
-        again.save(path)
+        again.save(path, training=True)
         assert path.read_bytes() == first
 
 
@@ -126,10 +127,51 @@ def test_column_names_sparse_rows_and_precomputed_kernels(model, path):
         np.testing.assert_array_equal(found, before.decision_function(rows))
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_a_plain_file_predicts_and_recomputes_the_rest(case, path):
+    problem, y = CASES[case]()
+    weights = np.arange(36) % 9
+    model = fs.solve(problem, X, y, sample_weight=weights, tol=1e-9)
+    model.save(path)
+    loaded = fs.load(path)
+    np.testing.assert_array_equal(loaded.predict(NEW), model.predict(NEW))
+    assert loaded.status in repr(loaded) and "36 rows" in loaded._repr_html_()
+    first = path.read_bytes()
+    loaded.save(path)
+    assert path.read_bytes() == first
+    with pytest.raises(ValueError, match=r"kkt\(X, y\)"):
+        loaded.kkt()
+    with pytest.raises(ValueError, match="train it again"):
+        loaded.save(path, training=True)
+    # Pairs outnumber rows, so their multipliers are not unique.
+    loose = ["state"] + ["alpha"] * (case == "ranking")
+    tables = loaded.kkt(X, y, weights), model.kkt()
+    pd.testing.assert_frame_equal(*(t.drop(columns=loose) for t in tables), atol=1e-5)
+
+
+def test_a_linear_model_keeps_nothing_of_its_rows(path):
+    model = fs.solve(problems.lasso(), X, REAL)
+    model.save(path)
+    assert max(each.size for each in archive.read_archive(path)[1].values()) == 4
+    loaded = fs.load(path)
+    assert loaded.alpha is loaded.support is None
+    assert loaded.score(X, REAL) == pytest.approx(
+        r2_score(REAL, X @ model.w + model.bias)
+    )
+    for rows, y in (X, REAL[::-1]), (X[:30], REAL[:30]):
+        with pytest.raises(ValueError, match="not the rows"):
+            loaded.kkt(rows, y)
+
+
 def test_a_loaded_model_starts_another_fit(model, path):
     model.save(path)
-    again = fs.solve(model.problem, X, THREE, warm_start=fs.load(path))
+    loaded = fs.load(path)
+    again = fs.solve(model.problem, X, THREE, warm_start=loaded)
     assert again.history["step"][-1] < model.history["step"][-1]
+    assert loaded.score(X, THREE) == np.mean(model.predict(X) == THREE)
+    grown = np.vstack([X, NEW[:3]]), np.append(THREE, [0, 1, 2])
+    warm, cold = (fs.solve(model.problem, *grown, warm_start=m) for m in (loaded, None))
+    assert warm.certificate.primal == pytest.approx(cold.certificate.primal, rel=1e-5)
 
 
 def test_python_code_is_not_stored_and_can_be_supplied_again(path):
@@ -197,8 +239,8 @@ def test_cuts_and_changed_bytes_are_refused(path):
 
 def test_a_newer_version_is_told_from_damage(path):
     with zipfile.ZipFile(path, "w") as file:
-        file.writestr("model.json", '{"format": "fenchelsvm model", "version": 2}')
-    with pytest.raises(FileError, match=r"version is 2.*upgrade"):
+        file.writestr("model.json", '{"format": "fenchelsvm model", "version": 3}')
+    with pytest.raises(FileError, match=r"version is 3.*upgrade"):
         fs.load(path)
 
 
@@ -260,7 +302,7 @@ def test_other_files_are_not_taken_for_models(path):
 
 
 def test_arrays_that_do_not_fit_are_refused_despite_a_right_checksum(model, path):
-    model.save(path)
+    model.save(path, training=True)
     header, arrays = archive.read_archive(path)
     crafted = [(header | {"n_features": count}, arrays) for count in (3, 10**12, "x")]
     crafted += [(header, arrays | {"classes": np.arange(4)})]

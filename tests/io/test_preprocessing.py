@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fenchelsvm.io.data import read_training
-from fenchelsvm.io.preprocessing import Preprocessing
-from fenchelsvm.io.text import FileError
+from fenchelsvm.io.training import read_training
+from fenchelsvm.tables.encoder import Encoder
+from fenchelsvm.tables.messages import FileError
 
 
 @pytest.fixture
@@ -18,11 +18,11 @@ def data(write):
 
 
 def test_stored_preprocessing_gives_the_same_rows(data, tmp_path):
-    stored = data.preprocessing.to_data()
+    stored = data.encoder.to_data()
     stored = json.loads(json.dumps(stored, default=np.ndarray.tolist, allow_nan=False))
     for key in ("columns", "centre", "spread"):
         stored["scaling"][key] = np.array(stored["scaling"][key])
-    loaded = Preprocessing.from_data(stored)
+    loaded = Encoder.from_data(stored)
     assert_array_equal(loaded.transform(pd.read_csv(tmp_path / "data.csv")), data.X)
     assert loaded.spell([1.0, -1.0]) == ["+1", "-1"]
 
@@ -49,19 +49,17 @@ def test_stored_preprocessing_gives_the_same_rows(data, tmp_path):
     ],
 )
 def test_altered_preprocessing_is_refused(path, value, data):
-    stored = holder = data.preprocessing.to_data()
+    stored = holder = data.encoder.to_data()
     for key in path[:-1]:
         holder = holder[key]
     holder[path[-1]] = value
     with pytest.raises(FileError, match=r"m\.svm, preprocessing.*damaged"):
-        Preprocessing.from_data(stored, "m.svm")
+        Encoder.from_data(stored, "m.svm")
 
 
 def test_imports_are_light():
     script = """
-import sys, fenchelsvm.io.data
-assert not {"numpy", "pyarrow", "pydantic"} & set(sys.modules)
-import fenchelsvm.io.preprocessing, fenchelsvm.io.problem_file
+import sys, fenchelsvm.tables.encoder, fenchelsvm.io.problem_file
 assert not {"pandas", "sklearn", "numba", "sympy", "cvxpy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,8 +11,9 @@ from sklearn.preprocessing import maxabs_scale
 from sklearn.svm import SVC
 
 from fenchelsvm.io import svmlight
-from fenchelsvm.io.data import read_chunks, read_training
-from fenchelsvm.io.text import FileError
+from fenchelsvm.io.prediction import read_chunks
+from fenchelsvm.io.training import read_training
+from fenchelsvm.tables.messages import FileError
 
 CLEAN = "# rows, with a comment\n+1 1:0.5 3:-4 # more\n-1\n\n1.0\t2:8e0  3:2\n"
 FEATURES = [[0.5, 0, -4], [0, 0, 0], [0, 8, 2]]
@@ -46,7 +47,7 @@ def test_forms_of_one_file_read_alike(content, write):
     data = read_training(write(content, "data"), scale="none")
     assert_array_equal(data.X.toarray(), FEATURES)
     assert (data.y.tolist(), data.groups) == ([1, -1, 1], None)
-    assert data.preprocessing.spell(data.y) == ["+1", "-1", "+1"]
+    assert data.encoder.spell(data.y) == ["+1", "-1", "+1"]
 
 
 def test_qids_are_groups(write):
@@ -55,8 +56,8 @@ def test_qids_are_groups(write):
 
 
 def test_base_and_width_come_from_training(write):
-    one = read_training(write(CLEAN, "one"), scale="none").preprocessing
-    zero = read_training(write(ZERO_BASED, "zero"), scale="none").preprocessing
+    one = read_training(write(CLEAN, "one"), scale="none").encoder
+    zero = read_training(write(ZERO_BASED, "zero"), scale="none").encoder
     assert predicted(write("1 1:5", "test"), one)[0] == [[5, 0, 0]]
     assert predicted(write("1 1:5", "test"), zero)[0] == [[0, 5, 0]]
     assert predicted(write("1\n", "test"), one)[0] == [[0, 0, 0]]
@@ -96,17 +97,17 @@ def test_sparse_data_stays_sparse_unless_a_shift_is_asked_for(write):
     path = write(CLEAN, "data")
     data = read_training(path)
     assert_array_equal(data.X.toarray(), [[1, 0, -1], [0, 0, 0], [0, 1, 0.5]])
-    assert_array_equal(data.preprocessing.transform(FEATURES), data.X.toarray())
+    assert_array_equal(data.encoder.transform(FEATURES), data.X.toarray())
     data = read_training(path, scale="minmax")
     assert_allclose(data.X, [[1, -1, -1], [-1, -1, 1 / 3], [-1, 1, 1]])
-    assert predicted(path, data.preprocessing)[0] == data.X.tolist()
+    assert predicted(path, data.encoder)[0] == data.X.tolist()
 
 
 def test_the_widest_file_takes_little_memory(write):
     path = write("1 1:5\n-1 100000000:4", "data")
     data = read_training(path)
     assert (data.X.shape, data.X.data.tolist()) == ((2, 10**8), [1, 1])
-    assert data.preprocessing.scaling.spread.size == 2
+    assert data.encoder.scaling.spread.size == 2
     with pytest.raises(FileError, match="too large to hold dense"):
         read_training(path, scale="minmax")
 
@@ -126,7 +127,7 @@ def test_real_samples_agree_with_scikit_learn(shared):
 def test_minmax_gives_the_accuracy_of_the_libsvm_guide(shared):
     data = read_training(shared / "data" / "svmguide1.svm.gz", scale="minmax")
     model = SVC(gamma=1 / 4).fit(data.X, data.y)
-    chunks = read_chunks(shared / "data" / "svmguide1.test.svm.gz", data.preprocessing)
+    chunks = read_chunks(shared / "data" / "svmguide1.test.svm.gz", data.encoder)
     assert sum(np.sum(model.predict(X) == y) for X, y in chunks) == 3846
 
 

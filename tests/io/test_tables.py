@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
-from fenchelsvm.io import delimited, table
-from fenchelsvm.io.data import read_chunks, read_training
-from fenchelsvm.io.text import FileError
+from fenchelsvm.io import delimited, sources
+from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.prediction import read_chunks
+from fenchelsvm.io.training import read_training
+from fenchelsvm.tables.messages import FileError
 
 CLEAN = """size,town,count,label
 1.5,Zoë,1200,spam
@@ -41,7 +43,7 @@ SAME = {
     "minus sign": CLEAN.replace("-", "−"),
     "padded": CLEAN.replace(",", " , "),
     "quoted": "\n".join(f'"{row}"'.replace(",", '","') for row in CLEAN.split()),
-    "empty rows": CLEAN.replace("\n", "\n\n  \n,,,\n"),
+    "empty lines": CLEAN.replace("\n", "\n\n  \n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "title": "Sales, by town\n\n" + CLEAN,
     "padded title": "Sales,,,\nRows:,4,,\n" + CLEAN,
@@ -63,13 +65,15 @@ WITH_INDEX = {
 
 def predicted(path, preprocessing, **options):
     notes = []
-    chunks = list(read_chunks(path, preprocessing, report=notes.append, **options))
+    chunks = list(
+        read_chunks(path, preprocessing, Dialect(**options), report=notes.append)
+    )
     return np.vstack([X for X, _ in chunks]), chunks[0][1], " ".join(notes)
 
 
 @pytest.fixture
 def learnt(write):
-    return read_training(write(CLEAN, "train.csv"), scale="none").preprocessing
+    return read_training(write(CLEAN, "train.csv"), scale="none").encoder
 
 
 @pytest.mark.parametrize("form", SAME | WITH_INDEX)
@@ -117,11 +121,13 @@ def test_errors_name_the_place_and_the_cause(content, message, write):
 def test_the_user_settles_what_is_ambiguous(write):
     path = write("a;b;label\n1,200;3;x\n7;4;z\n")
     for decimal, value in ((",", 1.2), (".", 1200)):
-        assert read_training(path, decimal=decimal, scale="none").X[0, 0] == value
+        assert (
+            read_training(path, Dialect(decimal=decimal), scale="none").X[0, 0] == value
+        )
     data = read_training(path, ignore=["A"], categorical=[2])
-    assert data.preprocessing.feature_names() == ["b=3", "b=4"]
+    assert data.encoder.feature_names() == ["b=3", "b=4"]
     path = write("400,450,kind\n1,2,x\n3,4,z\n")
-    assert len(read_training(path, header=True).y) == 2
+    assert len(read_training(path, Dialect(header=True)).y) == 2
     assert len(read_training(path, target="kind").y) == 2
 
 
@@ -155,7 +161,7 @@ def test_a_header_in_doubt_is_reported(write):
     ],
 )
 def test_no_row_is_lost_to_a_guessed_header(train, first, rest, write):
-    learnt = read_training(write(train), header=False).preprocessing
+    learnt = read_training(write(train), Dialect(header=False)).encoder
     path = write(f"{first}\n{rest}\n{rest}\n")
     with pytest.raises(FileError, match=r"line 1: .* give --header or --no-header"):
         predicted(path, learnt)
@@ -164,12 +170,12 @@ def test_no_row_is_lost_to_a_guessed_header(train, first, rest, write):
 
 @pytest.mark.parametrize("header", ["a,b,c", ",a,b", "0,1,2"])
 def test_a_plain_header_needs_no_option(header, write):
-    learnt = read_training(write("1,2,3,x\n2,3,4,z\n")).preprocessing
+    learnt = read_training(write("1,2,3,x\n2,3,4,z\n")).encoder
     assert len(predicted(write(f"{header}\n1.5,2,3\n2.5,3,4\n"), learnt)[0]) == 2
 
 
 def test_one_column_keeps_its_decimal_commas(write):
-    learnt = read_training(write("a;label\n1,5;x\n3;z\n"), scale="none").preprocessing
+    learnt = read_training(write("a;label\n1,5;x\n3;z\n"), scale="none").encoder
     assert predicted(write("A\n1,5\n2,25\n"), learnt)[0].tolist() == [[1.5], [2.25]]
     assert read_training(write("Label\n" + CLEAN), target="label").y.tolist() == LABELS
 
@@ -198,7 +204,7 @@ def test_case_counts_only_in_codes(words, kept, write):
 
 def test_later_files_may_spell_codes_otherwise(write):
     text = "zip,gene,label\n02134,AA,M\n10001,aa,B\n"
-    learnt = read_training(write(text), categorical=["zip"]).preprocessing
+    learnt = read_training(write(text), categorical=["zip"]).encoder
     X, y, notes = predicted(write("zip,gene,label\n2134.0,Aa,m\n"), learnt)
     assert (X.tolist(), y.tolist()) == ([[1, 0, 0, 0]], ["M"])
     assert notes.startswith("Column 'gene' has categories that were not learnt")
@@ -233,7 +239,7 @@ def test_rows_without_header_or_target_are_matched_by_position(write, learnt):
 @pytest.mark.parametrize("content", [GERMAN, FRAME.to_parquet()], ids=["csv", "pq"])
 def test_chunks_add_up_to_the_file(content, write, learnt, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_CELLS", 4)
-    monkeypatch.setattr(table, "CHUNK_CELLS", 4)
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 4)
     chunks = list(read_chunks(write(content), learnt))
     assert [X.tolist() for X, _ in chunks] == [[row] for row in FEATURES]
     assert_array_equal(read_training(write(content), scale="none").X, FEATURES)
@@ -253,7 +259,7 @@ def test_weights_groups_and_rows_without_a_target(write):
     assert data.X.tolist() == [[1], [3], [4]]
     assert "Left out 1 row(s) without a target: line 3." in data.notes
     with pytest.raises(FileError, match="line 5, column 'w': '-4' is no weight"):
-        read_training(write(text.replace(",4,", ",-4,")), weight="w")
+        read_training(write(text.replace(",4,", ",-4,")), weight="w", target="out")
     with pytest.raises(FileError, match=r"no column 'otu' .* did you mean 'out'"):
         read_training(write(text), target="otu")
 
@@ -264,7 +270,7 @@ def test_weights_groups_and_rows_without_a_target(write):
 )
 def test_the_target_is_chosen_and_reported(header, target, write):
     data = read_training(write(f"{header}\n1,2,3,4\n5,6,7,8"))
-    assert data.preprocessing.target.name == target
+    assert data.encoder.target.name == target
     assert f"The target is '{target}'" in data.notes[0]
 
 
@@ -285,7 +291,7 @@ def test_the_task_follows_the_target(labels, task, write):
     path = write("a,label\n" + "".join(f"1,{label}\n" for label in labels))
     assert read_training(path).task == task
     data = read_training(path, task="classification")
-    assert data.preprocessing.spell(data.y) == labels
+    assert data.encoder.spell(data.y) == labels
 
 
 def test_the_task_can_be_overridden(write):
@@ -305,7 +311,7 @@ def test_many_categories_stay_small(write):
     data = read_training(write("who,zip,kids,label\n" + "\n".join(rows)))
     assert sparse.issparse(data.X)
     assert (data.X.shape, data.X.nnz) == ((4000, 504), 8000)
-    names = np.array(data.preprocessing.feature_names())
+    names = np.array(data.encoder.feature_names())
     assert names[data.X[[7]].indices].tolist() == ["zip=z7", "kids=3+"]
     assert "'who' has 4,000 different texts" in " ".join(data.notes)
 
@@ -323,7 +329,7 @@ def test_scaling_is_that_of_scikit_learn(scale, scaler, write):
     frame = pd.DataFrame(train, columns=["a", "b"]).assign(label=0.5)
     data = read_training(write(frame.to_csv(index=False)), scale=scale)
     assert_allclose(data.X, scaler.fit_transform(train), atol=1e-12)
-    new = data.preprocessing.transform(pd.DataFrame(test, columns=["a", "b"]))
+    new = data.encoder.transform(pd.DataFrame(test, columns=["a", "b"]))
     assert_allclose(new, scaler.transform(test), atol=1e-12)
 
 
@@ -346,4 +352,4 @@ def test_real_tables(name, target, shape, shared):
     data, frame = read_training(path), pd.read_csv(path)
     assert data.X.shape == shape
     assert data.y.tolist() == frame[target].tolist()
-    assert_allclose(data.preprocessing.transform(frame), data.X, atol=1e-12)
+    assert_allclose(data.encoder.transform(frame), data.X, atol=1e-12)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fenchelsvm.io import cells
-from fenchelsvm.io.text import FileError, FilePath, listed, quoted
 from fenchelsvm.model.part import nearest
+from fenchelsvm.tables import cells
+from fenchelsvm.tables.messages import FileError, listed, quoted
 
-CHUNK_CELLS = 500_000
-MAX_COLUMNS = 1_000_000
+_IN_PYTHON = "X"
+_TRUE, _FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Table:
     """Columns of trimmed text or of typed values. `lines` holds each row's number.
 
     `named` is false when there was no header. `decimal` is None while no cell has
-    shown which mark the file uses.
+    shown which mark the file uses, and `day_first` unless the user has said. The
+    columns at `index` name the rows, and those at `categorical` have that type.
     """
 
     source: str
@@ -34,9 +35,16 @@ class Table:
     unit: str = "line"
     named: bool = True
     decimal: str | None = "."
+    day_first: bool | None = None
+    index: frozenset[int] = frozenset()
+    categorical: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.names)
 
     @staticmethod
     def joined(chunks: list[Table]) -> Table:
@@ -45,9 +53,16 @@ class Table:
         lines = np.concatenate([chunk.lines for chunk in chunks])
         return replace(chunks[-1], columns=columns, lines=lines)
 
-    def rows(self, keep: NDArray[np.bool_]) -> Table:
-        columns = [column.filter(keep) for column in self.columns]
-        return replace(self, columns=columns, lines=self.lines[keep])
+    def __getitem__(self, rows: Any) -> Self:
+        """Some rows, by a slice, a mask or their numbers."""
+        rows = np.arange(len(self))[rows]
+        columns = [column.take(rows) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def advice(self, for_a_file: str, in_python: str) -> str:
+        return (
+            in_python if (self.source, self.unit) == (_IN_PYTHON, "row") else for_a_file
+        )
 
     def error(self, cause: str, column: int, row: int | None = None) -> FileError:
         line = [] if row is None else [f"{self.unit} {self.lines[row]}"]
@@ -109,6 +124,18 @@ class Table:
         values = self.columns[column].cast(pa.float64(), safe=False)
         return values.to_numpy(zero_copy_only=False), np.zeros(len(self), bool)
 
+    def truths(self, column: int) -> NDArray[np.float64] | None:
+        """1, 0 and NaN for a column of true, false and gaps; None for any other."""
+        if self.is_typed_number(column):
+            return None
+        text = self.text(column)
+        if not cells.among(text[:20], _TRUE + _FALSE + cells.MISSING).all():
+            return None
+        true, false, gaps = (
+            cells.among(text, k) for k in (_TRUE, _FALSE, cells.MISSING)
+        )
+        return np.where(gaps, np.nan, true) if np.all(true | false | gaps) else None
+
     def numbers(self, column: int, remedy: str = "") -> NDArray[np.float64]:
         """The column as finite numbers, with NaN for missing cells."""
         return self._checked(column, *self.parsed(column), remedy)
@@ -147,40 +174,70 @@ class Table:
         return values
 
 
-def _typed(source: str, names: list[str], columns: list[Any], done: int) -> Table:
-    def plain(column: pa.Array) -> pa.Array:
+def arrow_table(
+    source: str, names: list[str], columns: list[Any], first: int, schema: Any = None
+) -> Table:
+    """Arrow columns as a table whose rows are numbered from `first`.
+
+    A `schema` that pandas wrote says which columns are its index.
+    """
+
+    def plain(column: Any) -> pa.Array:
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
         if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        return cells.trimmed(column) if column.type == pa.large_string() else column
+            values = column.dictionary
+            is_view = values.type == pa.string_view()
+            column = (values.cast(pa.string()) if is_view else values).take(
+                column.indices
+            )
+        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            return cells.trimmed(column.cast(pa.large_string()))
+        return column
 
-    rows = np.arange(len(columns[0]) if columns else 0) + done + 1
-    names = [name.strip() for name in names]
-    return Table(source, names, [plain(each) for each in columns], rows, unit="row")
+    index = ((schema and schema.pandas_metadata) or {}).get("index_columns", ())
+    coded = (i for i, each in enumerate(columns) if pa.types.is_dictionary(each.type))
+    return Table(
+        source,
+        [name.strip() for name in names],
+        [plain(each) for each in columns],
+        np.arange(len(columns[0]) if columns else 0) + first,
+        unit="row",
+        index=frozenset(
+            i for i, name in enumerate(names) if name in index or is_index_name(name)
+        ),
+        categorical=frozenset(coded),
+    )
 
 
-def parquet_chunks(stream: Any, path: FilePath) -> Iterator[Table]:
-    import pyarrow.parquet as pq
+def is_index_name(name: str) -> bool:
+    """Whether this is what pandas calls an index that has become a column."""
+    return name == "Unnamed: 0" or name.startswith("__index_level_")
 
+
+def table_of(X: Any) -> Table:
+    """A narwhals frame, without its index, or a two-dimensional array."""
+    names: list[Any]
+    schema = None
+    if isinstance(X, np.ndarray):
+        names, columns = list(range(X.shape[1])), [_arrow(each) for each in X.T]
+    else:
+        names = X.columns
+        if X.implementation.is_pandas_like():
+            columns = [_arrow(each) for _, each in X.to_native().items()]
+        else:
+            arrow = X.to_arrow()
+            columns, schema = arrow.columns, arrow.schema
+    named = names != list(range(len(names)))
+    names = [str(name) if named else f"column {name + 1}" for name in names]
+    table = replace(arrow_table(_IN_PYTHON, names, columns, 0, schema), named=named)
+    if not len(table):
+        raise ValueError("X is empty: it has no rows; pass at least one sample")
+    return table
+
+
+def _arrow(values: Any) -> pa.Array:
     try:
-        file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
-        names, done = file.schema_arrow.names, 0
-        for batch in file.iter_batches(max(1, CHUNK_CELLS // max(1, len(names)))):
-            yield _typed(str(path), names, batch.columns, done)
-            done += batch.num_rows
-    except (pa.ArrowException, OSError) as error:
-        cause = f"the Parquet file is damaged or cut short ({error}); get a fresh copy"
-        raise FileError.at(cause, path) from None
-
-
-def frame_table(frame: Any) -> Table:
-    """A pandas data frame as a table, without its index."""
-    columns = []
-    for _, series in frame.items():
-        try:
-            column = pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # Python objects of several types
-            column = pa.array(series.astype("string"), from_pandas=True)
-        is_chunked = isinstance(column, pa.ChunkedArray)
-        columns.append(column.combine_chunks() if is_chunked else column)
-    table = _typed("the data frame", [str(name) for name in frame.columns], columns, 0)
-    return replace(table, named=list(frame.columns) != list(range(len(columns))))
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Python objects of several types
+        return pa.array([None if each is None else str(each) for each in values])

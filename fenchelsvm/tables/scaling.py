@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import InstanceOf, model_validator
 from scipy import sparse
 
-from fenchelsvm.io.stored import Stored
+from fenchelsvm.tables.stored import Stored
 
 Scale = Literal["standard", "minmax", "maxabs", "none"]
 DESCRIPTIONS = {
@@ -18,6 +18,10 @@ DESCRIPTIONS = {
     "maxabs": "divided by their largest magnitude, which keeps zeros",
     "none": "not scaled",
 }
+MAX_DENSE_CELLS = 250_000_000
+MAX_DENSE_WIDTH = 1_000_000
+# Sparse data within this magnitude has been scaled already, or needs no scaling.
+_SCALED_MAGNITUDE = 2.0
 
 
 class Scaling(Stored):
@@ -48,17 +52,21 @@ class Scaling(Stored):
         return self.method in ("standard", "minmax")
 
     @classmethod
-    def learnt(cls, X: Any, method: Scale, columns: Any = None) -> Scaling:
-        """The scaling of some columns of X. Sparse X takes a method without shift."""
-        if method == "none":
+    def learnt(cls, X: Any, method: Scale | None, columns: Any = None) -> Scaling:
+        """The scaling of some columns of X. Without a method, sparse X stays so."""
+        if method is None and sparse.issparse(X):
+            is_small = np.abs(X.data).max(initial=0) <= _SCALED_MAGNITUDE
+            method = "none" if is_small else "maxabs"
+        method = method or "standard"
+        if method == "none" or (columns is not None and not len(columns)):
             columns = centre = spread = np.zeros(0)
-        elif sparse.issparse(X):
+        elif sparse.issparse(X) and method == "maxabs":
             columns, spread = _largest_magnitudes(X)
             centre = np.zeros(len(columns))
         else:
+            X = _made_dense(X, method) if sparse.issparse(X) else X
             columns = np.arange(X.shape[1]) if columns is None else columns
-            pairs = [_centre_and_spread(X[:, column], method) for column in columns]
-            centre, spread = np.reshape(pairs, (-1, 2)).T
+            centre, spread = _centres_and_spreads(X[:, columns], method)
         return cls(
             method=method,
             columns=np.array(columns, np.int64),
@@ -95,13 +103,31 @@ def _largest_magnitudes(X: Any) -> tuple[NDArray[Any], NDArray[np.float64]]:
     return columns[largest > 0], largest[largest > 0]
 
 
-def _centre_and_spread(values: NDArray[Any], method: Scale) -> tuple[float, float]:
-    values = np.ascontiguousarray(values)
-    low, high = values.min(), values.max()
-    size = max(-low, high)
+def _made_dense(X: Any, method: Scale) -> NDArray[np.float64]:
+    rows, width = X.shape
+    if width > MAX_DENSE_WIDTH or rows * width > max(MAX_DENSE_CELLS, 4 * X.nnz):
+        raise ValueError(
+            f"{method} scaling shifts zeros, and {rows:,} × {width:,} is too large to "
+            "hold dense; scale with maxabs or none"
+        )
+    return X.toarray()
+
+
+def _centres_and_spreads(X: Any, method: Scale) -> tuple[Any, Any]:
+    """By scikit-learn, which knows a column that is constant up to rounding.
+
+    It gets columns of magnitude 1, whose squares neither overflow nor vanish, so the
+    spread of a constant column is its size. X is overwritten.
+    """
+    size = np.maximum(X.max(axis=0), -X.min(axis=0))
     if method == "maxabs":
-        return 0.0, size
-    if method == "minmax" or low == high:
-        return low / 2 + high / 2, high / 2 - low / 2
-    unit = values / size  # whose squares neither overflow nor vanish
-    return unit.mean() * size, unit.std() * size
+        return np.zeros(len(size)), size
+    from sklearn.preprocessing import StandardScaler
+
+    X /= np.where(size > 0, size, 1.0)
+    scaler = StandardScaler().fit(X)
+    centre, spread = scaler.mean_, scaler.scale_
+    if method == "minmax":
+        low, high, varies = X.min(axis=0), X.max(axis=0), spread == np.sqrt(scaler.var_)
+        centre, spread = (low + high) / 2, np.where(varies, (high - low) / 2, 1.0)
+    return centre * size, spread * size

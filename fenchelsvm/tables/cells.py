@@ -143,13 +143,19 @@ class Vocabulary:
     """Finds a word among learnt categories, however a later file spells it."""
 
     def __init__(self, known: Sequence[str]) -> None:
+        self.spelt = {word: place for place, word in enumerate(known)}
         self.exact = {category_key(word): place for place, word in enumerate(known)}
+        self.exact.pop("", None)
         self.loose: dict[str, int] = {}
         for place, key in enumerate(map(_loose_key, known)):
             self.loose[key] = -1 if key in self.loose else place
 
     def place(self, word: str) -> int:
         """-1 for a word that is unknown, or could be either of two."""
+        if (found := self.spelt.get(word)) is not None:
+            return found
+        if word in MISSING:
+            return self.spelt.get("", self.spelt.get("NA", -1))
         found = self.exact.get(category_key(word))
         return self.loose.get(_loose_key(word), -1) if found is None else found
 
@@ -165,10 +171,13 @@ def _column_keys(words: list[str]) -> list[str]:
     keys = [category_key(word) for word in words]
     folded = {key.casefold() for key in keys} - {""}
     if folded in _CASELESS_CODES:
-        return [key.casefold() for key in keys]
-    if "yes" in folded:
-        return ["no" if key.casefold() == "no" else key for key in keys]
-    return keys
+        keys = [key.casefold() for key in keys]
+    elif "yes" in folded:
+        keys = ["no" if key.casefold() == "no" else key for key in keys]
+    # NA may be North America, so it is kept apart from the other marks of a gap.
+    return [
+        word if word == "NA" else key for word, key in zip(words, keys, strict=True)
+    ]
 
 
 def spellings(cells: pa.Array) -> dict[str, Counter[str]]:

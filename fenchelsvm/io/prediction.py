@@ -1,0 +1,172 @@
+"""Reading a file for a trained model, in chunks of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.model import Model
+from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.problem_data import task_of
+from fenchelsvm.io.sources import raw_chunks
+from fenchelsvm.io.svmlight import MAX_INDEX, Rows, renumbered
+from fenchelsvm.io.text import FilePath
+from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.tables.cells import category_key
+from fenchelsvm.tables.columns import Column
+from fenchelsvm.tables.encoder import Encoder
+from fenchelsvm.tables.messages import FileError, Report, warn
+from fenchelsvm.tables.scaling import Scaling
+from fenchelsvm.tables.table import Table
+from fenchelsvm.tables.target import MAX_LABEL_LENGTH, Target
+
+_DENSE_CHUNK_CELLS = 4_000_000
+Chunks = Iterator[tuple[Any, Any]]
+
+
+def read_chunks(
+    path: FilePath,
+    trained: Model | Encoder,
+    dialect: Dialect = Dialect(),  # noqa: B008  (it is frozen)
+    target: str | None = None,
+    report: Report = warn,
+) -> Chunks:
+    """The file's rows as encoded (X, y).
+
+    `y` is None for a chunk without targets, and NaN or "" for a row without one.
+    `target` names their column, if that is not as in training. `report` gets each
+    note for the user once.
+    """
+    report = cache(report)
+    encoder = trained if isinstance(trained, Encoder) else trained._encoder
+    if encoder and encoder.columns:
+        names, named = [column.name for column in encoder.columns], encoder.named
+    else:
+        names = list(trained.feature_names or ()) if isinstance(trained, Model) else []
+        named = bool(names)
+    expected = [*names, *filter(None, [target])]
+    for number, chunk in enumerate(raw_chunks(path, dialect, expected, report, named)):
+        if not number and isinstance(trained, Model):
+            encoder = _completed(trained, chunk, target, report)
+        assert encoder is not None
+        if isinstance(chunk, Table) != bool(encoder.columns):
+            kinds = ["a table", "svmlight data"]
+            before, now = kinds if encoder.columns else reversed(kinds)
+            cause = f"this is {now}, but the model was trained on {before}"
+            raise FileError.at(f"{cause}; give it the same kind of file", path)
+        if isinstance(chunk, Rows):
+            yield from _of_svmlight(chunk, encoder, report)
+            continue
+        if encoder.named != chunk.named:
+            report("Columns are matched by position, for want of a header.")
+        place = encoder.located(chunk)[1]
+        place = place if target is None else chunk.chosen(target, "for the target")
+        yield encoder.transform(chunk, report), _targets(encoder, chunk, place, report)
+
+
+def _of_svmlight(rows: Rows, encoder: Encoder, report: Report) -> Chunks:
+    """In smaller chunks, if scaling makes the rows dense."""
+    base, width, X = encoder.index_base or 0, encoder.width, rows.X
+    y = _targets(encoder, rows.labels, 0, report)
+    if serials := encoder.serial_numbers:
+        if X.shape[1] <= max(serials):
+            cause = f"each row needs the kernel values 1 to {max(serials)}, zeros too"
+            raise rows.labels.error(cause, 1, 0)
+        yield X[:, list(serials)], y
+        return
+    for entry in np.flatnonzero(X.indices < base)[:1]:
+        raise rows.labels.error(
+            "feature 0 occurs here, but the training file counted from 1; number the "
+            "features alike in both",
+            1 if rows.groups is None else 2,
+            int(np.searchsorted(X.indptr, entry, side="right") - 1),
+        )
+    if np.any(X.data[X.indices >= base + width]):
+        last = base + width - 1
+        report(f"Features above {last} did not occur in training, and are ignored.")
+    X, scaling = renumbered(X, base, width), encoder.scaling
+    step = max(1, _DENSE_CHUNK_CELLS // width) if scaling.shifts else X.shape[0]
+    for start in range(0, X.shape[0], step):
+        some = slice(start, start + step)
+        yield scaling.apply(X[some]), None if y is None else y[some]
+
+
+def _targets(encoder: Encoder, table: Table, place: int | None, report: Report) -> Any:
+    target = encoder.target
+    if place is None or target is None or target.task == "unsupervised":
+        return None
+    y = target.read(table, place)
+    absent = np.isnan(y) if y.dtype.kind == "f" else y == ""
+    if absent.any() and not absent.all():
+        report("Some rows have no usable target.")
+    return None if absent.all() else y
+
+
+def _completed(
+    model: Model, first: Table | Rows, target: str | None, report: Report
+) -> Encoder:
+    """The model's encoder, with what one from Python cannot know taken from a file."""
+    width = model.n_features
+    own = model._encoder or Encoder(width=width, scaling=Scaling.learnt(None, "none"))
+    if own.target or own.index_base is not None:
+        return own
+    if isinstance(first, Rows):
+        if own.columns:
+            return own
+        numbering = _numbering(model, first, report)
+        return own.model_copy(update={"target": _target(model, "label"), **numbering})
+    place = None if target is None else first.chosen(target, "for the target")
+    label = None if place is None else _target(model, first.names[place])
+    names = [n for i, n in enumerate(first.names) if i not in {place, *first.index}]
+    if own.columns and own.named and first.named:
+        return own.model_copy(update={"target": label})
+    needed = len(own.header) or width
+    if model.feature_names and first.named and not own.columns:
+        names = list(model.feature_names)
+    elif len(names) != needed:
+        raise FileError.at(
+            f"there are {len(names)} feature columns and no names to match them by, "
+            f"but the model has {needed:,}; if one is the target, give it as --target",
+            first.source,
+        )
+    else:
+        report("Columns are matched by position.")
+    now = dict(zip(own.header, names, strict=False))
+    columns = [each.model_copy(update={"name": now[each.name]}) for each in own.columns]
+    layout = {
+        "columns": tuple(columns or (Column(name=name, fill=None) for name in names)),
+        "header": tuple(n for i, n in enumerate(first.names) if i not in first.index),
+        "named": first.named,
+    }
+    return own.model_copy(update={"target": label, **layout})
+
+
+def _numbering(model: Model, first: Rows, report: Report) -> dict[str, Any]:
+    width = model.n_features
+    if width > MAX_INDEX:
+        cause = f"the model has over {MAX_INDEX:,} features, the limit for svmlight"
+        raise FileError.at(f"{cause}; predict in Python", first.labels.source)
+    is_kernel = isinstance(model.problem.operator.kernel, Precomputed)
+    if is_kernel and first.X.shape[1] > width:
+        return {"index_base": 1, "serial_numbers": tuple(range(1, width + 1))}
+    base = 0 if np.any(first.X.indices == 0) else 1
+    report(f"Features are taken to be numbered from {base}.")
+    return {"index_base": base}
+
+
+def _target(model: Model, name: str) -> Target | None:
+    """None if a file could not tell the model's labels apart."""
+    if model.classes is None:
+        problem = model.problem
+        return Target(name=name, task=task_of(problem.loss, problem.operator))
+    classes = model.classes.tolist()
+    labels = tuple(map(str, classes))
+    are_numbers = all(type(each) in (int, float) for each in classes)
+    values = tuple(classes) if are_numbers and max(map(abs, classes)) < 2**53 else ()
+    keys = set(values or map(category_key, labels))
+    if len(keys) < len(labels) or max(map(len, labels)) > MAX_LABEL_LENGTH:
+        return None
+    return Target(name=name, task="classification", labels=labels, values=values)
