@@ -51,7 +51,7 @@ class ClusterMatrix:
         rows, threads = X.shape[0], max(sum(client.nthreads().values()), 1)
         count = min(rows, threads * (1 + X.size // (threads * SENT_VALUES)))
         ends = np.arange(count + 1) * rows // count
-        blocks = [_held(client, X[ends[k] : ends[k + 1]]) for k in range(count)]
+        blocks = [held(client, X[ends[k] : ends[k + 1]]) for k in range(count)]
         return cls(client, blocks, [None] * count, [*np.diff(ends)], X.shape[1], X.size)
 
     @cached_property
@@ -105,7 +105,7 @@ class ClusterBlocks(RowBlocks):
     @classmethod
     def of(cls, X: ClusterMatrix, rows: Index, recipe: Recipe) -> ClusterBlocks:
         """The features of some rows, which must be in rising order."""
-        whole = cls(X, _held(X.client, recipe), recipe(X.sample))
+        whole = cls(X, held(X.client, recipe), recipe(X.sample))
         is_whole = len(rows) == len(whole)
         return whole if is_whole else whole.on_rows(by_block(X.starts, rows)[0])
 
@@ -147,7 +147,7 @@ class ClusterBlocks(RowBlocks):
         return self.first.outer_ns + self._travel_ns
 
 
-def _held(client: Any, value: Any) -> Any:
+def held(client: Any, value: Any) -> Any:
     """A future of the value, which outlives the loss of a worker."""
     return client.submit(_same, value, pure=False)
 

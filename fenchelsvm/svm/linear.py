@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils._param_validation import StrOptions, validate_params
 
 import fenchelsvm as fs
 from fenchelsvm.fit.certificate import combined
@@ -22,7 +21,7 @@ from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.svm import inputs
 from fenchelsvm.svm.fitting import Settings
 from fenchelsvm.svm.kernel_base import as_sparse
-from fenchelsvm.svm.parameters import LINEAR, POSITIVE, check_parameters, declare
+from fenchelsvm.svm.parameters import LINEAR, check, check_parameters, declare, one_of
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
@@ -102,7 +101,7 @@ class _LinearEstimator(BaseEstimator):
             return Hyperplane(w).scores(X) + self.intercept_
 
 
-@declare(LINEAR, loss=[StrOptions({"hinge", "squared_hinge"})])
+@declare(LINEAR, loss=one_of("hinge", "squared_hinge"))
 class LinearSVC(ClassifierMixin, _LinearEstimator):
     """A linear classifier for many rows, one against the rest or by Crammer–Singer.
 
@@ -229,9 +228,7 @@ def _against_the_rest(
         return side_by_side(contest, ranks)
 
 
-@declare(
-    LINEAR, loss=[StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})]
-)
+@declare(LINEAR, loss=one_of("epsilon_insensitive", "squared_epsilon_insensitive"))
 class LinearSVR(RegressorMixin, _LinearEstimator):
     """Linear support vector regression for many rows.
 
@@ -279,16 +276,6 @@ class LinearSVR(RegressorMixin, _LinearEstimator):
         return self._decisions(X)
 
 
-@validate_params(
-    {
-        "X": ["array-like", "sparse matrix"],
-        "y": ["array-like"],
-        "loss": [StrOptions({"squared_hinge", "log"})],
-        "fit_intercept": ["boolean"],
-        "intercept_scaling": [POSITIVE],
-    },
-    prefer_skip_nested_validation=True,
-)
 def l1_min_c(
     X: Any,
     y: Any,
@@ -302,6 +289,10 @@ def l1_min_c(
     Zero is optimal while C times the slope of the summed loss there is at most 1 in
     every coordinate. `loss="log"` gives the bound for logistic regression.
     """
+    check(one_of("squared_hinge", "log"), loss, "loss", "l1_min_c")
+    given = {"fit_intercept": fit_intercept, "intercept_scaling": intercept_scaling}
+    for name, value in given.items():
+        check(LINEAR[name], value, name, "l1_min_c")
     X = check_array(X, accept_sparse="csr", dtype=np.float64)
     y = checked_labels(y, "y", X.shape[0])
     sides = np.where(y[:, None] == np.unique(y), 1.0, -1.0)

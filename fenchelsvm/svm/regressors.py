@@ -68,7 +68,7 @@ class SVR(_KernelRegressor):
         return fs.Problem(fs.L2(1 / self.C), operator, fs.EpsilonInsensitive(eps))
 
 
-@declare(KERNEL, C=[POSITIVE])
+@declare(KERNEL, C=POSITIVE)
 class NuSVR(_KernelRegressor):
     """Regression whose tube is learnt so that at most the share `nu` lies outside.
 

@@ -1,18 +1,22 @@
 """Running folds on a Dask cluster, whose workers are sent the data once.
 
-A task keeps nothing on its worker, so Dask may run it anywhere, and again.
+A task keeps nothing on its worker, so Dask may run it anywhere, and again. The data
+travel as tasks too: what is scattered cannot be made anew when a worker is lost.
 """
 
 from __future__ import annotations
 
 import math
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from time import monotonic
 from typing import Any
 
 from fenchelsvm.fit.data import Data
+from fenchelsvm.kernels.cluster_rows import SENT_VALUES, held
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.tuning.splits import Split
@@ -23,16 +27,20 @@ Task = Callable[[Data, list[Split], float], Any]
 
 @dataclass(frozen=True, eq=False)
 class _Table:
-    """Dask would take a tuple apart, and scatter each of its arrays."""
+    """One worker's copy. Its size tells Dask to bring the tasks to it."""
 
     data: Data
     splits: list[Split]
+    size: int
+
+    def __sizeof__(self) -> int:
+        return self.size
 
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
     client: Any
-    table: Any
+    tables: list[Any]
 
     def finished(
         self, tasks: Sequence[Task], deadline: float
@@ -46,8 +54,8 @@ class Cluster:
         sizes = list(self.client.nthreads().values()) or [1]
         threads = max(1, min(*sizes, sum(sizes) // len(tasks)))
         numbers = {
-            self.client.submit(_fold, task, self.table, threads, seconds, pure=False): k
-            for k, task in enumerate(tasks)
+            self.client.submit(_fold, task, table, threads, seconds, pure=False): k
+            for k, (task, table) in enumerate(zip(tasks, cycle(self.tables)))
         }
         timeout = seconds if seconds < math.inf else None
         try:
@@ -67,11 +75,27 @@ def cluster_of(
     if client is None:
         yield None
         return
-    table = client.scatter(_Table(data, splits), broadcast=True, hash=False)
+    tables = _sent(client, data, splits)
     try:
-        yield Cluster(client, table)
+        yield Cluster(client, tables)
     finally:
-        table.release()
+        for table in tables:
+            table.release()
+
+
+def _sent(client: Any, data: Data, splits: list[Split]) -> list[Any]:
+    content, step = pickle.dumps((data, splits)), 8 * SENT_VALUES
+    pieces = [held(client, content[k : k + step]) for k in range(0, len(content), step)]
+    options = {"allow_other_workers": True, "pure": False}
+    return [
+        client.submit(_assembled, pieces, workers=[address], **options)
+        for address in client.nthreads()
+    ]
+
+
+def _assembled(pieces: list[bytes]) -> _Table:
+    data, splits = pickle.loads(b"".join(pieces))
+    return _Table(data, splits, sum(map(len, pieces)))
 
 
 def _fold(task: Task, table: _Table, threads: int, seconds: float) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ MAX_MATRIX = 800e6  # bytes of a system that is factored: 10,000 unknowns
 VECTORS = 60  # arrays of one number for each entry that are alive at the peak
 ALWAYS_THERE = 100e6  # a need below this is not worth asking the system about
 FRESH_SECONDS = 0.2  # asking takes a tenth of a small fit, and a grid has hundreds
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def available() -> float:
@@ -31,9 +32,36 @@ def _available_at(_moment: int) -> float:
         limit = process.rlimit(psutil.RLIMIT_AS)[0]
         if limit != psutil.RLIM_INFINITY:
             free = min(free, limit - process.memory_info().vms)
-    with suppress(OSError, ValueError):  # no container, or the word "max"
-        free = min(free, int(CONTAINER_LIMIT.read_text()) - process.memory_info().rss)
+    for limit_file in _limit_files():
+        with suppress(OSError, ValueError):  # no such group, or the word "max"
+            limit = int(limit_file.read_text())
+            used = _unreclaimable(limit_file.parent) or process.memory_info().rss
+            free = min(free, limit - used)
     return float(max(free, 0))
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control group and of all above it, in v2 and v1.
+
+    A container may see its own group at the root, whatever the path is.
+    """
+    with suppress(OSError):
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            for each in group, *group.parents:
+                if not controllers:
+                    yield CGROUPS / each / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield CGROUPS / controllers / each / "memory.limit_in_bytes"
+
+
+def _unreclaimable(group: Path) -> int:
+    """The bytes that all the group's processes hold, without the cache of files."""
+    with suppress(OSError):
+        counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+        return int(counts.get("anon", counts.get("total_rss", 0)))
+    return 0
 
 
 def can_factor(order: int) -> bool:

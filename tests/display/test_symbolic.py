@@ -98,6 +98,9 @@ def test_the_printed_conjugate_is_the_registered_one():
     assert "0 ≤ yᵢ·αᵢ ≤ 2·cᵢ" in str(dual_of(loss=Wrong()))
 
 
+REFUSALS = "Ball needs|need a scalar loss|need a bias|cannot be kernelised"
+
+
 def problems():
     regularizers = [
         fs.L2(),
@@ -125,13 +128,15 @@ def problems():
     for parts in pairs:
         try:
             yield fs.Problem(*parts)
-        except ValueError:
-            continue
+        except ValueError as error:
+            assert re.search(REFUSALS, str(error)), parts
 
 
 def test_every_problem_prints_and_is_explained():
     conventions = itertools.cycle(["lambda", "C", "C/n", "lambda"])
-    for problem, convention in zip(problems(), conventions, strict=False):
+    accepted = list(problems())
+    assert len(accepted) >= 110  # of 144
+    for problem, convention in zip(accepted, conventions, strict=False):
         dual = fs.dualize(problem)
         for page in (dual, dual.explain(convention)):
             assert not re.search(r"Piecewise|\boo\b|nan|[@#`$]|\{\}", str(page))

@@ -1,10 +1,15 @@
 """scikit-learn's checks of its own conventions, with no expected failure."""
 
+import re
+from pathlib import Path
+
+import numpy as np
 import pytest
+import sklearn.svm
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
-    check_param_validation,
 )
 
 import fenchelsvm as fs
@@ -44,5 +49,26 @@ def test_every_check_passes(model):
         check_dataframe_column_names_consistency(type(model).__name__, model)
 
 
-def test_each_bad_parameter_is_named(estimator):
-    check_param_validation(type(estimator).__name__, estimator)
+def refusal(estimator, name, value):
+    """X is refused too, but only once the parameters have passed."""
+    with pytest.raises((ValueError, TypeError)) as caught:
+        clone(estimator).set_params(**{name: value}).fit([[np.nan]], [0])
+    named = f"The {name!r} parameter of {type(estimator).__name__} must be"
+    return named in str(caught.value)
+
+
+def test_the_parameters_that_scikit_learn_refuses_are_refused(estimator):
+    theirs = getattr(sklearn.svm, type(estimator).__name__)()
+    values = [-2, -1, 0, 1, 0.5, 1.5, np.inf, np.nan, True, None, "auto", "x", {}, len]
+    stricter = {"NuSVR": "C", "LinearSVR": "epsilon"}.get(type(estimator).__name__)
+    for name in theirs.get_params():
+        for value in values:
+            wanted, got = refusal(theirs, name, value), refusal(estimator, name, value)
+            assert got == wanted or (got and name == stricter), (name, value)
+
+
+def test_no_private_name_of_scikit_learn_is_imported():
+    for path in Path(fs.__file__).parent.rglob("*.py"):
+        text = path.read_text("utf-8")
+        for line in re.findall(r"(?:from|import) sklearn(?:.*\([^)]*|.*)", text):
+            assert not re.search(r"\b_", line), path

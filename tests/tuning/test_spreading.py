@@ -6,6 +6,8 @@ import pytest
 import fenchelsvm as fs
 from fenchelsvm.problems import nu_svc, svc
 
+SENDING = ["_same", "_assembled", "_assembled"]
+
 
 def scores(result):
     return [trial.score for trial in result.history]
@@ -13,18 +15,14 @@ def scores(result):
 
 @pytest.fixture
 def calls(client, monkeypatch):
-    """The names of the client's methods that were called to send something."""
-    made = []
+    """The names of the functions that were sent as tasks."""
+    made, submit = [], client.submit
 
-    def watch(name, method):
-        def watched(*args, **options):
-            made.append(name)
-            return method(*args, **options)
+    def watched(function, *args, **options):
+        made.append(function.__name__)
+        return submit(function, *args, **options)
 
-        monkeypatch.setattr(client, name, watched)
-
-    watch("scatter", client.scatter)
-    watch("submit", client.submit)
+    monkeypatch.setattr(client, "submit", watched)
     return made
 
 
@@ -34,7 +32,7 @@ def test_tune_sends_the_data_once_and_a_task_for_each_fold(wave, client, calls):
         fs.tune(*arguments, max_evaluations=3, client=each) for each in (None, client)
     )
     np.testing.assert_allclose(scores(there), scores(here), rtol=1e-6)
-    assert calls == ["scatter"] + ["submit"] * 3 * 3
+    assert calls == SENDING + ["_fold"] * 3 * 3
 
 
 def test_grid_with_a_setting_that_has_no_solution(wave, client, calls):
@@ -45,7 +43,27 @@ def test_grid_with_a_setting_that_has_no_solution(wave, client, calls):
     )
     np.testing.assert_allclose(scores(there), scores(here))
     assert there.notes == here.notes != ()
-    assert calls == ["scatter"] + ["submit"] * 2 * 3
+    assert calls == SENDING + ["_fold"] * 2 * 3
+
+
+def test_tune_outlives_the_workers_that_hold_the_data(wave, client, monkeypatch):
+    submit, lost = client.submit, []
+
+    def losing(function, *args, **options):
+        future = submit(function, *args, **options)
+        if function.__name__ == "_fold" and len(lost) < 2:
+            future.result()
+            lost.append(client.who_has([future])[future.key][0])
+            client.restart_workers(lost[-1:])
+        return future
+
+    monkeypatch.setattr(client, "submit", losing)
+    here, there = (
+        fs.tune(svc(), wave.X, wave.two, "lam", 3, max_evaluations=2, client=each)
+        for each in (None, client)
+    )
+    assert len(lost) == 2
+    np.testing.assert_allclose(scores(there), scores(here), rtol=1e-6)
 
 
 def test_dask_arrays_are_taken(wave, client):
