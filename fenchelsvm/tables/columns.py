@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -153,7 +154,8 @@ class Column(Stored):
 
 
 def _documents(text: Any) -> list[str]:
-    return ["" if each in cells.MISSING else each for each in text.to_pylist()]
+    texts = text.to_pylist()
+    return ["" if each in cells.MISSING else normalize("NFC", each) for each in texts]
 
 
 def report_spellings(name: str, found: dict[str, Counter[str]], report: Report) -> None:
