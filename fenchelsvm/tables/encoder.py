@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -155,8 +156,25 @@ class Encoder(Stored):
             frame = as_frame(X)
             if frame is None:
                 frame = _two_dimensional(X.toarray() if sparse.issparse(X) else X)
+            if (numbers := self._plain_numbers(frame)) is not None:
+                return self.scaling.apply(numbers)
             X = table_of(frame)
         return self._encoded(X, self.located(X)[0], report)
+
+    def _plain_numbers(self, X: Any) -> Matrix | None:
+        """A copy of X if it needs only scaling, which saves work on each column."""
+        if not (self._is_numeric and X.shape[1] == self.width and len(X)):
+            return None
+        if not isinstance(X, np.ndarray):
+            if X.columns != self._names or not X.implementation.is_pandas():
+                return None
+            X = X.to_native().to_numpy()
+        is_plain = X.dtype.kind in "biuf" and np.isfinite(X).all()
+        return np.array(X, float, order="C") if is_plain else None
+
+    @cached_property
+    def _is_numeric(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
 
     def _scaled(self, X: Any) -> Matrix:
         X = as_matrix(X).copy() if len(self.scaling.columns) else as_matrix(X)

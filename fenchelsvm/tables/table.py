@@ -237,6 +237,8 @@ def table_of(X: Any) -> Table:
 
 
 def _arrow(values: Any) -> pa.Array:
+    if values.dtype.name == "category" and values.cat.categories.dtype.kind == "O":
+        values = values.cat.rename_categories(str)  # such as the intervals of `cut`
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Python objects of several types

@@ -138,6 +138,20 @@ def test_arrays_are_scaled_and_filled_on_request():
         fs.solve(LINEAR, FRAME, Y)
 
 
+def test_numbers_give_the_same_features_in_any_container():
+    X = pd.DataFrame(RNG.normal(9, 5, size=(ROWS, 2)), columns=["a", "b"])
+    model, before = fs.solve(LINEAR, X, Y, preprocess=True), X.copy()
+    for rows in X, X[["b", "a"]], X.to_numpy(), X.astype(object), X.to_numpy().tolist():
+        assert_allclose(model.transform(rows), StandardScaler().fit_transform(X))
+    assert X.equals(before)
+
+
+def test_intervals_are_categories():
+    frame = pd.DataFrame({"age": pd.cut(np.arange(ROWS), [-1, 59, 200])})
+    model = fs.solve(LINEAR, frame, np.arange(ROWS) > 59, preprocess=True)
+    assert model.predict(frame[58:62]).tolist() == [False, False, True, True]
+
+
 def test_a_column_that_is_left_out_is_named():
     frame = FRAME[["mass"]].assign(user=[f"u{k}" for k in range(ROWS)])
     with pytest.warns(UserWarning, match="'user' has 120 different texts"):
