@@ -28,11 +28,11 @@ class NormTerms(DualFunction):
         self._ends = np.cumsum(sizes, dtype=np.intp)
         self._lams = np.array(lams, np.float64)
         groups = np.arange(len(sizes)).repeat(sizes)
-        self._blocks = (groups[:, None] * outputs + np.arange(outputs)).ravel()
+        self.blocks = (groups[:, None] * outputs + np.arange(outputs)).ravel()
         self._radii = self._lams[groups].repeat(outputs)
 
     def __len__(self) -> int:
-        return len(self._blocks)
+        return len(self.blocks)
 
     @property
     def is_smooth(self) -> bool:
@@ -43,7 +43,7 @@ class NormTerms(DualFunction):
 
     def whole_groups(self, marked: Array) -> Array:
         """For each coordinate, whether any in its group is marked."""
-        groups = self._blocks[:: self.outputs] // self.outputs
+        groups = self.blocks[:: self.outputs] // self.outputs
         return np.bincount(groups, marked)[groups] > 0
 
     def on_groups(self, marked: Array) -> NormTerms:
@@ -53,7 +53,7 @@ class NormTerms(DualFunction):
 
     def _sums(self, x: Array) -> Array:
         """For each entry, the sum over its group."""
-        return np.bincount(self._blocks, x)[self._blocks]
+        return np.bincount(self.blocks, x)[self.blocks]
 
     def _norms(self, x: Array) -> Array:
         return np.sqrt(self._sums(x * x))
@@ -94,7 +94,7 @@ class NormTerms(DualFunction):
         alpha, bend, normal = np.zeros((3, len(self)))
         arrays = q * anchor - t, np.array(q), alpha, bend, normal
         _fill(self._ends, self._lams, *(a.reshape(-1, self.outputs) for a in arrays))
-        return alpha, orthogonal_to(normal, bend, self._blocks)
+        return alpha, orthogonal_to(normal, bend, self.blocks)
 
 
 @jit

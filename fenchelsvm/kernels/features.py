@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,11 +13,19 @@ from scipy import sparse
 from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import BLOCK_ENTRIES, Gram
-from fenchelsvm.kernels.sums import pieces, summed_over, weighted_gram
-from fenchelsvm.kernels.threads import in_slices
+from fenchelsvm.kernels.sums import (
+    pieces,
+    plain_gram,
+    single_gram,
+    summed_over,
+    weighted_gram,
+)
+from fenchelsvm.kernels.threads import blas_for, in_slices
 
 STORED_ENTRIES = 2**24  # rows that are not stored may be formed up to this size
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
+WORTH_RECALLING = 16  # values for each row and column, from which products are kept
+SCATTERED = 12  # columns that BLAS reads in the time of one that is picked out
 
 
 class Features(Gram):
@@ -50,6 +59,10 @@ class Features(Gram):
     @abstractmethod
     def column_squares(self, weights: Array) -> Array:
         """Σ_i weights_i·F_ik² for each k: the diagonal of `normal`, or close to it."""
+
+    def rough_normal(self, weights: Array) -> Array:
+        """`normal` for weights of 0 or more, to six digits if that is faster."""
+        return self.normal(weights)
 
     @property
     def row_entries(self) -> float:
@@ -132,13 +145,19 @@ class Features(Gram):
 
 
 class MatrixFeatures(Features):
-    """Features that are stored, as an array or in CSR."""
+    """Features that are stored, as an array, in CSR, or in CSC if they are `columns`.
+
+    The last product of each kind is kept: the certificate repeats a solver's last
+    check, and the next fit of a path begins with it.
+    """
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.width = matrix, matrix.shape[1]
         self._is_sparse = sparse.issparse(matrix)
-        self._entries = matrix.size  # of CSR, the stored ones
+        self._is_csc = self._is_sparse and matrix.format == "csc"
+        self._entries = matrix.size  # of a sparse matrix, the stored ones
         self.entry_ns = 1.0 + self.row_entries / (1 if self._is_sparse else 20)
+        self._last: dict[str, tuple[Array, Array]] = {}
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
@@ -149,7 +168,30 @@ class MatrixFeatures(Features):
 
     @cached_property
     def _rows(self) -> loops.Rows:
-        return loops.rows_of(self.matrix)
+        return loops.rows_of(self.matrix.tocsr() if self._is_sparse else self.matrix)
+
+    @cached_property
+    def by_column(self) -> Matrix:
+        """Fᵀ, laid out row by row."""
+        transposed = self.matrix.T
+        return (
+            transposed.tocsr() if self._is_sparse else np.ascontiguousarray(transposed)
+        )
+
+    @cached_property
+    def _transposed(self) -> MatrixFeatures:
+        return MatrixFeatures(self.by_column)
+
+    def columns(self, index: Index) -> MatrixFeatures:
+        """Some distinct columns in rising order, laid out column by column."""
+        if len(index) == self.width:
+            return self
+        if self._is_sparse or self.matrix.flags.f_contiguous:
+            return MatrixFeatures(self.by_column[index].T)
+        out = np.empty((len(index), len(self)))
+        fill = partial(loops.fill_columns, self._rows, index, out)
+        in_slices(fill, len(self), 2 * out.size)
+        return MatrixFeatures(out.T)
 
     def like(self, X: Matrix) -> MatrixFeatures:
         return MatrixFeatures(X)
@@ -168,43 +210,94 @@ class MatrixFeatures(Features):
         return out
 
     def rows(self, index: Index) -> Matrix:
-        return self.matrix[index]
+        return (self.matrix.tocsr() if self._is_csc else self.matrix)[index]
+
+    def _recalled(self, product: Callable[[Array], Array], x: Array) -> Array:
+        if self._entries < WORTH_RECALLING * (len(self) + self.width):
+            return product(x)
+        last = self._last.get(product.__name__)
+        if last is None or not np.array_equal(last[0], x):
+            last = self._last[product.__name__] = x.copy(), product(x)
+        return last[1].copy()
 
     def forward(self, weights: Array) -> Array:
-        if not self._is_sparse or weights.ndim > 1:
-            return self.matrix @ weights
-        out = np.empty(len(self))
-        fill = partial(loops.fill_products, self._rows, _plain(weights), out)
-        in_slices(fill, len(self), self._entries * SPARSE_NS)
-        return out
+        return self._recalled(self._forward, weights)
 
     def adjoint(self, coefficients: Array) -> Array:
-        if not self._is_sparse or coefficients.ndim > 1:
-            return self._transposed @ coefficients
-        return self._sum(loops.add_rows, coefficients, (self.width,), self.row_ns)
+        return self._recalled(self._adjoint, coefficients)
 
-    @cached_property
-    def _transposed(self) -> Matrix:
-        return self.matrix.T
+    def _forward(self, weights: Array) -> Array:
+        if weights.ndim > 1:
+            return self.matrix @ weights
+        used = np.flatnonzero(weights != 0)
+        if self._is_sparse:
+            has_columns = "by_column" in vars(self) and 2 * len(used) < self.width
+            if self._is_csc or has_columns:
+                return self._transposed._adjoint(weights)
+            fill = partial(loops.fill_products, self._rows, _plain(weights))
+        elif SCATTERED * len(used) < self.width and self.matrix.flags.c_contiguous:
+            fill = partial(loops.fill_some_products, self._rows, used, weights[used])
+        else:
+            fill = partial(_fill_by_blas, self.matrix, weights)
+        out = np.empty(len(self))
+        in_slices(partial(fill, out), len(self), len(self) * self.row_ns)
+        return out
+
+    def _adjoint(self, coefficients: Array) -> Array:
+        if coefficients.ndim > 1:
+            return self.matrix.T @ coefficients
+        if self._is_csc:
+            return self._transposed._forward(coefficients)
+        loop = loops.add_rows if self._is_sparse else _add_by_blas
+        return self._sum(loop, coefficients, (self.width,), self.row_ns)
 
     def _sum(self, loop: Any, factors: Array, shape: Any, row_ns: float) -> Array:
-        add = partial(loop, self._rows, _plain(factors))
+        by_blas = loop is _add_by_blas
+        add = partial(loop, self.matrix if by_blas else self._rows, _plain(factors))
         used = len(self) if len(self) < 5000 else np.count_nonzero(factors != 0)
         return summed_over(add, shape, len(self), used * row_ns)
 
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
-            return dense(self._transposed @ (H @ self.matrix))
+            return dense(self.matrix.T @ (H @ self.matrix))
         # BLAS does a dense multiply-add about fifteen times as fast as a sparse one.
         if self._is_sparse and self.row_entries < 16 + self.width / 4:
             half = self._sum(loops.add_outer, H, (self.width,) * 2, self.outer_ns)
             return half + half.T
+        if self._is_sparse:
+            return MatrixFeatures(self.matrix.tocsr())._normal_by_rows(H)
+        with blas_for(self._entries * self.width):
+            if len(H) and H.min() == H.max():
+                return H[0] * self._gram
+            if self.matrix.flags.f_contiguous and self._entries <= STORED_ENTRIES:
+                return weighted_gram(self.matrix.copy("F"), H)
         return self._normal_by_rows(H)
 
+    def rough_normal(self, weights: Array) -> Array:
+        if self._is_sparse or "_gram" in vars(self):
+            return self.normal(weights)
+        found = single_gram(self.matrix, weights, len(self) * self.outer_ns / 2)
+        return self.normal(weights) if found is None else found
+
+    @cached_property
+    def _gram(self) -> Array:
+        """FᵀF, which all fits of a path share under the squared loss."""
+        return plain_gram(self.matrix)
+
     def column_squares(self, weights: Array) -> Array:
-        if self._is_sparse:
+        if self._is_sparse or self.matrix.flags.c_contiguous:
             return self._sum(loops.add_squares, weights, (self.width,), self.row_ns)
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
+
+
+def _fill_by_blas(matrix: Array, w: Array, out: Array, start: int, stop: int) -> None:
+    np.matmul(matrix[start:stop], w, out=out[start:stop])
+
+
+def _add_by_blas(
+    matrix: Array, factors: Array, out: Array, start: int, stop: int
+) -> None:
+    out += factors[start:stop] @ matrix[start:stop]
 
 
 def _plain(vector: Array) -> Array:
@@ -289,6 +382,9 @@ class WithOrigin(_Extended):
     def normal(self, H: Any) -> Array:
         n = len(self.base)
         return self.base.normal(H.tocsr()[:n, :n] if sparse.issparse(H) else H[:n])
+
+    def rough_normal(self, weights: Array) -> Array:
+        return self.base.rough_normal(weights[: len(self.base)])
 
     def column_squares(self, weights: Array) -> Array:
         return self.base.column_squares(weights[: len(self.base)])

@@ -74,6 +74,17 @@ def _sparse_add(rows, i, factor, w):  # type: ignore[no-untyped-def]
         w[columns[p]] += factor * values[p]
 
 
+def _dense_add_square(rows, i, factor, w):  # type: ignore[no-untyped-def]
+    for k in range(rows.shape[1]):
+        w[k] += factor * rows[i, k] * rows[i, k]
+
+
+def _sparse_add_square(rows, i, factor, w):  # type: ignore[no-untyped-def]
+    values, columns, starts = rows
+    for p in range(starts[i], starts[i + 1]):
+        w[columns[p]] += factor * values[p] * values[p]
+
+
 def _dense_expect(rows, i, later):  # type: ignore[no-untyped-def]
     for ahead in 0, 8, 16:
         prefetch(rows, i * rows.shape[1] + ahead)
@@ -99,6 +110,7 @@ def _squared_length(values: Any) -> float:
 
 dot_row = _by_layout(_dense_dot, _sparse_dot)
 add_row = _by_layout(_dense_add, _sparse_add)
+add_square = _by_layout(_dense_add_square, _sparse_add_square)
 expect_row = _by_layout(_dense_expect, _sparse_expect)
 
 
@@ -106,6 +118,36 @@ expect_row = _by_layout(_dense_expect, _sparse_expect)
 def fill_products(rows: Rows, w: Any, out: Any, start: int, stop: int) -> None:
     for i in range(start, stop):
         out[i] = dot_row(rows, i, w)
+
+
+@jit
+def fill_some_products(
+    rows: Rows, columns: Any, w: Any, out: Any, start: int, stop: int
+) -> None:
+    """The products of dense rows with a vector that is w on `columns`, and else 0."""
+    for i in range(start, stop):
+        total = 0.0
+        for k in range(len(columns)):
+            total += rows[i, columns[k]] * w[k]
+        out[i] = total
+
+
+@jit
+def fill_columns(rows: Rows, columns: Any, out: Any, start: int, stop: int) -> None:
+    """Some columns of dense rows, as the rows of `out`, a cache line at a time."""
+    for top in range(start, stop, 8):
+        for k in range(len(columns)):
+            for i in range(top, min(top + 8, stop)):
+                out[k, i] = rows[i, columns[k]]
+
+
+@jit
+def fill_scaled(rows: Rows, index: Any, factors: Any, out: Any) -> None:
+    """Some dense rows, each times its factor, in the precision of `out`."""
+    for place, i in enumerate(index):
+        factor = factors[i]
+        for k in range(rows.shape[1]):
+            out[place, k] = factor * rows[i, k]
 
 
 @jit
@@ -125,12 +167,10 @@ def add_rows(rows: Rows, factors: Any, out: Any, start: int, stop: int) -> None:
 
 @jit
 def add_squares(rows: Rows, weights: Any, out: Any, start: int, stop: int) -> None:
-    """out += Σ weights_i·(row i)², for CSR rows."""
-    values, columns, starts = rows
+    """out += Σ weights_i·(row i)²."""
     for i in range(start, stop):
         if weights[i] != 0:
-            for p in range(starts[i], starts[i + 1]):
-                out[columns[p]] += weights[i] * values[p] * values[p]
+            add_square(rows, i, weights[i], out)
 
 
 @jit

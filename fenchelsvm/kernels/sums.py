@@ -9,6 +9,7 @@ import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import BLOCK_ENTRIES
+from fenchelsvm.kernels.rows import fill_scaled, rows_of
 from fenchelsvm.kernels.threads import (
     LONGEST_SLICE_NS,
     WORTH_SHARING_NS,
@@ -16,6 +17,9 @@ from fenchelsvm.kernels.threads import (
     side_by_side,
     thread_count,
 )
+
+SINGLE_ENTRIES = 2**17  # of a block in float32 that stays in the cache
+CALL_FLOPS = 2e10  # of a call of BLAS that Ctrl-C has to wait for
 
 
 def pieces(index: Index, width: int) -> list[Index]:
@@ -55,3 +59,40 @@ def weighted_gram(rows: Array, weights: Array) -> Array:
         return rows.T @ rows
     rising, falling = rows[weights > 0], rows[weights < 0]
     return rising.T @ rising - falling.T @ falling
+
+
+def plain_gram(rows: Array) -> Array:
+    """Σ x_i·x_iᵀ."""
+    width = rows.shape[1]
+    total, height = np.zeros((width, width)), 1 + int(CALL_FLOPS / width**2)
+    for top in range(0, len(rows), height):
+        raise_if_abandoned()
+        total += (part := rows[top : top + height]).T @ part
+    return total
+
+
+def single_gram(rows: Array, weights: Array, cost_ns: float) -> Array | None:
+    """Σ weights_i·x_i·x_iᵀ in float32, at twice the speed; None if out of its range."""
+    used, width = np.flatnonzero(weights != 0), rows.shape[1]
+    root = np.sqrt(weights / weights.max())
+    height = min(max(SINGLE_ENTRIES // width, 2 * width), 2048)
+
+    def add(total: Array, start: int, stop: int) -> None:
+        buffer = np.empty_like(rows[:height], np.float32)
+        for top in range(start, stop, height):
+            index = used[top : min(top + height, stop)]
+            part = buffer[: len(index)]
+            if rows.flags.c_contiguous:
+                fill_scaled(rows_of(rows), index, root, part)
+            else:
+                own = slice(top, top + len(index)) if len(used) == len(rows) else index
+                np.multiply(rows[own], root[own, None], part, casting="same_kind")
+            total += part.T @ part
+
+    with np.errstate(all="ignore"):
+        found = summed_over(
+            add, (width, width), len(used), cost_ns * len(used) / len(rows)
+        )
+    squares = np.diagonal(found)
+    in_range = ((squares > 1e-20) | (squares == 0)) & (squares < 1e30)
+    return found * weights.max() if in_range.all() else None

@@ -18,9 +18,10 @@ from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import EPS, QUADRATIC
 from fenchelsvm.duality.terms import GeneralizedHessian
-from fenchelsvm.kernels.features import Features, WithCoordinates
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
+from fenchelsvm.solvers.linear.preconditioners import plans
 from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.costs import Costs
 from fenchelsvm.solvers.newton.proposals import rebalanced
@@ -36,22 +37,30 @@ SETTLED = 0.05  # below this error, one uneventful sweep of all terms is the las
 RECHECK = 0.05  # all terms are swept again when the error has fallen by this factor
 DIVERGED = 1e4  # a rise of the error by this factor ends the sweeps
 UNBALANCED = 0.02  # the relative error in the equalities that Newton may start from
+EASY_SWEEPS = 10  # even an easy problem needs these
 VISIT_NS, CURVED_VISIT_NS = 10, 250  # beside the row itself
 SHORTEST_NS, LONGEST_NS = 2e5, 4e7  # of a call of the compiled loop
 STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear system
 
 
-def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
-    """None if the sweeps do not suit the form; "stalled" hands over to Newton."""
+def suits_descent(form: DualForm) -> bool:
+    """Kinks do. Smooth losses do if they leave rows at rest, or the data are wide."""
     terms, features = form.terms, form.points
     assert isinstance(features, Features)
-    suits = isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0
-    if not suits or isinstance(features, WithCoordinates):
-        return None
-    if terms.is_smooth and _newton_is_quick(form):
-        return None
-    matrix = features.stored()
-    if matrix is None:
+    if not (isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0):
+        return False
+    if not terms.is_smooth or terms.has_constraints:
+        return True
+    if terms.is_curved and terms.is_dense:
+        return False  # tiny multipliers settle slowly, and none is ever dropped
+    grams = [plan.cost_ns for plan in plans(form) if plan.rows]
+    return min(grams, default=math.inf) > EASY_SWEEPS * len(form) * _visit_ns(form)
+
+
+def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
+    """None if the sweeps have led nowhere; "stalled" hands over to Newton."""
+    assert isinstance(form.points, Features)
+    if (matrix := form.points.stored()) is None:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         return _Descent(form, matrix, stop, start).run()
@@ -73,14 +82,6 @@ def _newton_ns(form: DualForm, active: int) -> float:
         steps, iterations, count = 20 + active**0.5 / 3, 150, active
     system = min(costs.direct, iterations * costs.product)
     return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
-
-
-def _newton_is_quick(form: DualForm) -> bool:
-    """Whether it costs less than the sweeps that even an easy problem needs."""
-    assert isinstance(form.terms, ScalarTerms)
-    if form.terms.is_curved and form.terms.is_dense:
-        return True  # tiny multipliers settle slowly, and none is ever dropped
-    return _newton_ns(form, len(form)) < 40 * len(form) * _visit_ns(form)
 
 
 def _eased(form: DualForm, bends: Array) -> Array:

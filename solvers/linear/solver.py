@@ -1,19 +1,32 @@
-"""The solver for explicit features."""
+"""The solver for explicit features, which chooses its method by the form."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features, WithCoordinates
-from fenchelsvm.solvers.linear.descent import descend
+from fenchelsvm.solvers.linear.columns import newton_on_columns
+from fenchelsvm.solvers.linear.descent import descend, suits_descent
+from fenchelsvm.solvers.linear.penalty import Regularized
+from fenchelsvm.solvers.linear.proximal_newton import ProximalNewton
+from fenchelsvm.solvers.linear.quasi_newton import QuasiNewton
 from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
+from fenchelsvm.solvers.linear.smooth import SmoothLosses
+from fenchelsvm.solvers.linear.working_set import stored_features
+from fenchelsvm.solvers.stages import hand_over
+
+FAR_OFF = 1e-3  # a stall beyond this violation is a worse start than none
 
 
 @dataclass(frozen=True)
 class LinearSolver:
-    """Works on w itself, in time and memory linear in the non-zeros of the data."""
+    """Works on w itself, in time and memory linear in the non-zeros of the data.
+
+    A method that suits the form goes first. If there is none, or if it stalls, the
+    augmented Lagrangian method takes over, which can solve any convex form.
+    """
 
     name = "linear"
 
@@ -23,14 +36,27 @@ class LinearSolver:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        if isinstance(dual.points, WithCoordinates):
-            from fenchelsvm.solvers.linear.columns import newton_on_columns
-
-            return newton_on_columns(dual, stop, start)
-        first = descend(dual, stop, start)
+        on_w = isinstance(dual.points, WithCoordinates)
+        general = newton_on_columns if on_w else newton_with_shrinking
+        first = (_penalised if on_w else _under_ridge)(dual, stop, start)
         if first is None:
-            return newton_with_shrinking(dual, stop, start)
-        if first.status != "stalled":
-            return first
-        second = newton_with_shrinking(dual, stop.after(first.steps), first)
-        return replace(second, steps=first.steps + second.steps)
+            return general(dual, stop, start)
+        return hand_over(dual, stop, first, general)
+
+
+def _penalised(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
+    problem = Regularized.of(form)
+    losses = problem and SmoothLosses.of(problem.data)
+    if not problem or not losses or stored_features(problem.data) is None:
+        return None
+    method = ProximalNewton(form, problem, losses, stop, start)
+    found = method.run()
+    has_run_off = found.status == "stalled" and not method.violation < FAR_OFF
+    return None if has_run_off else found
+
+
+def _under_ridge(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
+    if suits_descent(form) and (found := descend(form, stop, start)):
+        return found
+    losses = SmoothLosses.of(form) if form.lam > 0 else None
+    return QuasiNewton(losses, stop, start).run() if losses else None

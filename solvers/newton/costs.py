@@ -45,7 +45,7 @@ class Costs:
         if self.size > MAX_ORDER:
             return math.inf
         per_pair = 2 * CALL_NS + 5 * len(self.data)
-        return _cholesky(self.size) + per_pair * self.outputs**2 / 2
+        return cholesky_ns(self.size) + per_pair * self.outputs**2 / 2
 
     @property
     def normal(self) -> float:
@@ -63,12 +63,12 @@ class Costs:
         is_dense = entries == self.data.width
         inner = entries * BLAS_NS / 2 if is_dense else 10 + entries / 5
         gram = count**2 * (inner / self.outputs + (0 if self.is_scalar else 20))
-        return 10 * CALL_NS + 5 * count * entries + gram + _cholesky(count)
+        return 10 * CALL_NS + 5 * count * entries + gram + cholesky_ns(count)
 
     @property
     def direct(self) -> float:
         return min(self.factor + self.normal, self.woodbury)
 
 
-def _cholesky(order: int) -> float:
+def cholesky_ns(order: int) -> float:
     return CALL_NS + order**2 * (6 + order * BLAS_NS / 6)

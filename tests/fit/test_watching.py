@@ -22,7 +22,7 @@ CASES = {
         fs.solve, SMOOTH.replace(regularizer=fs.L2(3.0)), X, Y, solver=Gradient()
     ),
     "linear": partial(fs.solve, problems.svc(fs.Linear(), 0.1), X, X[:, 0] > 0.4),
-    "lasso": partial(fs.solve, problems.lasso(0.1), X, Y),
+    "l1": partial(fs.solve, fs.Problem(fs.L1(0.1), loss=fs.Logistic()), X, Y),
 }
 every_case = pytest.mark.parametrize("fit", CASES.values(), ids=CASES)
 

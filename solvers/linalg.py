@@ -1,0 +1,79 @@
+"""The linear algebra that the solvers share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from time import monotonic
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
+
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
+
+Operator = Callable[[Array], Array]
+
+ONE_CALL = 3000  # LAPACK factors this order within half a second
+PANEL = 512
+
+
+class OutOfTimeError(Exception):
+    """A long step is given up, because the deadline has passed."""
+
+
+def raise_if_late(deadline: float) -> None:
+    raise_if_abandoned()
+    if monotonic() >= deadline:
+        raise OutOfTimeError
+
+
+def cholesky(
+    make: Callable[[], Array],
+    boost: float,
+    most: float = 1e3,
+    deadline: float = math.inf,
+) -> Array | None:
+    """The upper factor, for `cholesky_solve`, of a matrix with a raised diagonal.
+
+    The relative rise starts at `boost`, and grows until the factor exists; None if
+    that takes more than `most`. `make` gives a new C-ordered matrix to overwrite.
+    """
+    while boost <= most:
+        matrix = make()
+        np.einsum("ii->i", matrix)[:] *= 1 + boost
+        with blas_for(len(matrix) ** 3 / 3):
+            if _factor_in_place(matrix, deadline):
+                return matrix.T
+        boost = 100 * max(boost, float(np.finfo(matrix.dtype).eps))
+        del matrix
+    return None
+
+
+def cholesky_solve(factor: Array, right: Array) -> Array:
+    """For one vector, BLAS is three times as fast as LAPACK."""
+    if right.size != len(factor):
+        return get_lapack_funcs("potrs", (factor,))(factor, right)[0]
+    trsv = get_blas_funcs("trsv", (factor,))
+    return trsv(factor, trsv(factor, right.ravel(), trans=1)).reshape(right.shape)
+
+
+def _factor_in_place(A: Array, deadline: float) -> bool:
+    """Overwrite the lower triangle with L, in calls short enough for Ctrl-C to act."""
+    potrf = get_lapack_funcs("potrf", (A,))
+    if len(A) <= ONE_CALL:
+        return not potrf(A.T, clean=0, overwrite_a=1)[1]
+    for start in range(0, len(A), PANEL):
+        raise_if_late(deadline)
+        stop = start + PANEL
+        panel = A[start:, start:stop]
+        panel -= A[start:, :start] @ A[start:stop, :start].T
+        corner, failed = potrf(panel[:PANEL], lower=1)
+        if failed:
+            return False
+        below = panel[PANEL:].T
+        panel[PANEL:] = solve_triangular(
+            corner, below, lower=True, check_finite=False
+        ).T
+        panel[:PANEL] = corner
+    return True

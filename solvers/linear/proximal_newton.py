@@ -1,0 +1,209 @@
+"""The proximal Newton method on a working set, for smooth losses under a penalty on w.
+
+    minimise  Σ_i loss_i(F_i·w + E_i·b) + hᵀb + λ‖w‖²/2 + penalty(w)
+
+Each step minimises a quadratic model of the losses plus the penalty, and is followed by
+a line search (Yuan, Ho and Lin, 2012). Only a working set of entries moves. One pass
+over all columns then finds those that the penalty can no longer hold on a kink, and the
+set grows (Massias, Gramfort and Salmon, 2018). A weak penalty on wide data is reached
+from stronger ones (Friedman, Hastie and Tibshirani, 2010). The method ends when the
+certificate's own violation is within tol.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.optimality import FEASIBLE, assess
+from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.terms import GeneralizedHessian
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.linalg import OutOfTimeError
+from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
+from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
+from fenchelsvm.solvers.linear.primal_sweeps import excesses, rise
+from fenchelsvm.solvers.linear.quadratic import Quadratic
+from fenchelsvm.solvers.linear.smooth import SmoothLosses
+from fenchelsvm.solvers.linear.working_set import WorkingSet
+from fenchelsvm.solvers.newton.line_search import Response
+from fenchelsvm.solvers.newton.proposals import rebalanced
+
+ROUND_GAIN = 0.1  # of the excess outside the working set, to which a round solves
+FORCING = 0.05  # the share of the excess that a step's model may leave, at most
+STRONGEST, WEAKENING = 0.1, 0.25  # the first penalty over the largest pull; the next
+FAST = 0.25  # a step that shrinks the excess by this factor had a good enough model
+SIMILAR = 0.1  # a Gram matrix is kept while the curvatures change by less than this
+MAX_ROUNDS, MAX_STEPS, PATIENCE = 200, 50, 4
+
+
+class ProximalNewton:
+    """One run. w is held in the order of the penalty."""
+
+    def __init__(
+        self,
+        form: DualForm,
+        problem: Regularized,
+        losses: SmoothLosses,
+        stop: Stop,
+        start: Solution | None,
+    ) -> None:
+        self.form, self.problem, self.stop = form, problem, stop
+        self.data, self.losses = problem.data, losses
+        self.w, self.offsets = np.zeros(len(problem.order)), np.zeros(len(form.h))
+        if start is not None and start.weights is not None:
+            self.w = start.weights.ravel()[problem.order]
+            self.offsets = self.offsets if start.offsets is None else start.offsets
+        self.w = problem.penalty.project(self.w)
+        norms = form.points.base.column_norms  # type: ignore[attr-defined]
+        self.lengths = norms[problem.order // form.outputs]
+        self.damping, self.sweeps, self.may_round = 1e-3, USUAL_SWEEPS, True
+        self.steps, self.overruns, self.violation = 0, 0, np.inf
+
+    def run(self) -> Solution:
+        with np.errstate(all="ignore"):
+            try:
+                status = self._rounds()
+            except OutOfTimeError:
+                status = "time_limit"
+            return replace(self._solution(), status=status, steps=self.steps)
+
+    def _weights(self) -> Array:
+        weights = np.empty(len(self.w))
+        weights[self.problem.order] = self.w
+        return weights
+
+    def _survey(self) -> tuple[Array, Array, Array]:
+        """The decisions, a balanced α, and its pull on all entries of w."""
+        data, features = self.data, self.form.points.base  # type: ignore[attr-defined]
+        t = features.forward(data.columns(self._weights())).ravel()
+        t = t + data.lift(self.offsets)
+        alpha = rebalanced(data, *self.losses.respond(t))
+        return t, alpha, features.adjoint(data.columns(alpha)).ravel()
+
+    def _solution(self, survey: tuple[Array, ...] | None = None) -> Solution:
+        w, (_, alpha, pull) = self._weights(), survey or self._survey()
+        alpha = np.nan_to_num(self.problem.multipliers(alpha, pull, w))
+        return Solution(alpha, self.offsets, w)
+
+    def _rounds(self) -> Status:
+        whole, tol = self.problem.penalty, self.stop.tol
+        goal = tol / 2 if self.form.lam else min(tol, FEASIBLE) / 2
+        strength, least, idle, chosen = None, np.inf, 0, None
+        for _ in range(MAX_ROUNDS):
+            survey = t, alpha, pull = self._survey()
+            pull, size = pull[self.problem.order], float(np.linalg.norm(alpha)) + 1e-300
+            if not np.isfinite(pull).all():
+                break
+            strength = self._first_strength(pull) if strength is None else strength
+            penalty = whole.times(strength) if strength > 1 else whole
+            excess, rests = excesses(tuple(penalty), self.w, pull, self.lengths)
+            self.violation = error = max(excess.max() / size, 0.0)
+            if strength == 1 and error <= 2 * goal:
+                self.violation = assess(self.form, self._solution(survey)).violation
+                if self.violation <= tol:
+                    return "optimal"
+                goal = min(goal, (error or goal) * max(tol / self.violation / 4, 1e-6))
+            idle = 0 if self.violation < least / 2 or error > 1e-9 else idle + 1
+            least = min(least, self.violation)
+            if idle >= PATIENCE:
+                break
+            chosen, waiting = WorkingSet.next(
+                self.problem, self.losses.is_quadratic, excess, rests, chosen
+            )
+            aim = max(goal, ROUND_GAIN * error * (waiting or strength > 1))
+            if status := self._solve(chosen, penalty.take(chosen.groups), t, aim):
+                return status
+            strength = max(1.0, strength * (1 if waiting > 1 else WEAKENING))
+        return "stalled"
+
+    def _first_strength(self, pull: Array) -> float:
+        """How many times the penalty to begin with. Tall data need no such help."""
+        penalty = self.problem.penalty
+        if self.w.any() or 2 * len(self.w) < len(self.data) or penalty.knots.any():
+            return 1.0
+        jumps = penalty.slopes[:, -1] - penalty.slopes[:, 0]
+        jumps = jumps / 2 + np.repeat(penalty.radii, np.diff(penalty.starts))
+        return max(
+            1.0, STRONGEST * (np.abs(pull) / jumps).max(where=jumps > 0, initial=0)
+        )
+
+    def _solve(
+        self, chosen: WorkingSet, penalty: Penalty, t: Array, aim: float
+    ) -> Status | None:
+        """Proximal Newton steps on the working set, until its excess is below `aim`."""
+        data, entries, tables = self.data, chosen.entries, tuple(penalty)
+        (alpha, H), before = self.losses.respond(t), np.inf
+        for step in range(MAX_STEPS):
+            w, pull = self.w[entries], chosen.adjoint(data.columns(alpha))
+            spare, size = data.totals(alpha) - data.h, float(np.linalg.norm(alpha))
+            excess = excesses(tables, w, pull, self.lengths[entries])[0].max()
+            excess = np.abs(spare / chosen.offset_lengths).max(initial=excess)
+            if step and not excess > max(aim, 1e-15) * size:
+                return None
+            self.violation = excess / size if step else self.violation
+            seen = self.steps, self.violation, int(np.count_nonzero(self.w))
+            if status := self.stop.check(*seen, self._solution):
+                return status
+            curved, before = self._hessian(chosen, H, excess / before), excess
+            share = (
+                0 if self.losses.is_quadratic else min(FORCING, (excess / size) ** 0.5)
+            )
+            goal = max(share * excess, aim * size / 2) / np.sqrt(curved.bend.mean())
+            whitened = spare @ curved.inverse
+            model = Quadratic(curved, pull - curved.tied @ whitened, penalty, w)
+            new = model.minimise(goal, self.stop.deadline)
+            self.steps, self.sweeps = self.steps + 1, curved.sweeps
+            shift = curved.inverse @ (whitened - (new - w) @ curved.tied)
+            move = chosen.forward(new - w) + data.lift(shift)
+            slope = rise(tables, w, new) - pull @ (new - w) - spare @ shift
+            if (found := self._search(t, move, alpha, slope)) is None:
+                return None
+            share, (alpha, H) = found
+            self.w[entries] = new if share == 1 else w + share * (new - w)
+            self.offsets, t = self.offsets + share * shift, t + share * move
+        self.overruns += 1
+        return "stalled" if self.overruns >= PATIENCE else None
+
+    def _hessian(
+        self, chosen: WorkingSet, H: GeneralizedHessian, progress: float
+    ) -> ColumnHessian:
+        """The last one, or one in float32, while steps with them gain enough."""
+        bend, last = self.losses.bends(H, self.damping), chosen.hessian
+        is_fast = progress < FAST
+        if last is not None and last.bend.shape == bend.shape:
+            change = np.abs(bend - last.bend).sum() / bend.sum()
+            if change == 0 and (is_fast or not last.is_rough):
+                return last
+            if is_fast and last.sweeps_gram and change < SIMILAR:
+                return last
+            self.may_round &= is_fast or change > SIMILAR
+        layout = chosen.block, chosen.columns, chosen.outputs, self.data.E
+        curvature = bend, self.losses.shared(bend)
+        chosen.hessian = ColumnHessian(*layout, *curvature, self.sweeps, self.may_round)
+        return chosen.hessian
+
+    def _search(
+        self, t: Array, move: Array, alpha: Array, first: float
+    ) -> tuple[float, Response] | None:
+        """The share of the step to take, from slopes alone, and the response there.
+
+        The penalty lies below its chord, and the losses are convex, so the slopes at
+        the middle and at the end of a step bound the objective's change. After a
+        step that was too long, rows without curvature get more.
+        """
+        share, last = 1.0, None
+        while first < 0 and share > 1e-12:
+            reached = self.losses.respond(t + share * move)
+            slope = first - (reached[0] - alpha) @ move
+            if last is not None and slope + last[0] < 1e-3 * first:
+                share, reached = 2 * share, last[1]
+            elif not slope <= -1e-3 * first:
+                share, last = share / 2, (slope, reached)
+                continue
+            factor = 0.1 if share == 1 else 1 if share > 0.2 else 1 / share
+            self.damping = min(max(factor * self.damping, 1e-14), 1.0)
+            return share, reached
+        return None

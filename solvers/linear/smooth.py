@@ -1,0 +1,70 @@
+"""Smooth losses on the rows of a form: their slopes, curvature and a line search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.multiclass import EntropyTerms
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian, SeparableSum
+from fenchelsvm.kernels.matrices import Array
+
+
+def _parts(terms: DualFunction) -> list[DualFunction]:
+    return list(terms.parts) if isinstance(terms, SeparableSum) else [terms]
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothLosses:
+    """On each row, the curvature is diag(bend) − shared·sharedᵀ over the outputs."""
+
+    form: DualForm
+
+    @classmethod
+    def of(cls, form: DualForm) -> SmoothLosses | None:
+        """None if a loss has a kink or a constraint, or couples its rows."""
+        terms = form.terms
+        known = all(isinstance(p, ScalarTerms | EntropyTerms) for p in _parts(terms))
+        suits = known and terms.is_smooth and not terms.has_constraints
+        return cls(form) if suits else None
+
+    @cached_property
+    def _zero(self) -> Array:
+        return np.zeros(len(self.form))
+
+    def respond(self, t: Array) -> tuple[Array, GeneralizedHessian]:
+        """α, which is minus the slopes, and the curvature."""
+        return self.form.terms.respond(t, self._zero, self._zero)
+
+    @cached_property
+    def typical(self) -> Array:
+        """The curvature of each term, if its slope changed over one unit."""
+        return self.form.terms.magnitudes(self.form.scale) / self.form.scale
+
+    def bends(self, H: GeneralizedHessian, damping: float) -> Array:
+        """Rows × outputs, and at least `damping` times the typical curvature."""
+        least = damping * self.typical
+        return np.maximum(H.diagonal, least).reshape(-1, self.form.outputs)
+
+    @cached_property
+    def _is_coupled(self) -> Array:
+        parts = _parts(self.form.terms)
+        kinds = [np.full(len(part), type(part) is EntropyTerms) for part in parts]
+        return np.concatenate(kinds)[:: self.form.outputs, None]
+
+    def shared(self, bend: Array) -> Array | None:
+        if self.form.outputs == 1 or not self._is_coupled.any():
+            return None
+        return bend * (self._is_coupled / np.sqrt(bend.sum(axis=1, keepdims=True)))
+
+    @cached_property
+    def is_quadratic(self) -> bool:
+        terms = self.form.terms
+        if not isinstance(terms, ScalarTerms) or terms.is_curved:
+            return False
+        endless = np.isinf(terms.table[:, 0, :2]).all()
+        return bool(endless)
