@@ -1,4 +1,4 @@
-"""From options to a problem. What they leave open is chosen to suit the data."""
+"""From options to a problem. What they leave open, the fit takes from the data."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from fenchelsvm.cli.console import note
 from fenchelsvm.cli.options import ProblemOptions
+from fenchelsvm.fit.defaults import is_like_text
 from fenchelsvm.io.problem_data import part_from_data, task_of
 from fenchelsvm.io.problem_file import read_problem
-from fenchelsvm.kernels.matrices import Matrix, squared_norms
-from fenchelsvm.model.kernels import RBF, Laplacian, Linear, Precomputed
-from fenchelsvm.model.losses import EpsilonInsensitive, Huber, Pinball
+from fenchelsvm.model.kernels import RBF, Linear, Precomputed
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BiasCost, NuBudget
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
     from fenchelsvm.io.training import TrainingData
 
 DEFAULT_LOSSES = {"regression": "EpsilonInsensitive", "unsupervised": "OneClass"}
-TEXT_WIDTH, TEXT_DENSITY = 1000, 0.05  # wider and sparser data gets a linear kernel
 _KERNEL_ALIASES = {"poly": "Polynomial", "gaussian": "RBF"}
 _KERNEL_PARAMETERS = "gamma", "degree", "coef0"
 _NAME = r"[A-Za-z][\w-]{2,}( [A-Za-z]{2,})*"
@@ -104,12 +101,11 @@ class Naming:
         task = data.task if data else self.task or "classification"
         loss = self.loss or self._loss(DEFAULT_LOSSES.get(task, "Hinge"))
         kernel = self.kernel or self._kernel(self._default_kernel(data))
-        lam, nu = 1.0, self.values.get("nu")
-        if data and hasattr(kernel, "gamma") and "gamma" not in self.values:
-            kernel = kernel.replace(gamma=_suited_gamma(kernel, data.X))
-        if data and data.y is not None and task == "regression":
-            loss, lam = self._suited_to_targets(loss, _spread(data.y))
-        ridge = {"type": "L2", "lam": self.values.get("lam", lam)}
+        nu = self.values.get("nu")
+        if nu is not None and getattr(loss, "eps", 0) is None:
+            loss = loss.replace(eps=0.0)  # the budget learns the tube
+        lam = self.values.get("lam", 1.0 if task == "unsupervised" else None)
+        ridge = {"type": "L2", "lam": lam}
         regularizer = part_from_data("regularizer", ridge, "--lam")
         if task == "unsupervised" or nu is not None:
             kind = BiasCost if task == "unsupervised" else NuBudget
@@ -123,21 +119,10 @@ class Naming:
     def _default_kernel(self, data: TrainingData | None) -> str:
         if {"degree", "coef0"} & self.values.keys():
             return "Polynomial"
-        if data and sparse.issparse(data.X) and "gamma" not in self.values:
-            rows, width = data.X.shape
-            if width > TEXT_WIDTH and data.X.nnz < TEXT_DENSITY * rows * width:
-                note("The data is wide and sparse, like text, so the kernel is linear.")
-                return Linear.__name__
+        if data and "gamma" not in self.values and is_like_text(data.X):
+            note("The data is wide and sparse, like text, so the kernel is linear.")
+            return Linear.__name__
         return RBF.__name__
-
-    def _suited_to_targets(self, loss: Any, spread: float) -> tuple[Any, float]:
-        """The loss and lam that do here what the usual ones do on standard targets."""
-        if "eps" in type(loss).model_fields and "eps" not in self.values:
-            loss = loss.replace(eps=0.0 if "nu" in self.values else _short(spread / 10))
-        if isinstance(loss, Huber):
-            return loss, _short(min(1.0, float(np.mean(loss.kappa)) / spread))
-        grows_linearly = isinstance(loss, EpsilonInsensitive | Pinball)
-        return loss, _short(1 / spread) if grows_linearly else 1.0
 
 
 def _values(options: ProblemOptions) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -160,31 +145,3 @@ def _values(options: ProblemOptions) -> tuple[dict[str, Any], dict[str, Any]]:
             raise ValueError(f"{name} is given twice; give it once")
         home[name] = numbers if len(numbers) > 1 else numbers[0]
     return values, in_formula
-
-
-def _short(value: float) -> float:
-    """Three digits, so that a chosen value can be typed again."""
-    return float(f"{value:.3g}")
-
-
-def _spread(values: Any) -> float:
-    size = float(np.abs(values).max()) or 1.0
-    return size * float(np.std(values / size)) or 1.0
-
-
-def _suited_gamma(kernel: Any, X: Matrix) -> float:
-    """1/features on standardised data, and the like of that on any other."""
-    rows = X.shape[0]
-    with np.errstate(all="ignore"):
-        if isinstance(kernel, Laplacian):
-            size = abs(X if sparse.issparse(X) else X - X.mean(axis=0)).sum() / rows
-        elif not isinstance(kernel, RBF):
-            size = squared_norms(X).mean()
-        elif sparse.issparse(X):
-            _, column = np.unique(X.indices, return_inverse=True)
-            mean = np.bincount(column, X.data) / rows
-            absent = rows - np.bincount(column)
-            size = (np.square(X.data - mean[column]).sum() + absent @ mean**2) / rows
-        else:
-            size = X.var(axis=0).sum()
-    return _short(1 / size) if 1e-300 < size < np.inf else 1.0

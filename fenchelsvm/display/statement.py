@@ -206,7 +206,10 @@ class Statement:
             inverse = over(math("n" if self.convention == "C/n" else "1"), math(ridge))
             settings = [math("C = ") + inverse, *settings]
         settings = settings + self.loss.settings
-        return notes + ([join(",  ", settings)] if settings else [])
+        notes += [join(",  ", settings)] if settings else []
+        if self.problem._filled() is not self.problem:
+            notes.append(math("`a fit scales the values that are unset to the data`"))
+        return notes
 
     @property
     def optimality(self) -> list[Math]:

@@ -14,6 +14,7 @@ from fenchelsvm.duality.lower import Sample
 from fenchelsvm.duality.units import decision_unit
 from fenchelsvm.fit.certificate import Certificate, combined
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import cells_of, class_pairs, strategy
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model, Record
 from fenchelsvm.fit.monitor import Monitor
@@ -51,21 +52,14 @@ class Outcome:
     steps: int
 
 
-def is_one_against_one(problem: Problem, data: Data) -> bool:
-    binary = isinstance(problem.loss, ScalarLoss) and isinstance(
-        problem.operator, Affine
-    )
-    return binary and data.classes is not None and len(data.classes) > 2
-
-
 def sample_of(
     problem: Problem, data: Data, geometry: FeatureSpace, pair: tuple[int, int] = (0, 1)
 ) -> tuple[Sample, Index]:
     """The sample of the whole problem or of one pair of classes, and its rows."""
     rows, y, outputs, scale = np.arange(len(data.y)), data.y, 1, 1.0
     points, task = geometry.points, problem.loss._purpose()
-    if is_one_against_one(problem, data):
-        rows = np.flatnonzero((y == pair[0]) | (y == pair[1]))
+    if strategy(problem, data.classes) == "ovo":
+        rows = cells_of(pair, y)[0]
         points, y = points.take(rows), y[rows]
     if task == "multiclass":
         assert data.classes is not None
@@ -89,8 +83,9 @@ def fit_model(
     trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
 ) -> Model:
     problem, warm = trainer.problem, _extended(warm, data)
-    if is_one_against_one(problem, data):
-        return _one_against_one(trainer, data, geometry, warm)
+    if found_by := strategy(problem, data.classes):
+        fit_all = _one_against_one if found_by == "ovo" else _one_against_rest
+        return fit_all(trainer, data, geometry, warm)
     sample, rows = sample_of(problem, data, geometry)
     by_row = isinstance(problem.operator, Affine)
     start = None
@@ -247,6 +242,41 @@ def _one_against_one(
         _record=replace(
             record, lam=lam, squared_norm=squared_norm, steps=tuple(steps.tolist())
         ),
+    )
+
+
+def _one_against_rest(
+    trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
+) -> Model:
+    """Column k of α holds the multipliers of class k against all others."""
+    pairs, monitor = class_pairs(trainer.problem, data.classes), trainer.monitor
+    hint = None if warm is None else warm.alpha[data.rows]
+    weights = None if warm is None else _weights_of(warm, geometry)
+
+    def fit_class(k: int) -> Outcome:
+        sample, rows = sample_of(trainer.problem, data, geometry, pairs[k])
+        own = None if weights is None else weights[:, k]
+        fit = trainer.fit(sample, None if hint is None else Start(hint[:, k], own))
+        if monitor.bar:
+            monitor.bar.parts, monitor.bar.done = len(pairs), monitor.bar.done + 1
+        return _outcome(trainer, fit, geometry, len(rows))
+
+    run = map if monitor.detailed else side_by_side
+    found = list(run(fit_class, range(len(pairs))))
+    alpha, decisions, expansion = (
+        np.column_stack([getattr(each, name) for each in found])
+        for name in ("alpha", "decisions", "expansion")
+    )
+    return _model(
+        trainer,
+        data,
+        found,
+        alpha=data.spread(alpha),
+        bias=np.array([each.offsets.sum() for each in found]),
+        rho=np.array([each.rho for each in found]),
+        support=data.rows[alpha.any(axis=1)],
+        _predictor=geometry.predictor(expansion),
+        _record=_record(data, data.spread(decisions, np.nan), found),
     )
 
 

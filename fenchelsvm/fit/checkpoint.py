@@ -23,6 +23,7 @@ from fenchelsvm.atomic import replacing
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.stop import Progress, Stop
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Matrix
@@ -36,20 +37,32 @@ SAMPLE_ROWS = 8  # their kernel values tell apart kernels that are Python code
 
 
 class Checkpoint:
-    """The latest solution of each convex problem of one fit, and its file."""
+    """The latest solution of each convex problem of one fit, and its file.
+
+    `problem` and `data` are those to be fitted, with the unset values filled in.
+    """
 
     def __init__(
         self, path: str | PathLike[str], seconds: float, problem: Problem, data: Data
     ) -> None:
         self.path, self.seconds, self.lock = Path(path), seconds, Lock()
+        stored = _read(self.path) if self.path.exists() else None
+        # In version 1 of problems, a value that is left out does not depend on data.
+        digest = _problem_digest(problem._filled(), version=1)
+        if stored and np.array_equal(stored.get("problem", ""), digest):
+            problem = problem._filled()
+        else:
+            problem, data = with_defaults(problem, data)
+            digest = _problem_digest(problem)
+        self.problem, self.data = problem, data
         self.arrays: dict[str, Any] = {
             "version": np.array(VERSION),
-            "problem": np.array(_digest(json.dumps(problem._as_data()).encode())),
+            "problem": np.array(digest),
             "data": np.array(_data_digest(data, [_rows_digest(data.X)])),
             "kernel": _kernel_sample(problem, data),
         }
-        if self.path.exists():
-            self.arrays = self._matching(_read(self.path), data)
+        if stored is not None:
+            self.arrays = self._matching(stored, data)
         self.write()  # a path that cannot be written shows before any work is done
 
     def _matching(self, stored: dict[str, Array], data: Data) -> dict[str, Array]:
@@ -152,6 +165,10 @@ def _read(path: Path) -> dict[str, Array]:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _problem_digest(problem: Problem, **changes: Any) -> str:
+    return _digest(json.dumps(problem._as_data() | changes).encode())
 
 
 def _data_digest(data: Data, of_rows: list[str]) -> str:

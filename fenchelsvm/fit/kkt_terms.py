@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fenchelsvm.duality.lower import Sample, _lower_loss, checked_design
 from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
 from fenchelsvm.duality.multiclass import MarginTerms
 from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.fit.decomposition import cells_of, class_pairs
 from fenchelsvm.fit.model import Model
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.loss import ScalarLoss
@@ -137,12 +137,13 @@ def balances(model: Model) -> Iterator[KKTResiduals]:
     elif problem.loss._purpose() != "classification":
         yield _balance(model, rows, y[rows], rows, model.bias, model.rho)
     else:
-        pairs = combinations(range(model._class_count), 2)
+        pairs = class_pairs(problem, model.classes)
         each = pairs, np.atleast_1d(model.bias), np.atleast_1d(model.rho)
-        for (first, second), bias, rho in zip(*each, strict=True):
-            own = rows[(y[rows] == first) | (y[rows] == second)]
-            cells = (own, first + second - y[own]) if model._votes else own
-            yield _balance(model, own, 2.0 * (y[own] == second) - 1, cells, bias, rho)
+        for pair, bias, rho in zip(*each, strict=True):
+            places, columns = cells_of(pair, y[rows])
+            own = rows[places]
+            cells = (own, columns) if len(pairs) > 1 else own
+            yield _balance(model, own, 2.0 * (y[own] == pair[1]) - 1, cells, bias, rho)
 
 
 def _balance(

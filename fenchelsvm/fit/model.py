@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fenchelsvm.fit.calibration import UNCALIBRATED, Calibration
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.checks import (
     checked_features,
@@ -18,6 +19,7 @@ from fenchelsvm.fit.checks import (
 )
 from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
 from fenchelsvm.fit.data import is_streamed
+from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, standings
@@ -96,6 +98,24 @@ class Model:
     _predictor: Predictor
     _record: Record
     _encoder: Encoder | None = None
+    _calibration: Calibration = UNCALIBRATED
+
+    @property
+    def threshold(self) -> float:
+        """Of two classes, the second is predicted where the decision is above this."""
+        return self._calibration.threshold
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether there is a `predict_proba`: after tuning, or from the loss."""
+        implied = self.problem.loss._probabilities(np.zeros((1, 2))) is not None
+        is_affine = isinstance(self.problem.operator, Affine)
+        return self._calibration.has_probabilities or (implied and is_affine)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether there is a `predict_interval`, as for a tuned regressor."""
+        return self._calibration.widths is not None
 
     @property
     def w(self) -> Array:
@@ -123,16 +143,18 @@ class Model:
         operator = self.problem.operator
         if isinstance(operator, Affine) and self._class_count == 2 > np.size(self.bias):
             assert self.classes is not None
-            scores = self._predictor.scores_beside(self._checked(X), -self.bias)
-            return self.classes[1 * (finite_decisions(scores) + self.bias > 0)]
+            bias = self.bias - self.threshold
+            scores = self._predictor.scores_beside(self._checked(X), -bias)
+            return self.classes[1 * (finite_decisions(scores) + bias > 0)]
         decisions = self.decision_function(X)
         if not isinstance(operator, Affine):
             found = np.asarray(operator.predict(decisions, np.atleast_1d(self.bias)))
             is_rank = self.classes is not None and found.dtype.kind in "iub"
             return self.classes[found.astype(np.intp)] if is_rank else found  # type: ignore[index]
         if self.classes is not None:
-            ranks = decisions.argmax(axis=1) if decisions.ndim > 1 else decisions > 0
-            return self.classes[ranks.astype(np.intp)]
+            if self.threshold:  # between the two outputs of a multi-class loss
+                decisions[:, 1] -= self.threshold
+            return self.classes[decisions.argmax(axis=1)]
         if self.problem.loss._purpose() == "unsupervised":
             # Points on the boundary are inliers, and are only within tol of it.
             return np.where(decisions >= -self._boundary_slack, 1, -1)
@@ -141,20 +163,39 @@ class Model:
         )
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes`, where the loss implies one."""
+        """The probability of each of `classes`: calibrated by tuning, or the loss's."""
+        if not self.has_probabilities:
+            raise ValueError(
+                f"the loss {self.problem.loss!r} gives no probabilities here; get a "
+                "classifier from fenchelsvm.tune, or train with Logistic() or Softmax()"
+            )
         if is_dask_array(X):
             return by_blocks(self, "predict_proba", X)
-        loss, decisions = self.problem.loss, self._decisions(self._checked(X))
-        found = loss._probabilities(decisions)
-        if found is None or not isinstance(self.problem.operator, Affine):
-            raise ValueError(
-                f"the loss {loss!r} gives no probabilities here; train with Logistic() "
-                "or Softmax(), or use fenchelsvm.svm.SVC(probability=True)"
-            )
+        decisions = self._decisions(self._checked(X))
+        if self._calibration.has_probabilities:
+            return self._calibration.probabilities(decisions, self._votes)
+        found = self.problem.loss._probabilities(decisions)
+        assert found is not None
+        if found.ndim == 2:
+            return found
         if self._votes:
-            votes = standings(decisions, self._class_count)
-            return coupled_probabilities(found[..., 1], votes.argmax(axis=1))
-        return found
+            return coupled_probabilities(found[..., 1])
+        each = found[..., 1].clip(1e-300)
+        return each / each.sum(axis=1, keepdims=True)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+        """Conformal lower and upper bounds, as n × 2, from the residuals of tuning.
+
+        They hold about the share `level` of new targets, and are infinite if too few
+        rows were held out to vouch for that.
+        """
+        if not self.has_intervals:
+            raise ValueError(
+                "intervals come from held-out rows; get a regressor from "
+                "fenchelsvm.tune or fenchelsvm.grid"
+            )
+        width = self._calibration.width(level)
+        return self.predict(X)[:, None] + np.array([-width, width])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """A classifier's accuracy, or a regressor's R², as in scikit-learn."""
@@ -283,7 +324,7 @@ class Model:
     @property
     def _votes(self) -> bool:
         """Whether the model was trained one against one."""
-        return len(self._record.lam) > 1
+        return strategy(self.problem, self.classes) == "ovo"
 
     @property
     def _boundary_slack(self) -> float:

@@ -31,6 +31,8 @@ class Slot:
     path: Path
     owner: Any
     value: Any
+    is_given: bool = True
+    """If not, it is unset, and `value` is what it would be without data."""
 
     @property
     def role(self) -> str:
@@ -60,14 +62,15 @@ def _walk(part: Part, path: Path) -> Iterator[Slot]:
         elif isinstance(value, tuple) and value and isinstance(value[0], Part):
             fields += [((field, k), each) for k, each in enumerate(value)]
         elif field not in _LAYOUT:
-            fields.append(((field,), value))
+            fields.append(((field,), part._value(field)))
     for steps, value in fields:
         if isinstance(value, Part):
             yield from _walk(value, path + steps)
         elif _is_quantity(value):
             symbol = part._width_name if isinstance(part, Smoothed) else str(steps[-1])
             full = f"{type(part).__name__.lower()}__{symbol}"
-            yield Slot(symbol, full, symbol, path + steps, part, value)
+            is_given = getattr(part, str(steps[0])) is not None
+            yield Slot(symbol, full, symbol, path + steps, part, value, is_given)
 
 
 def _is_quantity(value: Any) -> bool:

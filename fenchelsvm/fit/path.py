@@ -13,6 +13,7 @@ from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.continuation import PathState, PathTrainer
+from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
@@ -60,6 +61,7 @@ def path(
     values, chosen = _checked_values(lams), find(solver)
     monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
     data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
+    problem, data = with_defaults(problem, data)
     slot = _varying(problem, param)
     models: dict[float, Model] = {}
     trails: dict[FormKey, PathState] = {}

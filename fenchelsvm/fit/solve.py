@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.errors import ConvergenceWarning
-from fenchelsvm.fit.assemble import fit_model, is_one_against_one
+from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive, checked_weights
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import strategy
+from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
@@ -63,6 +65,9 @@ def solve(
 ) -> Model:
     """Train `problem` on the rows of X, and certify the result.
 
+    Values that are unset, such as the gamma of `RBF()`, are taken from the data, and
+    `model.problem` shows them.
+
     Args:
         X: an array, a data frame or a sparse matrix, with one row for each sample.
         y: labels or targets; None for one-class problems and balls.
@@ -92,8 +97,7 @@ def solve(
     """
     check_positive(checkpoint_every, "checkpoint_every")
     monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
-    parts = problem, find(solver), monitor
-    encoder = None
+    chosen, encoder = find(solver), None
     if preprocess:
         encoder, X = _encoded(problem, X, sample_weight, preprocess)
         if isinstance(warm_start, Model) and warm_start.n_features != encoder.width:
@@ -102,14 +106,16 @@ def solve(
             warm_start = replace(warm_start, n_features=encoder.width, _predictor=no_w)
     data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     if checkpoint is None:
-        model = solve_checked(Trainer(*parts), data, warm_start, n_jobs)
+        problem, data = with_defaults(problem, data)
+        trainer = Trainer(problem, chosen, monitor)
+        model = solve_checked(trainer, data, warm_start, n_jobs)
     else:
         from fenchelsvm.fit.checkpoint import Checkpoint, CheckpointTrainer
 
         state = Checkpoint(checkpoint, checkpoint_every, problem, data)
-        trainer = CheckpointTrainer(*parts, state)
+        trainer = CheckpointTrainer(state.problem, chosen, monitor, state)
         try:
-            model = solve_checked(trainer, data, warm_start, n_jobs)
+            model = solve_checked(trainer, state.data, warm_start, n_jobs)
         finally:
             state.write()
     warn_if_short(model, tol)
@@ -179,14 +185,15 @@ def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
     by_row = isinstance(problem.operator, Affine)
     rows, width = data.X.shape
     is_given = isinstance(problem.operator.kernel, Precomputed)
-    columns = _class_columns(warm.problem, warm.classes, warm._votes)
-    votes = is_one_against_one(problem, data)
+    layout = _layout(warm.problem, warm.classes)
     if not (
         same_kind
         and len(warm._record) <= rows
         and (warm.n_features == width or is_given)
-        and (columns == _class_columns(problem, data.classes, votes) or not by_row)
-        and warm._votes == votes
+        and (
+            not by_row
+            or layout == _layout(with_defaults(problem, data)[0], data.classes)
+        )
     ):
         raise ValueError(
             "warm_start must be a model of the same rows, or of the first of them, and "
@@ -196,6 +203,9 @@ def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
         )
 
 
-def _class_columns(problem: Problem, classes: Any, votes: bool) -> int:
-    """How many multipliers a row has, if there is one for each class; else 0."""
-    return len(classes) if votes or problem.loss._purpose() == "multiclass" else 0
+def _layout(problem: Problem, classes: Any) -> tuple[str | None, int]:
+    """How many classes are trained, if a row has a multiplier for each of them."""
+    found = strategy(problem, classes)
+    return found, len(
+        classes
+    ) if found or problem.loss._purpose() == "multiclass" else 0

@@ -41,17 +41,17 @@ def standings(decisions: Array, classes: int) -> Array:
     return np.where(np.rint(scores) == np.rint(best), best, scores)
 
 
-def coupled_probabilities(second_wins: Array, winners: Array) -> Array:
+def coupled_probabilities(second_wins: Array) -> Array:
     """Class probabilities from those of the contests (Wu, Lin and Weng, 2004).
 
-    They minimise Σ (r_ba·p_a − r_ab·p_b)². Where another class would then be more
-    probable than the winner of the vote, the two are levelled in the winner's favour.
+    They minimise Σ (r_ba·p_a − r_ab·p_b)².
     """
     classes = round((1 + (1 + 8 * second_wins.shape[1]) ** 0.5) / 2)
     step = max(1, 2**21 // classes**2)
-    starts = range(0, len(winners), step)
-    p = np.concatenate([_coupled(second_wins[i : i + step], classes) for i in starts])
-    return levelled(p, winners)
+    starts = range(0, len(second_wins), step)
+    return np.concatenate(
+        [_coupled(second_wins[i : i + step], classes) for i in starts]
+    )
 
 
 def _coupled(second_wins: Array, classes: int) -> Array:
@@ -63,16 +63,3 @@ def _coupled(second_wins: Array, classes: int) -> Array:
     np.einsum("nii->ni", system)[:] += np.square(wins).sum(axis=1)
     p = np.linalg.solve(system, np.ones((classes, 1)))[..., 0].clip(0)
     return p / p.sum(axis=1, keepdims=True)
-
-
-def levelled(p: Array, winners: Array) -> Array:
-    """The nearest probabilities under which each row's winner is the most probable."""
-    for row in np.flatnonzero(p.argmax(axis=1) != winners):
-        own, winner = p[row], winners[row]
-        pool = [winner]
-        for rival in np.argsort(-own):
-            if rival != winner and own[rival] >= own[pool].mean() - 1e-12:
-                pool.append(rival)
-        own[pool] = own[pool].mean() - 1e-13
-        own[winner] += 1e-13 * len(pool)
-    return p

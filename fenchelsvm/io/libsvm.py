@@ -113,11 +113,11 @@ def _classifier(model: Model, coefficients: Any) -> Layout:
     labels = _whole_labels(model.classes)
     count = len(labels)
     first, second = np.triu_indices(count, 1)
-    if model.problem.loss._purpose() == "multiclass":
-        rho = model.bias[second] - model.bias[first]
+    if np.ndim(model.bias) and not model._votes:  # a score for each class
+        rho = model.bias[second] - model.bias[first] - model.threshold
         vector, owner, rival, values = _joint_entries(coefficients, count)
     else:
-        rho = np.atleast_1d(model.bias)
+        rho = np.atleast_1d(model.bias - model.threshold)
         vector, owner, rival, values = _pair_entries(coefficients, first, second)
     # Each value so far counts in favour of the class that owns its vector.
     if count == 2:  # LIBSVM lists the positive class first, so the signs agree too

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, Field, ValidationError
 
+from fenchelsvm.fit.calibration import Calibration
 from fenchelsvm.fit.certificate import Certificate
+from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.model import Model, Record
 from fenchelsvm.fit.predictor import Expansion, Hyperplane, Predictor
 from fenchelsvm.io import archive
-from fenchelsvm.io.model_arrays import Arrays, Shape, flattened
+from fenchelsvm.io.model_arrays import Arrays, flattened
 from fenchelsvm.io.problem_data import problem_from_data, problem_to_data
 from fenchelsvm.io.text import FilePath
 from fenchelsvm.kernels.matrices import Array
@@ -30,8 +32,6 @@ MAX_FEATURES = 2**31 - 1
 _HISTORY = "step", "violation", "primal", "dual", "active"
 _SCALING = "columns", "centre", "spread"
 _ONE_OR_TWO_AXES = (None,), (None, None)
-# Fields of `Model` that are None or finite floats: the array's name, and its shapes.
-_OPTIONAL: dict[str, tuple[str, list[Shape]]] = {}
 
 
 class _Header(Stored):
@@ -58,11 +58,12 @@ def save(model: Model, path: FilePath, training: bool = False) -> None:
     code: dict[str, Any] = {}
     record, predictor = model._record, model._predictor
     listed_classes = _listed(model.classes)
+    has_columns = model._encoder and model._encoder.columns
     header = {
         "problem": problem_to_data(model.problem, code),
         "n_features": int(model.n_features),
         "n_rows": len(record),
-        "feature_names": None if model._encoder else model.feature_names,
+        "feature_names": None if has_columns else model.feature_names,
         "classes": listed_classes,
         "solver": model.solver,
         "reason": model.reason,
@@ -80,7 +81,8 @@ def save(model: Model, path: FilePath, training: bool = False) -> None:
         **{f"history/{name}": model.history[name] for name in _HISTORY},
         "training/lam": record.lam,
         "training/squared_norm": record.squared_norm,
-        **{name: getattr(model, field) for field, (name, _) in _OPTIONAL.items()},
+        **{f"calibration/{k}": v for k, v in vars(model._calibration).items()},
+        "calibration/threshold": model.threshold or None,
         **_of_training_rows(model, training),
     }
     if isinstance(predictor, Hyperplane):
@@ -190,16 +192,13 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
     classes = _classes(header, problem, arrays)
     count, is_affine = 0 if classes is None else len(classes), _is_affine(problem)
     is_joint = problem.loss._purpose() == "multiclass"
-    pairs = count * (count - 1) // 2 if is_affine and count and not is_joint else 1
+    pairs = {None: 1, "ovr": count, "ovo": math.comb(count, 2)}[
+        strategy(problem, classes)
+    ]
     outputs = (count,) if is_joint else (pairs,) if pairs > 1 else ()
     bias = arrays.finite("bias", *([outputs] if is_affine else [(), (None,)]))
     record = _record(arrays, pairs, header.n_rows)
     alpha, support = _multipliers(arrays, record, count)
-    optional = {
-        field: _unwrapped(arrays.finite(name, *shapes))
-        for field, (name, shapes) in _OPTIONAL.items()
-        if name in arrays
-    }
     model = Model(
         problem=problem,
         alpha=alpha,
@@ -216,7 +215,7 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
         history=_history(arrays),
         _predictor=_predictor(arrays, problem, header.n_features, outputs),
         _record=record,
-        **optional,
+        _calibration=_calibration(arrays, count, pairs),
     )
     if header.preprocessing is None:
         return model
@@ -260,6 +259,23 @@ def _record(arrays: Arrays, pairs: int, rows: int | None) -> Record:
         lam=lam,
         squared_norm=squared_norm,
     )
+
+
+def _calibration(arrays: Arrays, classes: int, pairs: int) -> Calibration:
+    """Each array is only read where it has a meaning."""
+    shapes: dict[str, Any] = {"widths": (None,)}
+    if classes:
+        shapes = {"slope": (), "offsets": (classes,)}
+        shapes |= {"threshold": ()} if classes == 2 else {}
+        shapes |= {"sigmoids": (2, pairs)} if pairs == math.comb(classes, 2) > 1 else {}
+    found = {
+        name: _unwrapped(arrays.finite(f"calibration/{name}", shape))
+        for name, shape in shapes.items()
+        if f"calibration/{name}" in arrays
+    }
+    if ("slope" in found) != ("offsets" in found):
+        raise ValueError("the calibration needs both its slope and its offsets")
+    return Calibration(**found)
 
 
 def _multipliers(arrays: Arrays, record: Record, classes: int) -> tuple[Any, Any]:

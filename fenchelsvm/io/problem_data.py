@@ -19,7 +19,7 @@ from fenchelsvm.model.regularizers import BaseRegularizer, RegularizerSum
 if TYPE_CHECKING:
     from fenchelsvm.io.target import Task
 
-VERSION = 1
+VERSION = 2
 MAX_DEPTH = 32
 MAX_PARTS = 1000
 TOO_DEEP = f"the problem is nested too deeply; the limit is {MAX_DEPTH} levels"
@@ -99,11 +99,13 @@ def problem_from_data(
         raise FileError.at(cause, source)
     _check_size(data, source)
     given = {key: value for key, value in data.items() if key != "$schema"}
-    for key in [key for key in given if _folded(key) == "version"]:
-        _check_version(given.pop(key), source)
+    versions = [given.pop(key) for key in list(given) if _folded(key) == "version"]
+    for version in versions:
+        _check_version(version, source)
     problem = _Builder(source, code or {}).made(Problem, given, "")
     assert isinstance(problem, Problem)
-    return problem
+    # In version 1, a value that is left out does not depend on the data.
+    return problem._filled() if max(versions, default=1) == 1 else problem
 
 
 def part_from_data(noun: str, data: Any, source: object) -> Any:

@@ -120,7 +120,7 @@ def problem_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {
             "$schema": {"type": "string"},
-            "version": {"const": VERSION},
+            "version": {"enum": list(range(1, VERSION + 1))},
             "regularizer": {
                 "anyOf": [one, {"type": "array", "items": one, "minItems": 1}]
             },

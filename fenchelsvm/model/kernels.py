@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Real
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
-from fenchelsvm.model.part import Finite, NonNegativeEach, Part, Positive, revive
+from fenchelsvm.model.part import Finite, NonNegativeEach, Part, Positive, Rules, revive
 
 if TYPE_CHECKING:
     from fenchelsvm.kernels.points import Gram, Matrix
@@ -28,7 +28,10 @@ class Kernel(Part, abstract=True):
         return True
 
     def __call__(self, A: Any, B: Any = None) -> NDArray[np.float64]:
-        """The matrix of k(a, b) for the rows of A and of B, which defaults to A."""
+        """The matrix of k(a, b) for the rows of A and of B, which defaults to A.
+
+        Outside a fit, a gamma that is unset counts as 1.
+        """
         from fenchelsvm.kernels.matrices import as_matrix
 
         columns = self._points(as_matrix(A if B is None else B))
@@ -75,38 +78,50 @@ class Linear(Kernel):
 
 
 class RBF(Kernel):
-    """exp(−gamma·‖x − x'‖²), with one gamma or one per feature."""
+    """exp(−gamma·‖x − x'‖²), with one gamma or one per feature.
 
-    gamma: NonNegativeEach = 1.0
+    Left unset, gamma is one over the sum of the features' variances.
+    """
+
+    gamma: NonNegativeEach | None = None
+
+    _rules: ClassVar[Rules] = {"gamma": lambda facts: 1 / facts.variance}
 
     def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import gaussian
 
-        return gaussian(X, np.asarray(self.gamma))
+        return gaussian(X, np.asarray(self._value("gamma")))
 
 
 class Laplacian(Kernel):
-    """exp(−gamma·‖x − x'‖₁), with one gamma or one per feature."""
+    """exp(−gamma·‖x − x'‖₁), with one gamma or one per feature.
 
-    gamma: NonNegativeEach = 1.0
+    Left unset, gamma is one over the sum of the features' mean absolute deviations.
+    """
+
+    gamma: NonNegativeEach | None = None
+
+    _rules: ClassVar[Rules] = {"gamma": lambda facts: 1 / facts.deviation}
 
     def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import laplacian
 
-        return laplacian(X, np.asarray(self.gamma))
+        return laplacian(X, np.asarray(self._value("gamma")))
 
 
 class Polynomial(Kernel):
-    """(gamma·⟨x, x'⟩ + coef0)^degree."""
+    """(gamma·⟨x, x'⟩ + coef0)^degree. Left unset, gamma is one over the mean ‖x‖²."""
 
     degree: NonNegativeInt = 3
-    gamma: Positive = 1.0
+    gamma: Positive | None = None
     coef0: Finite = 1.0
+
+    _rules: ClassVar[Rules] = {"gamma": lambda facts: 1 / facts.squared_norm}
 
     def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import polynomial
 
-        return polynomial(X, self.degree, self.gamma, self.coef0)
+        return polynomial(X, self.degree, self._value("gamma"), self.coef0)
 
     def _is_semidefinite(self) -> bool:
         return self.coef0 >= 0 or self.degree == 0
@@ -115,13 +130,15 @@ class Polynomial(Kernel):
 class Sigmoid(Kernel):
     """tanh(gamma·⟨x, x'⟩ + coef0). It is indefinite, so training is not convex."""
 
-    gamma: Positive = 1.0
+    gamma: Positive | None = None
     coef0: Finite = 0.0
+
+    _rules: ClassVar[Rules] = Polynomial._rules
 
     def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import sigmoid
 
-        return sigmoid(X, self.gamma, self.coef0)
+        return sigmoid(X, self._value("gamma"), self.coef0)
 
     def _is_semidefinite(self) -> bool:
         return False

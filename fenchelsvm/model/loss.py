@@ -51,7 +51,7 @@ class ScalarLoss(BaseLoss, abstract=True):
 
     def _parameters(self) -> dict[str, Any]:
         """A number, or a tuple with one number per sample, for each parameter."""
-        return dict(self)
+        return {name: self._value(name) for name, _ in self}
 
     def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
         """The formula in t, y and the parameters, and the constraint on t if any."""

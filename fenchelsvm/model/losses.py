@@ -9,10 +9,11 @@ from fenchelsvm.convex.expr import FUNCTIONS, Values
 from fenchelsvm.convex.function import Composite, ConvexFunction, written
 from fenchelsvm.convex.parse import parse, parse_condition
 from fenchelsvm.model.loss import ScalarLoss, Task
-from fenchelsvm.model.part import NonNegativeEach, PositiveEach, ShareEach
+from fenchelsvm.model.part import NonNegativeEach, PositiveEach, Rules, ShareEach
 
 _POSITIVE_PART = written("-inf | 0 | 0 | x | inf", "0 | 0 | 1")
 _NOT_POSITIVE = written("-inf | 0 | 0", "0 | 0 | inf")
+_TUBE: Rules = {"eps": lambda facts: facts.spread / 10}
 
 
 class _MarginLoss(ScalarLoss, abstract=True):
@@ -103,10 +104,14 @@ class Squared(_ResidualLoss):
 
 
 class EpsilonInsensitive(_ResidualLoss):
-    """max(0, |y − t| − eps): support vector regression."""
+    """max(0, |y − t| − eps): support vector regression.
 
-    eps: NonNegativeEach = 0.1
+    Left unset, eps is a tenth of the targets' spread, here and in the other tubes.
+    """
 
+    eps: NonNegativeEach | None = None
+
+    _rules: ClassVar[Rules] = _TUBE
     _formula: ClassVar[str] = "max(0, abs(y - t) - eps)"
     _unit: ClassVar[ConvexFunction] = written(
         "-inf | -x - eps | -eps | 0 | eps | x - eps | inf",
@@ -118,8 +123,9 @@ class EpsilonInsensitive(_ResidualLoss):
 class SquaredEpsilonInsensitive(_ResidualLoss):
     """max(0, |y − t| − eps)²/2."""
 
-    eps: NonNegativeEach = 0.1
+    eps: NonNegativeEach | None = None
 
+    _rules: ClassVar[Rules] = _TUBE
     _formula: ClassVar[str] = "max(0, abs(y - t) - eps)**2/2"
     _unit: ClassVar[ConvexFunction] = written(
         "-inf | (x + eps)**2/2 | -eps | 0 | eps | (x - eps)**2/2 | inf",
@@ -131,8 +137,9 @@ class SquaredEpsilonInsensitive(_ResidualLoss):
 class HardEpsilon(_ResidualLoss):
     """The constraint |y − t| ≤ eps."""
 
-    eps: NonNegativeEach = 0.1
+    eps: NonNegativeEach | None = None
 
+    _rules: ClassVar[Rules] = _TUBE
     _formula: ClassVar[str] = "0"
     _subject_to: ClassVar[str | None] = "abs(y - t) <= eps"
     _unit: ClassVar[ConvexFunction] = written(
@@ -141,10 +148,14 @@ class HardEpsilon(_ResidualLoss):
 
 
 class Huber(_ResidualLoss):
-    """(y − t)²/2 up to |y − t| = kappa, and linear beyond."""
+    """(y − t)²/2 up to |y − t| = kappa, and linear beyond.
 
-    kappa: PositiveEach = 1.0
+    Left unset, kappa is the targets' spread.
+    """
 
+    kappa: PositiveEach | None = None
+
+    _rules: ClassVar[Rules] = {"kappa": lambda facts: facts.spread}
     _formula: ClassVar[str] = (
         "(y - t)**2/2 if abs(y - t) <= kappa else kappa*abs(y - t) - kappa**2/2"
     )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from fenchelsvm.model.kernels import AnyKernel, Linear
-from fenchelsvm.model.part import Part, revive
+from fenchelsvm.model.part import Part, Rules, revive
 
 MAX_PAIRS = 20_000_000
 
@@ -63,9 +63,18 @@ AnyOperator = Annotated[
 
 
 class Affine(Operator):
-    """t = ⟨w, φ(x)⟩ + b, with one output per class under a multi-class loss."""
+    """t = ⟨w, φ(x)⟩ + b, with one output per class under a multi-class loss.
+
+    A binary loss trains more classes one against one ("ovo") or each against the rest
+    ("ovr"). Left unset, `multiclass` is "ovr" only for `Linear()` on data like text.
+    """
 
     bias: bool = True
+    multiclass: Literal["ovo", "ovr"] | None = None
+
+    _rules: ClassVar[Rules] = {
+        "multiclass": lambda facts: "ovr" if facts.suits_one_against_rest else None
+    }
 
     def design(
         self, y: NDArray[Any], weights: NDArray[Any], group: NDArray[Any] | None

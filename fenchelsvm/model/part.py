@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import (
@@ -16,6 +16,8 @@ from pydantic import (
     ValidationError,
     model_serializer,
 )
+
+from fenchelsvm.model.facts import NO_DATA, Facts
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -47,6 +49,7 @@ PositiveEach = Annotated[Positive | tuple[Positive, ...], Plain]
 NonNegativeEach = Annotated[NonNegative | tuple[NonNegative, ...], Plain]
 FiniteEach = Annotated[Finite | tuple[Finite, ...], Plain]
 ShareEach = Annotated[Share | tuple[Share, ...], Plain]
+Rules = Mapping[str, Callable[[Facts], Any]]
 
 
 def nearest(word: object, choices: Any) -> str:
@@ -64,6 +67,9 @@ class Part(BaseModel, metaclass=_Metaclass):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="strings"
     )
+
+    _rules: ClassVar[Rules] = {}
+    """How each field that may be left unset, as None, follows from the data."""
 
     def __init_subclass__(cls, abstract: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -101,6 +107,26 @@ class Part(BaseModel, metaclass=_Metaclass):
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         return type(self)(**{**dict(self), **changes})
+
+    def _value(self, name: str, facts: Facts = NO_DATA) -> Any:
+        """A field's value, or if that is unset, the one that follows from `facts`."""
+        value = getattr(self, name)
+        is_unset = value is None and name in self._rules
+        return self._rules[name](facts) if is_unset else value
+
+    def _filled(self, facts: Facts = NO_DATA) -> Self:
+        """This part with each unset value filled in, at any depth."""
+        changes = {}
+        for name, old in self:
+            new = self._value(name, facts)
+            if isinstance(new, Part):
+                new = new._filled(facts)
+            elif isinstance(new, tuple) and new and isinstance(new[0], Part):
+                parts = tuple(each._filled(facts) for each in new)
+                new = old if parts == old else parts
+            if new is not old:
+                changes[name] = new
+        return self.replace(**changes) if changes else self
 
     def model_copy(
         self, *, update: Mapping[str, Any] | None = None, deep: bool = False

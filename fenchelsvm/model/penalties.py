@@ -43,7 +43,7 @@ class Penalties:
             return found[0] if found else None
 
         return cls(
-            ridge=sum(part.lam for part in parts if isinstance(part, L2)),
+            ridge=sum(part._value("lam") for part in parts if isinstance(part, L2)),
             radial=single(Radial),
             coordinates=tuple(
                 part

@@ -30,6 +30,7 @@ from fenchelsvm.model.part import (
     Plain,
     Positive,
     PositiveEach,
+    Rules,
     revive,
 )
 
@@ -97,7 +98,7 @@ class Separable(BaseRegularizer, abstract=True):
 
     def _parameters(self) -> dict[str, Any]:
         """A number, or a tuple with one number per feature, for each parameter."""
-        return dict(self)
+        return {name: self._value(name) for name, _ in self}
 
     def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
         return parse(self._formula, (self._variable, *self._parameters())), None
@@ -119,10 +120,14 @@ class Separable(BaseRegularizer, abstract=True):
 
 
 class L2(Separable):
-    """lam/2·‖w‖². In scikit-learn's terms, lam = 1/C."""
+    """lam/2·‖w‖². In scikit-learn's terms, lam = 1/C.
 
-    lam: Positive = 1.0
+    Left unset, lam is 1 in classification, and follows the targets' unit in regression.
+    """
 
+    lam: Positive | None = None
+
+    _rules: ClassVar[Rules] = {"lam": lambda facts: facts.slope / facts.spread}
     _formula: ClassVar[str] = "lam*w**2/2"
     _unit: ClassVar[ConvexFunction] = written(
         "-inf | lam*x**2/2 | inf", "-inf | x**2/(2*lam) | inf", "lam"
@@ -130,10 +135,14 @@ class L2(Separable):
 
 
 class L1(Separable):
-    """lam·‖w‖₁, with one lam or one per feature. It needs explicit features."""
+    """lam·‖w‖₁, with one lam or one per feature. It needs explicit features.
 
-    lam: PositiveEach = 1.0
+    Left unset, lam is 1 in classification, and follows the targets' unit in regression.
+    """
 
+    lam: PositiveEach | None = None
+
+    _rules: ClassVar[Rules] = {"lam": lambda facts: facts.slope}
     _formula: ClassVar[str] = "lam*abs(w)"
     _unit: ClassVar[ConvexFunction] = written(
         "-inf | -lam*x | 0 | lam*x | inf", "-lam | 0 | lam", "lam"

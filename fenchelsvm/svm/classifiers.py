@@ -97,6 +97,20 @@ class _KernelClassifier(ClassifierMixin, KernelEstimator):
         weights = labels.sample_weights * (labels.weights > 0)
         self.probA_, self.probB_ = platt.sigmoids(decisions, ranks, weights)
 
+    def _fields(self) -> dict[str, Any]:
+        from fenchelsvm.fit.calibration import Calibration
+
+        fields, A, B = super()._fields(), self.probA_, self.probB_
+        if self.break_ties and len(self.classes_) > 2:
+            raise ValueError(
+                "a model file gives a tie to the first class; set break_ties=False"
+            )
+        if len(A) == 1:
+            fields["_calibration"] = Calibration(slope=-A[0], offsets=np.r_[0, B])
+        elif len(A):
+            fields["_calibration"] = Calibration(sigmoids=np.array([-A, B]))
+        return fields
+
     def decision_function(self, X: Any) -> Array:
         """One value for two classes, or else one per class ("ovr") or pair ("ovo")."""
         decisions = self._decisions(X)
@@ -124,19 +138,18 @@ class _KernelClassifier(ClassifierMixin, KernelEstimator):
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each class. The predicted class is the most probable."""
+        """The probability of each class. The most probable need not be predicted."""
         decisions = self._decisions(X)
         if not len(self.probA_):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False; "
                 "fit again"
             )
-        winners, two = self._winners(decisions), len(self.classes_) == 2
+        two = len(self.classes_) == 2
         odds = self.probA_ * (-decisions if two else decisions) + self.probB_
         if two:
-            p = expit(np.hstack([-odds, odds])).clip(1e-15, 1 - 1e-15)
-            return voting.levelled(p, winners)
-        return voting.coupled_probabilities(expit(odds), winners)
+            return expit(np.hstack([-odds, odds])).clip(1e-15, 1 - 1e-15)
+        return voting.coupled_probabilities(expit(odds))
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> Array:

@@ -59,6 +59,8 @@ class Settings:
     time_limit: float | None = None
     max_iter: int | None = None
     verbose: bool = False
+    fills_unset: bool = False
+    """scikit-learn's own estimators have its defaults, and leave nothing open."""
 
     def aim(self, weights: Array) -> float:
         """The violation to solve for."""
@@ -76,6 +78,7 @@ class Settings:
     ) -> Model:
         """`fenchelsvm.solve` without its warning, which `report` gives."""
         from fenchelsvm.fit.data import Data
+        from fenchelsvm.fit.defaults import with_defaults
         from fenchelsvm.fit.monitor import Monitor
         from fenchelsvm.fit.solve import solve_checked
         from fenchelsvm.fit.training import Trainer
@@ -88,6 +91,8 @@ class Settings:
             self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
         )
         data = Data.checked(problem, X, y, weights, None)
+        if self.fills_unset:
+            problem, data = with_defaults(problem, data)
         trainer = kind(problem, find(self.solver), monitor)
         return self._judged(solve_checked(trainer, data, None, self.n_jobs))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -82,6 +83,9 @@ class ProblemEstimator(BaseEstimator):
                 f"{type(self).__name__} cannot train the {task} loss {problem.loss!r}; "
                 f"{self._remedy}"
             )
+        return self._read(X)
+
+    def _read(self, X: Any) -> Any:
         return inputs.training_features(self, X)
 
     def _train(self, X: Matrix, y: Array, weights: Array) -> Model:
@@ -89,29 +93,69 @@ class ProblemEstimator(BaseEstimator):
         check_positive(self.tol, "tol")
         if self.time_limit is not None:
             check_positive(self.time_limit, "time_limit")
-        settings = Settings(self.tol, self.n_jobs, self.solver, self.time_limit)
+        settings = Settings(
+            self.tol, self.n_jobs, self.solver, self.time_limit, fills_unset=True
+        )
         model = settings.solve(self.problem, X, y, weights)
         settings.report(model)
         return model
 
     def _keep(self, model: Model, **known: Any) -> Self:
-        names = getattr(self, "feature_names_in_", None)
-        names = None if names is None else tuple(names)
-        self.model_ = replace(model, feature_names=names, **known)
+        if hasattr(self, "feature_names_in_") and not _reads_tables(model):
+            known["feature_names"] = tuple(self.feature_names_in_)
+        self.model_ = replace(model, **known)
         self.problem_, self.certificate_ = model.problem, model.certificate
         self.support_ = model.support
         return self
 
     def _query(self, X: Any) -> Matrix:
         inputs.require_fitted(self, "model_")
+        if _reads_tables(self.model_):
+            return inputs.query_table(self, X)
         return inputs.query_features(self, X)
+
+    @property
+    def coef_(self) -> Array:
+        """Under `Linear()`, the weights; a classifier has a row for each decision.
+
+        They apply to X as it is given, or to a table's `model_.transform(X)`.
+        """
+        return self._hyperplane()[0]
+
+    @property
+    def intercept_(self) -> Any:
+        """Under `Linear()`, the bias that goes with `coef_`."""
+        return self._hyperplane()[1]
+
+    def _hyperplane(self) -> tuple[Array, Any]:
+        inputs.require_fitted(self, "model_")
+        model = self.model_
+        w = model.w.reshape(model.n_features, -1).T.copy()
+        bias = np.zeros(len(w))
+        if isinstance(model.problem.operator, Affine):
+            bias += model.bias
+        if model._encoder and not _reads_tables(model):
+            scaling = model._encoder.scaling
+            w[:, scaling.columns] /= scaling.spread
+            bias -= w[:, scaling.columns] @ scaling.centre
+        if not hasattr(self, "classes_"):
+            return w[0], float(bias[0])
+        if len(w) == len(self.classes_) == 2:
+            w, bias = np.diff(w, axis=0), np.diff(bias)
+        return w, bias - model.threshold
+
+    def save(self, path: str | PathLike[str], training: bool = False) -> None:
+        """Write `model_` to one file, which `fenchelsvm.load` reads."""
+        inputs.require_fitted(self, "model_")
+        self.model_.save(path, training)
+
+
+def _reads_tables(model: Model) -> bool:
+    return bool(model._encoder and model._encoder.columns)
 
 
 def _has_probabilities(estimator: Classifier) -> bool:
-    problem = estimator.problem
-    if not (isinstance(problem, Problem) and isinstance(problem.operator, Affine)):
-        return False
-    return problem.loss._probabilities(np.zeros((1, 2))) is not None
+    return estimator._gives_probabilities()
 
 
 class Classifier(ClassifierMixin, ProblemEstimator):
@@ -153,11 +197,16 @@ class Classifier(ClassifierMixin, ProblemEstimator):
     def decision_function(self, X: Any) -> Array:
         """Positive for `classes_[1]`; with more classes, a score for each."""
         X = self._query(X)
-        return self._for_two_classes(self.model_.decision_function(X))
+        scores = self.model_.decision_function(X)
+        if scores.ndim == 2 and len(self.classes_) == 2:
+            scores = scores[:, 1] - scores[:, 0]
+        return scores - self.model_.threshold
 
-    def _for_two_classes(self, scores: Array) -> Array:
-        two_columns = scores.ndim == 2 and len(self.classes_) == 2
-        return scores[:, 1] - scores[:, 0] if two_columns else scores
+    def _gives_probabilities(self) -> bool:
+        problem = self.problem
+        if not (isinstance(problem, Problem) and isinstance(problem.operator, Affine)):
+            return False
+        return problem.loss._probabilities(np.zeros((1, 2))) is not None
 
     def predict(self, X: Any) -> Array:
         """The label of each row."""
@@ -170,7 +219,7 @@ class Classifier(ClassifierMixin, ProblemEstimator):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each of `classes_`, under a loss that implies one."""
+        """The probability of each of `classes_`, if tuned or implied by the loss."""
         X = self._query(X)
         return self.model_.predict_proba(X)
 

@@ -16,7 +16,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from fenchelsvm.fit import checks
+from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+from fenchelsvm.tables.frames import column_names
 
 _LAYOUT = {"accept_sparse": "csr", "dtype": np.float64}
 SMALL_FRAME = 2**16  # values; a larger frame may be sparse, and repays the full checks
@@ -51,6 +53,27 @@ def query_features(estimator: Any, X: Any) -> Matrix:
     if _is_plain(values) and values.shape[1] == width:
         return checks.checked_features(values)
     return as_matrix(validate_data(estimator, X, reset=False, **_LAYOUT))
+
+
+def training_table(estimator: Any, X: Any) -> Any:
+    """X as it is, for an encoder. Sets `n_features_in_` and `feature_names_in_`."""
+    forget_features(estimator)
+    X = X if hasattr(X, "shape") else np.array(X, object)
+    estimator.n_features_in_ = X.shape[1]
+    if names := column_names(X):
+        estimator.feature_names_in_ = np.array(names, object)
+    return X
+
+
+def query_table(estimator: Any, X: Any) -> Any:
+    """X as it is. The encoder finds a table's columns by name."""
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) == 2 and shape[1] != estimator.n_features_in_ and not column_names(X):
+        raise ValueError(
+            f"X has {shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input"
+        )
+    return X
 
 
 def _unwrapped(X: Any, names: Array | None) -> Any:
@@ -125,7 +148,7 @@ class Labels:
         ranks = np.searchsorted(classes, y)
         self.sample_weights = sample_weights(sample_weight, rows)
         totals = np.bincount(ranks, self.sample_weights)
-        factors = _class_factors(class_weight, classes, totals)
+        factors = class_factors(class_weight, classes, totals)
         self.weights = self.sample_weights * factors[ranks]
         kept = totals * factors > 0
         if kept.sum() < 2:
@@ -143,29 +166,3 @@ def _too_few_classes(classes: Array, kept: Array) -> ValueError:
         f"({classes[kept].tolist()[0]!r}); classification needs at least two. For data "
         "of one class, see OneClassSVM"
     )
-
-
-def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        share = totals.sum() / np.count_nonzero(totals)
-        return share / np.where(totals > 0, totals, np.inf)
-    if not isinstance(class_weight, dict):
-        raise ValueError(
-            f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}"
-        )
-    labels = classes.tolist()
-    unnamed = [label for label in labels if label not in class_weight]
-    # A fold may lack a class, so a spare key is a mistake only beside a missing one.
-    if unnamed and (spare := [key for key in class_weight if key not in labels]):
-        raise ValueError(
-            f"class_weight names {spare}, which y does not hold, while the classes "
-            f"{unnamed} are not in class_weight; use the labels of y as its keys"
-        )
-    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
-    if not (np.isfinite(factors) & (factors >= 0)).all():
-        raise ValueError(
-            f"class_weight must hold finite weights of at least 0; got {class_weight}"
-        )
-    return factors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fenchelsvm.svm import inputs
 from fenchelsvm.svm.fitting import Settings
 from fenchelsvm.svm.gamma import scaled_gamma
 from fenchelsvm.svm.parameters import check_parameters
+from fenchelsvm.svm.saving import SavesModel
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 ALMOST_ZERO = 1e-300  # stands in for gamma = 0, where a kernel needs it positive
 
 
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(SavesModel, BaseEstimator):
     """Decisions have one column for each row of `intercept_`, with its sign.
 
     `_predictor` gives them without the intercept. A callable kernel is called on the
@@ -144,7 +146,26 @@ class KernelEstimator(BaseEstimator):
         self.problem_, self.certificate_ = problem, model.certificate
         self.n_iter_: Any = max(sum(model._record.steps), 1)
         self._predictor = predictor
+        self._keep_outline(model)
         self.fit_status_ = int(self._settings().report(model))
+
+    def _fields(self) -> dict[str, Any]:
+        from fenchelsvm.fit.predictor import Hyperplane
+
+        if self._function is not None:
+            raise ValueError(
+                "a model file cannot hold a kernel function's own samples; use "
+                "fenchelsvm.Classifier or Regressor with that kernel, or pickle this"
+            )
+        own, bias = self._predictor, self.intercept_
+        name = "w" if isinstance(own, Hyperplane) else "coefficients"
+        if len(bias) > 1:  # a model's decision is for the second class of each pair
+            return {
+                "_predictor": replace(own, **{name: -getattr(own, name)}),
+                "bias": -bias,
+            }
+        flat = replace(own, **{name: getattr(own, name).ravel()})
+        return {"_predictor": flat, "bias": float(bias[0])}
 
     def _keep_single(self, model: Model, X: Matrix) -> None:
         dual = model.alpha[None, model.support] / model._record.lam[0]

@@ -22,6 +22,7 @@ from fenchelsvm.svm import inputs
 from fenchelsvm.svm.fitting import Settings
 from fenchelsvm.svm.kernel_base import as_sparse
 from fenchelsvm.svm.parameters import LINEAR, check, check_parameters, declare, one_of
+from fenchelsvm.svm.saving import SavesModel
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
@@ -32,7 +33,7 @@ DEFAULT_MAX_ITER = 1000
 WORTH_THREADS = 50_000  # stored values; smaller fits mostly hold the interpreter lock
 
 
-class _LinearEstimator(BaseEstimator):
+class _LinearEstimator(SavesModel, BaseEstimator):
     C: float
     tol: float
     loss: str
@@ -88,9 +89,32 @@ class _LinearEstimator(BaseEstimator):
         self.coef_ = np.asfortranarray(coef)  # or a sparse X @ coef_.T would copy it
         self.intercept_ = intercept if self.fit_intercept else 0.0
         self.problem_ = models[0].problem
+        self._keep_outline(max(models, key=lambda m: m.certificate.violation))
         self.certificate_ = combined([model.certificate for model in models])
         self.n_iter_ = max(1, *(sum(model._record.steps) for model in models))
         self._settings().report(max(models, key=lambda m: m.certificate.violation))
+
+    def _fields(self) -> dict[str, Any]:
+        w = np.atleast_2d(dense(self.coef_)).T
+        bias, outline = np.zeros(w.shape[1]) + self.intercept_, self._outline
+        problem, record, count = outline.problem, outline._record, 1
+        if isinstance(problem.loss, fs.CrammerSinger):
+            if len(bias) == 1:
+                w, bias = w * [-0.5, 0.5], bias * [-0.5, 0.5]
+        elif (count := len(bias)) > 1:
+            problem = problem.replace(
+                operator=problem.operator.replace(multiclass="ovr")
+            )
+        unknown = np.full(count, np.nan)
+        return {
+            "problem": problem,
+            "n_features": len(w),
+            "bias": bias if len(bias) > 1 else float(bias[0]),
+            "_predictor": Hyperplane(w if len(bias) > 1 else w[:, 0]),
+            "_record": replace(
+                record, lam=record.lam.repeat(count), squared_norm=unknown
+            ),
+        }
 
     def _decisions(self, X: Any) -> Array:
         inputs.require_fitted(self, "coef_")

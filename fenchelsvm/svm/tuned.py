@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.problems import svc, svr
 from fenchelsvm.svm import inputs
@@ -15,6 +16,7 @@ from fenchelsvm.svm.general import Classifier, ProblemEstimator, Regressor
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
+    from fenchelsvm.tuning.result import Tuning
 
 
 class _Tuned(ProblemEstimator):
@@ -27,44 +29,61 @@ class _Tuned(ProblemEstimator):
         problem: Problem | None = None,
         params: Any = None,
         *,
-        cv: Any = 5,
+        cv: Any = None,
         validation: Any = None,
         scoring: Any = None,
+        preprocess: bool | str | None = None,
         refit: str | None = None,
         bounds: Any = None,
         tol: float = 1e-6,
         time_limit: float | None = None,
+        random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.problem, self.params, self.cv = problem, params, cv
         self.validation, self.scoring = validation, scoring
         self.refit, self.bounds = refit, bounds
+        self.preprocess, self.random_state = preprocess, random_state
         self.tol, self.time_limit, self.n_jobs = tol, time_limit, n_jobs
 
     def _declared(self) -> Problem:
         return self._default if self.problem is None else super()._declared()
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.preprocess is not False
+        return tags
+
+    def _read(self, X: Any) -> Any:
+        from fenchelsvm.tuning.preparation import is_plain
+
+        if self.preprocess is False or is_plain(X):
+            return super()._read(X)
+        return inputs.training_table(self, X)
+
     def _tuned(
-        self, problem: Problem, X: Matrix, y: Array, weights: Array, groups: Any
+        self, X: Any, y: Array, weights: Array, groups: Any, **options: Any
     ) -> Model:
         from fenchelsvm.tuning.grid import grid
         from fenchelsvm.tuning.tune import tune
 
         listed = self.params if isinstance(self.params, list | tuple) else [self.params]
         on_grid = any(isinstance(each, Mapping) for each in listed)
-        own = {"scoring"} if on_grid else {"validation", "refit", "bounds"}
-        for name in sorted({"scoring", "validation", "refit", "bounds"} - own):
-            if getattr(self, name) is not None:
-                wanted = "a list of names" if on_grid else "a dict with lists of values"
-                raise ValueError(f"{name} applies only when params is {wanted}")
-        shared = "cv", "time_limit", "tol", "n_jobs"
-        options = {name: getattr(self, name) for name in (*shared, *own)}
+        for name in "bounds", "refit", "validation":
+            if not on_grid:
+                options[name] = getattr(self, name)
+            elif getattr(self, name) is not None:
+                raise ValueError(f"{name} applies only when params is a list of names")
+        shared = "cv", "scoring", "preprocess", "time_limit", "tol", "random_state"
+        options |= {name: getattr(self, name) for name in (*shared, "n_jobs")}
+        options |= {"sample_weight": weights, "groups": groups}
         search: Any = grid if on_grid else tune
-        result = search(
-            problem, X, y, self.params, sample_weight=weights, groups=groups, **options
-        )
-        self.tuning_ = result
+        self.tuning_ = result = search(self._declared(), X, y, self.params, **options)
         self.best_params_, self.best_score_ = result.params, result.score
+        self.cv_results_ = _as_columns(result)
+        tried = [repr(trial.params) for trial in result.history]
+        is_judged = repr(result.params) in tried
+        self.best_index_ = tried.index(repr(result.params)) if is_judged else None
         return result.model
 
 
@@ -75,8 +94,10 @@ class TunedClassifier(_Tuned, Classifier):
     `fenchelsvm.tune`, and with a dict of lists `fenchelsvm.grid`; the other options
     are theirs. The default problem is the support vector classifier with `RBF()`.
 
-    A fit sets `best_params_`, `best_score_` and `tuning_`, and all that `Classifier`
-    sets; `problem_` is the tuned problem.
+    X may be a table with categories, gaps, dates and text.
+
+    A fit sets `best_params_`, `best_score_`, `best_index_`, `cv_results_` and
+    `tuning_`, and all that `Classifier` sets; `problem_` is the tuned problem.
     """
 
     _default = svc()
@@ -86,14 +107,16 @@ class TunedClassifier(_Tuned, Classifier):
         problem: Problem | None = None,
         params: Any = None,
         *,
-        cv: Any = 5,
+        cv: Any = None,
         validation: Any = None,
         scoring: Any = None,
+        preprocess: bool | str | None = None,
         refit: str | None = None,
         bounds: Any = None,
         tol: float = 1e-6,
         time_limit: float | None = None,
         class_weight: Any = None,
+        random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         super().__init__(
@@ -102,10 +125,12 @@ class TunedClassifier(_Tuned, Classifier):
             cv=cv,
             validation=validation,
             scoring=scoring,
+            preprocess=preprocess,
             refit=refit,
             bounds=bounds,
             tol=tol,
             time_limit=time_limit,
+            random_state=random_state,
             n_jobs=n_jobs,
         )
         self.class_weight = class_weight
@@ -116,18 +141,23 @@ class TunedClassifier(_Tuned, Classifier):
         """Tune and train. Rows with one label in `groups` share a side of each fold."""
         X = self._training_features(X)
         labels = inputs.Labels(self, y, sample_weight, X.shape[0], self.class_weight)
-        y = labels.classes[labels.ranks]
-        model = self._tuned(self._declared(), X, y, labels.weights, groups)
+        y, given = labels.classes[labels.ranks], self.class_weight
+        if isinstance(given, dict):  # without the classes that it leaves out
+            given = dict(zip(labels.classes.tolist(), labels.class_weight, strict=True))
+        weights = labels.sample_weights * (labels.weights > 0)
+        model = self._tuned(X, y, weights, groups, class_weight=given)
         self.classes_ = labels.classes
         return self._keep(model)
+
+    def _gives_probabilities(self) -> bool:
+        return type(getattr(self.problem, "operator", Affine())) is Affine
 
 
 class TunedRegressor(_Tuned, Regressor):
     """A regressor whose `fit` chooses parameters by cross-validation.
 
     The options and attributes are those of `TunedClassifier`. The default problem is
-    support vector regression with `RBF()` and a tube whose half-width is a tenth of
-    the targets' standard deviation.
+    support vector regression with `RBF()`.
     """
 
     _default = svr()
@@ -137,9 +167,26 @@ class TunedRegressor(_Tuned, Regressor):
     ) -> Self:
         """Tune and train. Rows with one label in `groups` share a side of each fold."""
         X, y, weights = self._checked(X, y, sample_weight)
-        problem = self._declared()
-        if self.problem is None:  # a fixed tube would swallow targets in small units
-            deviations = y - np.average(y, weights=weights)
-            spread = np.sqrt(np.average(deviations**2, weights=weights))
-            problem = svr(eps=float(spread) / 10)
-        return self._keep(self._tuned(problem, X, y, weights, groups))
+        return self._keep(self._tuned(X, y, weights, groups))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+        """Lower and upper bounds that hold about the share `level` of new targets."""
+        X = self._query(X)
+        return self.model_.predict_interval(X, level)
+
+
+def _as_columns(result: Tuning) -> dict[str, Any]:
+    """The history, laid out as the `cv_results_` of scikit-learn's searches."""
+    trials = result.history
+    scores, errors = np.reshape([(t.score, t.error) for t in trials], (-1, 2)).T
+    costs = np.nan_to_num(-scores if result.higher_is_better else scores, nan=np.inf)
+    columns: dict[str, Any] = {"params": [trial.params for trial in trials]}
+    for name in dict.fromkeys(name for trial in trials for name in trial.params):
+        values = np.fromiter((trial.params.get(name) for trial in trials), object)
+        absent = [name not in trial.params for trial in trials]
+        columns[f"param_{name}"] = np.ma.masked_array(values, absent)
+    return columns | {
+        "mean_test_score": scores,
+        "std_test_score": errors * result.folds**0.5,
+        "rank_test_score": np.searchsorted(np.sort(costs), costs) + 1,
+    }

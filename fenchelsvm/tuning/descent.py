@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ from scipy.optimize import minimize
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.tuning.axes import Space
 from fenchelsvm.tuning.losses import Mean
-from fenchelsvm.tuning.objective import CrossValidation, Setting
+from fenchelsvm.tuning.trials import Trials
 
 PATIENCE = 1  # evaluations in a row that neither promised a gain nor brought one
 SHORTEST_STEP, FIRST_STEP, LONGEST_STEP = 0.03, 1.0, 2.5  # in logarithms
@@ -38,21 +37,14 @@ class Point:
 class Descent:
     """Keeps the best point of all its runs, whichever way they end."""
 
-    validation: CrossValidation
+    trials: Trials
     space: Space
     min_gain: float
-    max_evaluations: int
-    record: Callable[[Setting, Mean], object]
     best: Point | None = None
-    evaluations: int = 0
     _seen: dict[bytes, Point] = field(default_factory=dict)
     _here: Point = field(init=False)
     _last: Array = field(init=False)
     _idle: int = 0
-
-    @property
-    def is_spent(self) -> bool:
-        return self.evaluations >= self.max_evaluations
 
     def run(self, start: Array) -> bool:
         """Descend from `start`, and return whether that gained anything."""
@@ -106,7 +98,7 @@ class Descent:
         here, slight = self._here, self.min_gain * self._here.loss.error
         is_near = self.min_gain > 0 and np.abs(x - self._last).max() < SHORTEST_STEP
         is_dull = is_near or self._promise(here, x) <= slight
-        if self.is_spent or (is_dull and self._idle >= PATIENCE):
+        if self.trials.is_spent or (is_dull and self._idle >= PATIENCE):
             raise _Finished
         point = self._point(x, fallback=here)
         gain, self._last = here.loss.value - point.loss.value, point.x
@@ -126,7 +118,6 @@ class Descent:
     def _point(self, x: Array, fallback: Point | None = None) -> Point:
         """Where the problem is not valid or has no solution, it counts as uphill."""
         if x.tobytes() not in self._seen:
-            self.evaluations += 1
             try:
                 point = self._evaluate(x.copy())
             except ValueError:
@@ -140,14 +131,13 @@ class Descent:
 
     def _evaluate(self, x: Array) -> Point:
         setting = self.space.setting(x)
-        found = self.validation(setting)
+        found = self.trials.evaluate(x, with_slopes=True)
         point = Point(x, found.loss, self.space.gradient(setting, found.slopes))
         if not (math.isfinite(found.loss.value) and np.isfinite(point.gradient).all()):
             raise ValueError(
                 "the validation loss or its gradient is not finite at the start; scale "
                 "the targets, or choose another validation loss or start"
             )
-        self.record(setting, found.loss)
         if self.best is None or found.loss.value < self.best.loss.value:
             self.best = point
         return point

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 from time import monotonic
 from typing import Any
 
@@ -11,10 +10,11 @@ import numpy as np
 
 from fenchelsvm.convex.function import select
 from fenchelsvm.duality.lower import Sample, checked_design
-from fenchelsvm.fit.assemble import is_one_against_one, sample_of
+from fenchelsvm.fit.assemble import sample_of
 from fenchelsvm.fit.checks import one_per_row
 from fenchelsvm.fit.continuation import PathState, PathTrainer
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import class_pairs
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Fit, Start, Trainer
@@ -27,6 +27,7 @@ from fenchelsvm.model.operators import Affine, Design
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
+from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.splits import Split
 
 Trails = dict[Any, PathState]
@@ -59,26 +60,44 @@ class BinarySubproblem:
 def contests_of(
     problem: Problem, data: Data, geometry: FeatureSpace, splits: list[Split]
 ) -> list[BinarySubproblem]:
-    pairs = [(0, 1)]
-    if is_one_against_one(problem, data):
-        pairs = list(combinations(range(int(data.y.max()) + 1), 2))
+    pairs = class_pairs(problem, data.classes)
     contests = []
     for number, pair in enumerate(pairs):
         whole, rows = sample_of(problem, data, geometry, pair)
         place = np.full(len(data.y), -1)
         place[rows] = np.arange(len(rows))
         for fold, split in enumerate(splits):
-            train, held = (place[side][place[side] >= 0] for side in split)
+            train, held = (
+                place[side][place[side] >= 0] for side in (split.train, split.held)
+            )
             design = Design(np.zeros(0), np.zeros(0), None, np.zeros((0, 0)))
             if len(held):
                 design = checked_design(problem, _part(whole, held))
             sample = _part(whole, train)
             contests.append(
                 BinarySubproblem(
-                    fold, number, rows[train], rows[held], split[1], sample, design
+                    fold, number, rows[train], rows[held], split.held, sample, design
                 )
             )
     return sorted(contests, key=lambda contest: -len(contest.train))
+
+
+def by_fold(
+    problem: Problem, found: list[tuple[BinarySubproblem, Array]]
+) -> list[HeldOut]:
+    """The folds' decisions, from those of each subproblem on `everyone`."""
+    folds: dict[int, list[tuple[BinarySubproblem, Array]]] = {}
+    for subproblem, t in sorted(found, key=lambda each: each[0].place):
+        folds.setdefault(subproblem.fold, []).append((subproblem, t))
+    by_row = type(problem.operator) is Affine
+    return [
+        HeldOut(
+            own[0][0].everyone,
+            own[0][1] if len(own) == 1 else np.column_stack([t for _, t in own]),
+            None if by_row else own[0][0].design,
+        )
+        for own in folds.values()
+    ]
 
 
 def _part(sample: Sample, index: Index) -> Sample:

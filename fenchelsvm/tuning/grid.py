@@ -5,27 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.checks import check_positive
-from fenchelsvm.fit.dask_arrays import computed
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.defaults import with_defaults
+from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.parameters import with_changes
 from fenchelsvm.fit.solve import warn_if_short
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
-from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.tuning.folds import data_for
+from fenchelsvm.tuning.held_out import HeldOut, Reading
 from fenchelsvm.tuning.lattice import Cell, cells_of
-from fenchelsvm.tuning.losses import compares_with_target
-from fenchelsvm.tuning.result import Journal, Trial, Tuning, refitted
-from fenchelsvm.tuning.scoring import scoring_of
-from fenchelsvm.tuning.splits import splits_of
+from fenchelsvm.tuning.losses import Mean, compares_with_target
+from fenchelsvm.tuning.preparation import Preparation, may_scale
+from fenchelsvm.tuning.refits import held_out_by_fits
+from fenchelsvm.tuning.result import Journal, Trial, Tuning
+from fenchelsvm.tuning.scoring import Scoring, scoring_of
 from fenchelsvm.tuning.spreading import cluster_of
+from fenchelsvm.tuning.study import Study, decides_by_row, gathered
 from fenchelsvm.tuning.sweep import Sweep
-from fenchelsvm.tuning.tunable import check_supervised
 from fenchelsvm.tuning.tune import deadline_after
+
+# On a handful of rows the last digits cost nothing, and calibration would show them.
+FEW_ROWS, EXACT = 64, 1e-10
 
 
 def grid(
@@ -33,15 +41,18 @@ def grid(
     X: Any,
     y: Any,
     params: Mapping[str, Any] | Sequence[Mapping[str, Any]],
-    cv: Any = 5,
+    cv: Any = None,
     *,
     sample_weight: Any = None,
     group: Any = None,
     groups: Any = None,
+    class_weight: Any = None,
     scoring: Any = None,
+    preprocess: bool | str | None = None,
     time_limit: float | None = None,
     tol: float = 1e-6,
     fold_tol: float = 3e-2,
+    random_state: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
     client: Any = None,
@@ -50,10 +61,13 @@ def grid(
 
     Args:
         params: a list of values for each name, or a list of such dicts. The names are
-            those of the problem's numbers, such as "lam" or "degree", and "kernel",
-            "loss" and "regularizer", whose values are parts.
+            those of the problem's numbers, such as "lam", "C" or "degree", and
+            "kernel", "loss" and "regularizer", whose values are parts.
         scoring: a loss, which is minimised; or a scikit-learn scorer or its name,
-            which is maximised. By default accuracy, or in regression `Squared()`.
+            which is maximised. By default accuracy, or in regression the validation
+            loss of `tune`.
+        preprocess: as in `tune`. By default numbers are not scaled if that would change
+            the meaning of a value in the grid, such as a gamma.
         fold_tol: the `tol` of the folds' fits. The default moves a score by a small
             part of its standard error.
 
@@ -62,34 +76,68 @@ def grid(
     deadline = deadline_after(time_limit, tol)
     check_positive(fold_tol, "fold_tol")
     client = client if client is None else checked_client(client)
-    X, y, sample_weight, group, groups = (
-        computed(each, client) for each in (X, y, sample_weight, group, groups)
+    rows = gathered(
+        client, X=X, y=y, sample_weight=sample_weight, group=group, groups=groups
     )
-    data = Data.checked(problem, X, y, sample_weight, group)
-    check_supervised(problem)
-    cells, splits = cells_of(problem, params), splits_of(data, y, cv, groups)
-    measure = scoring_of(scoring, problem, data)
+    preparation = Preparation.of(rows["X"], rows["sample_weight"], preprocess)
+    study = Study.checked(problem, preparation, rows, cv, random_state)
+    study = study.weighted(problem, class_weight, scoring is None)
+    if len(study.data.y) <= FEW_ROWS:
+        fold_tol = min(fold_tol, EXACT)
+    cells, studies = cells_of(problem, params), [study]
+    filled, data = with_defaults(problem, study.data)
+    measure = scoring_of(scoring, filled, data, study.sample_weights)
+    if study.is_rare:
+        measure = replace(measure, name="balanced_accuracy")
     if problem.loss._purpose() == "regression" and not measure.higher_is_better:
         _check_units(problem, cells, data)
-    with using_threads(n_jobs), closing(Journal(progress, len(cells))) as journal:
-        by_vote = isinstance(problem.operator, Affine) and measure.higher_is_better
-        sweep = Sweep(data, splits, cells, measure, by_vote, fold_tol, journal)
-        with suppress(OutOfTimeError), cluster_of(client, data, splits) as cluster:
-            sweep.run(deadline, cluster)
+    if preprocess is None and may_scale(cell.problem for cell in cells):
+        studies += map(study.prepared, preparation.other_scales(data.X))
+    total = len(cells) * len(studies)
+    with using_threads(n_jobs), closing(Journal(progress, total)) as journal:
+        tables = [
+            _Table(each, _filled(cells, each), measure, journal) for each in studies
+        ]
+        with suppress(OutOfTimeError):
+            for table in tables:
+                table.fill(fold_tol, deadline, client)
         journal.close()
-        trials = {cell: sweep.trials[cell] for cell in cells if cell in sweep.trials}
-        best, notes = _best(cells, trials, sweep)
-        model = refitted(best.problem, data_for(best.problem, data), tol, progress)
-    warn_if_short(model, tol)
-    return Tuning(
-        model=model,
-        params=best.params,
-        score=trials[best].score if best in trials else math.nan,
-        metric=measure.name,
-        history=tuple(trials.values()),
-        status="finished" if len(trials) == len(cells) else "time_limit",
-        notes=notes,
-    )
+        table = min(tables, key=lambda each: each.least)
+        best, threshold = table.best or table.cells[0], None
+        notes = table.notes()
+        # Accuracy is what the loss aims at, so its threshold is in place already.
+        if table.folds and measure.measure is not None:
+            reading = Reading(best.problem, table.study.data)
+            threshold = measure.at_best_threshold(reading, table.folds)[1]
+        result = table.study.result(
+            best.problem,
+            table.study.data,
+            table.folds,
+            threshold,
+            Monitor(tol, progress=progress),
+            params=best.params,
+            score=table.trials[best].score if table.best else math.nan,
+            metric=measure.name,
+            higher_is_better=measure.higher_is_better,
+            history=tuple(table.trials[c] for c in table.cells if c in table.trials),
+            status="finished" if len(journal.trials) == total else "time_limit",
+            notes=notes,
+        )
+    warn_if_short(result.model, tol)
+    return result
+
+
+def _filled(cells: list[Cell], study: Study) -> list[Cell]:
+    """With their unset values filled in, and with one way to train many classes."""
+    problems = [
+        with_defaults(cell.problem, data_for(cell.problem, study.data))[0]
+        for cell in cells
+    ]
+    if len({getattr(each.operator, "multiclass", None) for each in problems}) > 1:
+        problems = [
+            with_changes(p, {("operator", "multiclass"): "ovo"}) for p in problems
+        ]
+    return [Cell(c.params, each) for c, each in zip(cells, problems, strict=True)]
 
 
 def _check_units(problem: Problem, cells: list[Cell], data: Data) -> None:
@@ -105,21 +153,55 @@ def _check_units(problem: Problem, cells: list[Cell], data: Data) -> None:
             )
 
 
-def _best(
-    cells: list[Cell], trials: dict[Cell, Trial], sweep: Sweep
-) -> tuple[Cell, tuple[str, ...]]:
-    """Of equal scores the first wins."""
-    sign, notes = -1 if sweep.scoring.higher_is_better else 1, []
-    judged = [cell for cell, trial in trials.items() if not math.isnan(trial.score)]
-    if len(trials) < len(cells):
-        notes.append(
-            f"The time limit came after {len(trials)} of {len(cells)} settings."
-        )
-    elif not judged:
-        raise next(iter(sweep.failures.values()), None) or ValueError(
-            f"{sweep.scoring.name} is NaN for every setting; choose another score"
-        )
-    for cell in filter(sweep.failures.__contains__, cells):
-        notes.append(f"{cell.params} has no score: {sweep.failures[cell]}")
-    best = min(judged, key=lambda cell: sign * trials[cell].score, default=cells[0])
-    return best, tuple(notes)
+@dataclass(eq=False)
+class _Table:
+    """The cells' scores on one preparation of the data, and the best one's `folds`."""
+
+    study: Study
+    cells: list[Cell]
+    scoring: Scoring
+    journal: Journal
+    trials: dict[Cell, Trial] = field(default_factory=dict)
+    failures: dict[Cell, NoSolutionError] = field(default_factory=dict)
+    best: Cell | None = None
+    folds: list[HeldOut] | None = None
+    least: tuple[float, float] = (math.inf, math.inf)
+
+    def fill(self, tol: float, deadline: float, client: Any) -> None:
+        data, splits, cells = self.study.data, self.study.splits, self.cells
+        if len(cells) > 1 or client is not None or not decides_by_row(cells[0].problem):
+            with cluster_of(client, data, splits) as cluster:
+                Sweep(data, splits, cells, tol, self._judge).run(deadline, cluster)
+            return
+        for cell in cells:  # there is no work to share
+            own = data_for(cell.problem, data)
+            try:
+                folds = held_out_by_fits(cell.problem, own, splits, tol, deadline)
+            except NoSolutionError as error:
+                self._judge(cell, error)
+            else:
+                self._judge(cell, folds)
+
+    def _judge(self, cell: Cell, folds: list[HeldOut] | NoSolutionError) -> None:
+        """Of equal scores the first wins."""
+        score = Mean(math.nan, math.nan)
+        if isinstance(folds, NoSolutionError):
+            self.failures[cell] = folds
+        else:
+            score = self.scoring.of(Reading(cell.problem, self.study.data), folds)
+            cost = -score.value if self.scoring.higher_is_better else score.value
+            if (rank := (cost, self.cells.index(cell))) < self.least:
+                self.least, self.best, self.folds = rank, cell, folds
+        self.trials[cell] = self.journal.add(cell.params, score)
+
+    def notes(self) -> tuple[str, ...]:
+        done, cells, notes = len(self.trials), self.cells, []
+        if done < len(cells):
+            notes.append(f"The time limit came after {done} of {len(cells)} settings.")
+        elif self.best is None:
+            raise next(iter(self.failures.values()), None) or ValueError(
+                f"{self.scoring.name} is NaN for every setting; choose another score"
+            )
+        for cell in filter(self.failures.__contains__, cells):
+            notes.append(f"{cell.params} has no score: {self.failures[cell]}")
+        return tuple(notes)

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.parameters import KERNEL, called, slots_of, with_changes
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tuning.tunable import COST, is_cost
 
 PARTS = {"kernel": KERNEL, "loss": ("loss",), "regularizer": ("regularizer",)}
 
@@ -42,18 +44,32 @@ def _crossed(problem: Problem, grid: Mapping[str, Any]) -> Iterator[Cell]:
         for parts in _combinations({n: v for n, v in lists.items() if n in PARTS})
     ]
     every = [slot for _, variant in variants for slot in slots_of(variant)]
-    for name in lists:
-        if name not in PARTS and not called(every, name):
+    meant = {name: name for name in lists if name not in PARTS}
+    if COST in lists and is_cost(every):
+        _check_costs(lists)
+        meant[COST] = "lam"
+    for name in meant:
+        if not called(every, meant[name]):
             names = ", ".join(dict.fromkeys([*(slot.name for slot in every), *PARTS]))
             raise ValueError(
                 f"the problem has no parameter {name!r}; these can be searched: {names}"
             )
     for parts, variant in variants:
         _check_comparable(problem, variant)
-        paths = _paths(variant, [name for name in lists if name not in PARTS])
+        paths = _paths(variant, meant)
         for numbers in _combinations({name: lists[name] for name in paths}):
-            changes = {paths[name]: value for name, value in numbers.items()}
+            changes = {
+                paths[name]: value if name == meant[name] else 1 / value
+                for name, value in numbers.items()
+            }
             yield Cell(parts | numbers, with_changes(variant, changes))
+
+
+def _check_costs(lists: dict[str, list[Any]]) -> None:
+    if "lam" in lists:
+        raise ValueError("C is 1/lam; search one of the two")
+    for value in lists[COST]:
+        check_positive(value, "each C")
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -66,14 +82,14 @@ def _combinations(lists: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(lists, each, strict=True)) for each in product(*lists.values())]
 
 
-def _paths(problem: Problem, names: list[str]) -> dict[str, Any]:
+def _paths(problem: Problem, meant: dict[str, str]) -> dict[str, Any]:
     slots, paths = slots_of(problem), {}
-    for name in names:
-        found = called(slots, name)
+    for name in meant:
+        found = called(slots, meant[name])
         if len(found) > 1:
             raise ValueError(
-                f"the problem has several parameters called {name!r}; choose from: "
-                + ", ".join(slot.name for slot in found)
+                f"the problem has several parameters called {meant[name]!r}; choose "
+                "from: " + ", ".join(slot.name for slot in found)
             )
         if found:
             paths[name] = found[0].path

@@ -13,15 +13,27 @@ from fenchelsvm.convex.calculus import derivative
 from fenchelsvm.convex.expr import Values
 from fenchelsvm.convex.function import cover, select
 from fenchelsvm.duality.lower_terms import lower_scalar
+from fenchelsvm.fit.checks import one_per_row
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.defaults import DataFacts, robust_spread
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.loss import BaseLoss, ScalarLoss
-from fenchelsvm.model.losses import Hinge, Squared
+from fenchelsvm.model.losses import (
+    EpsilonInsensitive,
+    HardEpsilon,
+    Hinge,
+    Squared,
+    SquaredEpsilonInsensitive,
+)
 from fenchelsvm.model.multiclass import Softmax
+from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
 
-# Half-widths of a rounded kink: in margins, and in standard deviations of the target.
+# Half-widths of a rounded kink: in margins, and in spreads of the target.
 MARGIN_WIDTH, RESIDUAL_WIDTH = 0.25, 0.025
 PROBED_ROWS = 64
+OUTLYING = 8.0  # spreads from the median
+_TUBES = EpsilonInsensitive, SquaredEpsilonInsensitive, HardEpsilon
 
 
 class Formula:
@@ -76,11 +88,18 @@ def smooth_twin(loss: BaseLoss, data: Data, scale: float) -> BaseLoss:
 
 
 def default_validation(loss: BaseLoss, data: Data) -> BaseLoss:
+    """A regression loss judges itself, but a tube is blind to the errors within it."""
     if not isinstance(loss, ScalarLoss):
         return Softmax()
     if loss._purpose() == "classification":
         return Hinge().smoothed(MARGIN_WIDTH, "cubic")
-    return Squared() if compares_with_target(loss, data) else loss
+    if isinstance(loss, EpsilonInsensitive) and is_outlying(data.y).any():
+        return EpsilonInsensitive(0.0)
+    return Squared() if isinstance(loss, _TUBES) or is_constraint(loss, data) else loss
+
+
+def is_outlying(y: Array) -> Array:
+    return np.abs(y - np.median(y)) > OUTLYING * robust_spread(y, np.ones(len(y)))
 
 
 def compares_with_target(loss: ScalarLoss, data: Data) -> bool:
@@ -95,7 +114,10 @@ def compares_with_target(loss: ScalarLoss, data: Data) -> bool:
     return bool((below <= 0).all() and (above >= 0).all())
 
 
-def checked_validation(given: Any, loss: BaseLoss, data: Data, option: str) -> BaseLoss:
+def checked_validation(
+    given: Any, problem: Problem, data: Data, option: str
+) -> BaseLoss:
+    loss = problem.loss
     if not isinstance(given, BaseLoss):
         raise TypeError(f"{option} must be a loss, such as Squared(); got {given!r}")
     if not isinstance(loss, ScalarLoss) or not isinstance(given, ScalarLoss):
@@ -109,20 +131,31 @@ def checked_validation(given: Any, loss: BaseLoss, data: Data, option: str) -> B
         )
     if isinstance(given, ScalarLoss):
         for name, value in given._parameters().items():
-            if np.ndim(value):
+            if np.ndim(value) and type(problem.operator) is not Affine:
                 raise ValueError(f"{name} of {option} must be one number for all rows")
+            if np.ndim(value):
+                one_per_row(value, f"{name} of {option}", data.X.shape[0])
         if is_constraint(given, data):
             raise ValueError(
                 f"{option}={given!r} is a constraint, which held-out rows need not "
                 "meet; choose a loss that is finite everywhere"
             )
-    return given
+    return given._filled(DataFacts(data, given))
 
 
-def held_out_loss(loss: BaseLoss, y: Array) -> Callable[..., Array]:
-    """The terms' losses as a function of t; or their slopes, if "t" is passed too."""
+def held_out_loss(
+    loss: BaseLoss, y: Array, data: Data, rows: Any
+) -> Callable[..., Array]:
+    """The terms' losses as a function of t; or their slopes, if "t" is passed too.
+
+    `rows` holds each term's position in the data, for parameters that are per row.
+    """
     if isinstance(loss, ScalarLoss):
-        return Formula(loss, {**loss._parameters(), "y": y}, len(y))
+        own = {
+            name: np.asarray(v)[data.rows[rows]] if isinstance(v, tuple) else v
+            for name, v in loss._parameters().items()
+        }
+        return Formula(loss, {**own, "y": y}, len(y))
 
     def softmax(t: Array, *names: str) -> Array:
         own = y[:, None] == np.arange(t.shape[1])
@@ -141,7 +174,11 @@ class Mean:
     error: float
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> Mean:
+    def of(cls, values: Array, weights: Array, y: Array | None = None) -> Mean:
+        """The error leaves out outlying targets y, which cost all settings alike."""
         shares = weights / weights.sum()
         mean = float(shares @ values)
-        return cls(mean, float(np.linalg.norm(shares * (values - mean))))
+        if y is not None and not (np.abs(y) == 1).all():
+            shares = np.where(is_outlying(y), 0.0, shares)
+        centre = shares @ values / shares.sum()
+        return cls(mean, float(np.linalg.norm(shares * (values - centre))))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.feature_space import FeatureSpace
+from fenchelsvm.fit.feature_space import FeatureSpace, feature_space_of
 from fenchelsvm.fit.parameters import (
     CLASS_WEIGHT,
     Path,
@@ -21,21 +21,25 @@ from fenchelsvm.fit.parameters import (
     with_changes,
 )
 from fenchelsvm.fit.training import Start
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.loss import BaseLoss
+from fenchelsvm.model.operators import Design
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.tuning.folds import (
     BinarySubproblem,
     Candidate,
     Place,
+    by_fold,
     contests_of,
     data_for,
 )
+from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.hypergradient import Slopes
 from fenchelsvm.tuning.kernel_slopes import KernelSlopes
 from fenchelsvm.tuning.losses import Mean, held_out_loss
-from fenchelsvm.tuning.sharing import Geometries
+from fenchelsvm.tuning.sharing import Geometries, geometries_of
 from fenchelsvm.tuning.splits import Split
 from fenchelsvm.tuning.spreading import Cluster
 
@@ -52,8 +56,11 @@ def applied(setting: Setting, problem: Problem, data: Data) -> tuple[Problem, Da
 
 @dataclass(frozen=True)
 class Evaluation:
+    """`held_out` gives the folds' decisions, which few evaluations are asked for."""
+
     loss: Mean
     slopes: dict[Path, Any]
+    held_out: Callable[[], list[HeldOut]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +68,12 @@ class _Outcome:
     """One contest's held-out losses, and the slopes of their weighted sum."""
 
     losses: Array
-    weights: Array
+    design: Design
     slopes: dict[Path, Any]
     solution: Start
+    decisions: Array
+    coefficients: Array
+    offsets: Array
 
 
 @dataclass(eq=False)
@@ -78,47 +88,48 @@ class CrossValidation:
     deadline: float = math.inf
     cluster: Cluster | None = None
     starts: dict[Place, Start] = field(default_factory=dict)
-    _judges: dict[BinarySubproblem, Callable[..., Array]] = field(
-        default_factory=dict, init=False
-    )
-    _latest: tuple[Any, FeatureSpace] | None = field(default=None, init=False)
+    _latest: tuple[Any, list[FeatureSpace]] | None = field(default=None, init=False)
 
     def __call__(self, setting: Setting, with_slopes: bool = True) -> Evaluation:
         run = self._run_on_cluster if self.cluster else self.run_here
         found = run(setting, with_slopes)
         self.starts = {place: each.solution for place, each in found.items()}
         outcomes = [found[place] for place in sorted(found)]
-        weights = np.concatenate([each.weights for each in outcomes])
+        weights = np.concatenate([each.design.weights for each in outcomes])
         slopes = {
             path: sum(each.slopes[path] for each in outcomes) / weights.sum()
             for path in outcomes[0].slopes
         }
         losses = np.concatenate([each.losses for each in outcomes])
-        return Evaluation(Mean.of(losses, weights), slopes)
+        y = np.concatenate([each.design.y for each in outcomes])
+        held_out = partial(self._held_out, setting, found)
+        return Evaluation(Mean.of(losses, weights, y), slopes, held_out)
 
     def on(self, splits: list[Split]) -> CrossValidation:
         """The same on other splits, and in this process."""
         return replace(self, splits=splits, cluster=None, starts={})
 
     def run_here(self, setting: Setting, with_slopes: bool) -> dict[Place, _Outcome]:
-        problem, data = applied(setting, self.problem, self.data)
-        geometry = self._geometry(problem)
-        candidate = Candidate(problem, data, geometry, self.tol, self.deadline)
-        if not self._judges:
-            for each in contests_of(problem, self.data, geometry, self.splits):
-                if len(each.held):
-                    self._judges[each] = held_out_loss(self.validation, each.design.y)
+        candidates = self._candidates(setting)
+        problem = candidates[0].problem
         slots = _slots(setting, problem) if with_slopes else []
         wanted = [slot.path for slot in slots if slot.role == "operator"]
-        kernel = None
-        if wanted:
-            kernel = KernelSlopes(
-                problem.operator.kernel, geometry.points, data.features, wanted
+        kernels = {
+            each: KernelSlopes(
+                problem.operator.kernel,
+                each.geometry.points,
+                each.data.features,
+                wanted,
             )
+            for each in (set(candidates) if wanted else ())
+        }
+
+        def run(contest: BinarySubproblem) -> _Outcome:
+            candidate = candidates[contest.fold]
+            return self._run(candidate, contest, slots, kernels.get(candidate))
+
         contests = list(self._judges)
-        outcomes = side_by_side(
-            lambda contest: self._run(candidate, contest, slots, kernel), contests
-        )
+        outcomes = side_by_side(run, contests)
         return {c.place: each for c, each in zip(contests, outcomes, strict=True)}
 
     def _run_on_cluster(
@@ -137,14 +148,35 @@ class CrossValidation:
         }
 
     @cached_property
-    def _geometries(self) -> Geometries:
-        return Geometries(self.data)
+    def _contests(self) -> list[BinarySubproblem]:
+        geometry = feature_space_of(self.problem, self.data)
+        return contests_of(self.problem, self.data, geometry, self.splits)
 
-    def _geometry(self, problem: Problem) -> FeatureSpace:
-        kernel = problem.operator.kernel
+    @cached_property
+    def _judges(self) -> dict[BinarySubproblem, Callable[..., Array]]:
+        return {
+            each: held_out_loss(self.validation, each.design.y, self.data, each.held)
+            for each in self._contests
+            if len(each.held)
+        }
+
+    @cached_property
+    def _geometries(self) -> list[Geometries]:
+        return geometries_of(self.data, self.splits)
+
+    def _candidates(self, setting: Setting) -> list[Candidate]:
+        """One for each fold. Folds with the same features have the same one."""
+        problem, data = applied(setting, self.problem, self.data)
+        kernel, distinct = problem.operator.kernel, dict.fromkeys(self._geometries)
         if self._latest is None or self._latest[0] != kernel:
-            self._latest = kernel, self._geometries.of(problem)
-        return self._latest[1]
+            self._latest = None  # frees its memory first
+            self._latest = kernel, [each.of(problem) for each in distinct]
+        limits = self.tol, self.deadline
+        found = {
+            each: Candidate(problem, replace(data, X=each.data.X), geometry, *limits)
+            for each, geometry in zip(distinct, self._latest[1], strict=True)
+        }
+        return [found[each] for each in self._geometries]
 
     def _run(
         self,
@@ -154,17 +186,43 @@ class CrossValidation:
         kernel: KernelSlopes | None,
     ) -> _Outcome:
         trained = candidate.train(contest, self.starts.get(contest.place))
-        held, weights = (
-            candidate.geometry.points.take(contest.held),
-            contest.design.weights,
-        )
+        held = candidate.geometry.points.take(contest.held)
         scores, judge = trained.scores(held), self._judges[contest]
         t, found = trained.decisions(scores), {}
         if slots:
-            pull = (judge(t, "t").T * weights).T
+            pull = (judge(t, "t").T * contest.design.weights).T
             slopes = Slopes(candidate, trained, held, scores, pull, kernel)
             found = {slot.path: slopes.by(slot) for slot in slots}
-        return _Outcome(judge(t), weights, found, trained.fit.as_start())
+        fitted = trained.fit.as_start(), t, trained.coefficients, trained.fit.offsets
+        return _Outcome(judge(t), contest.design, found, *fitted)
+
+    def _held_out(
+        self, setting: Setting, found: dict[Place, _Outcome]
+    ) -> list[HeldOut]:
+        """A pair of classes was judged on its own rows, and now decides on the rest."""
+        known = [(c, found.get(c.place)) for c in self._contests]
+        if all(len(c.held) == len(c.everyone) for c, _ in known):
+            return by_fold(
+                self.problem, [(c, own.decisions) for c, own in known if own]
+            )
+        candidates = self._candidates(setting)
+
+        def decide(task: tuple[BinarySubproblem, _Outcome | None]) -> Array:
+            contest, own = task
+            candidate = replace(candidates[contest.fold], deadline=math.inf)
+            points = candidate.geometry.points
+            targets = points.take(contest.everyone)
+            if own is None:  # the fold holds out neither class
+                trained = candidate.train(contest, None)
+                return trained.decisions(trained.scores(targets))
+            if isinstance(targets, Features):
+                assert own.solution.weights is not None
+                return targets.forward(own.solution.weights) + own.offsets.sum()
+            scores = points.take(contest.train).combination(own.coefficients, targets)
+            return scores + own.offsets.sum()
+
+        decisions = side_by_side(decide, known)
+        return by_fold(self.problem, list(zip(self._contests, decisions, strict=True)))
 
 
 def _run_fold(

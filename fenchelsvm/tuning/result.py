@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.model import Model
-from fenchelsvm.fit.monitor import BAR_AFTER_SECONDS, Monitor
-from fenchelsvm.fit.solve import solve_checked
+from fenchelsvm.fit.monitor import BAR_AFTER_SECONDS
 from fenchelsvm.fit.summary import summary
-from fenchelsvm.fit.training import Trainer
-from fenchelsvm.model.problem import Problem
-from fenchelsvm.solvers.registry import find
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.tuning.held_out import HeldOut, Reading
 from fenchelsvm.tuning.losses import Mean
 
 
@@ -30,6 +28,24 @@ class Trial:
     seconds: float
 
 
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Of the held-out rows. `ranking` holds the decisions between two classes."""
+
+    y: Array
+    predicted: Array
+    ranking: Array | None
+    weights: Array
+
+    @classmethod
+    def of(
+        cls, reading: Reading, held: HeldOut, weights: Array, threshold: float
+    ) -> Predictions:
+        t, y = held.decisions, reading.data.y[held.rows]
+        ranking = np.diff(reading.scores(t))[:, 0] if reading.classes == 2 else None
+        return cls(y, reading.predictions(t, threshold), ranking, weights[held.rows])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning:
     """What `fenchelsvm.tune` and `fenchelsvm.grid` return.
@@ -38,6 +54,7 @@ class Tuning:
     cross-validated `metric`, and `history` holds a `Trial` for each setting tried.
     `status` is "finished", "time_limit" or "max_evaluations". `notes` say what else
     one should know, such as that a smoothed loss stood in for the declared one.
+    `folds`, `preprocess` and `class_weight` are those that were used.
     """
 
     model: Model
@@ -47,6 +64,24 @@ class Tuning:
     history: tuple[Trial, ...]
     status: str
     notes: tuple[str, ...]
+    higher_is_better: bool
+    folds: int
+    preprocess: str | bool
+    class_weight: dict[Any, float] | None
+    _predictions: Predictions | None
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """The usual measures of the best setting, on all its held-out rows together.
+
+        They are accuracy and balanced_accuracy, for two classes also roc_auc and
+        average_precision, and in regression rmse, mae and r2. Ranking has none.
+        """
+        if self._predictions is None:
+            return {}
+        from fenchelsvm.tuning.scorers import usual_scores
+
+        return usual_scores(**vars(self._predictions))
 
     def __repr__(self) -> str:
         return f"Tuning({_listed(self.params)}, score={self.score:.4g}, {self.status})"
@@ -54,11 +89,13 @@ class Tuning:
     def __str__(self) -> str:
         tried = f"the best of {len(self.history)} settings"
         summary = f"cross-validated {self.metric}: {self.score:.4g}, {tried}"
-        return "\n".join([_listed(self.params), summary, *self.notes])
+        lines = _listed(self.params), summary, _listed(self.scores), *self.notes
+        return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
         facts = {name: _shown(value) for name, value in self.params.items()}
         facts["cross-validated score"] = f"{self.score:.4g}, by {self.metric}"
+        facts |= {name: _shown(value) for name, value in self.scores.items()}
         facts["settings tried"] = str(len(self.history))
         notes = {"notes": " ".join(self.notes) or None}
         return summary(f"Tuning: {self.status}", {**facts, **notes})
@@ -105,8 +142,3 @@ class Journal:
     def close(self) -> None:
         if self.meter is not None:
             self.meter.close()
-
-
-def refitted(problem: Problem, data: Data, tol: float, progress: bool | None) -> Model:
-    trainer = Trainer(problem, find("auto"), Monitor(tol, progress=progress))
-    return solve_checked(trainer, data, None, None)

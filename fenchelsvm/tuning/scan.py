@@ -7,6 +7,7 @@ is a constant. The loss is flat there, and a local method would stop at once.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fenchelsvm.tuning.axes import Space
 from fenchelsvm.tuning.defaults import is_strength
 from fenchelsvm.tuning.losses import Mean
 from fenchelsvm.tuning.objective import CrossValidation
+from fenchelsvm.tuning.refits import Refits
 from fenchelsvm.tuning.splits import Split
 from fenchelsvm.tuning.tunable import is_bandwidth
 
@@ -26,11 +28,16 @@ STRENGTHS = 0.0, -math.log(20)
 STRENGTHS_ALONE = math.log(20), *STRENGTHS, -math.log(400)
 
 
-def scanned_start(validation: CrossValidation, space: Space) -> Array:
-    """Climbs gamma until the loss is clearly past its best; a level stretch is not."""
+def scanned_start(
+    validation: CrossValidation | Refits, space: Space, must_judge: bool = False
+) -> tuple[Array, Mean]:
+    """Climbs gamma until the loss is clearly past its best; a level stretch is not.
+
+    Returns the best point and its loss. With nothing to scan, that needs `must_judge`.
+    """
     on_gamma, on_lam = space.direction(is_bandwidth), space.direction(is_strength)
-    if not (on_gamma.any() or on_lam.any()):
-        return space.start
+    if not (on_gamma.any() or on_lam.any() or must_judge):
+        return space.start, Mean(math.nan, math.nan)
     small = validation.on(_few_rows(validation.data, validation.splits))
     strengths = STRENGTHS if on_gamma.any() else STRENGTHS_ALONE
     best, least, tried = space.start, Mean(math.inf, 0.0), set()
@@ -47,15 +54,16 @@ def scanned_start(validation: CrossValidation, space: Space) -> Array:
                     best, least = x, loss
         if rung > 0 and min(losses, default=math.inf) > least.value + least.error:
             break
-    return best
+    return best, least
 
 
 def _few_rows(data: Data, splits: list[Split]) -> list[Split]:
     found, held_out = [], 0
-    for train, held in splits:
+    for split in splits:
         # Ranking needs rows of one query, which a sample would tear apart.
-        found.append((train if data.group is not None else _thinned(data, train), held))
-        held_out += len(held)
+        train = split.train if data.group is not None else _thinned(data, split.train)
+        found.append(replace(split, train=train))
+        held_out += len(split.held)
         if held_out >= HELD_OUT:
             break
     return found

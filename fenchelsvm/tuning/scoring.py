@@ -1,133 +1,154 @@
-"""The measures by which a grid judges held-out rows."""
+"""The measures by which held-out rows are judged, and the threshold that suits one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.voting import standings
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.loss import BaseLoss
-from fenchelsvm.model.losses import Poisson
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.tuning import losses
-from fenchelsvm.tuning.folds import BinarySubproblem
+from fenchelsvm.tuning.held_out import HeldOut, Reading, pooled
 from fenchelsvm.tuning.losses import Mean
 
-Decisions = list[tuple[BinarySubproblem, Array]]
-"""The held-out decisions of all contests, in the order of their pairs."""
+THRESHOLDS = 16  # that are tried among the decisions of each class
+CALIBRATED = "log loss after calibration"
+LEAST_GAIN = 0.25  # in standard errors, for which the threshold leaves 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scoring:
+    """A loss or CALIBRATED, to minimise; or accuracy (None) or a scorer, to maximise.
+
+    A scorer gets `weights`, the sample weights. The others count class weights too.
+    """
+
     name: str
-    higher_is_better: bool
-    of: Callable[[Problem, Decisions], Mean]
+    measure: Any
+    weights: Array
+
+    @property
+    def higher_is_better(self) -> bool:
+        return not (isinstance(self.measure, BaseLoss) or self.measure is CALIBRATED)
+
+    def of(
+        self, reading: Reading, folds: list[HeldOut], threshold: float = 0.0
+    ) -> Mean:
+        if isinstance(self.measure, BaseLoss):
+            return _mean_loss(self.measure, reading, folds)
+        if self.measure is CALIBRATED:
+            return _calibrated_log_loss(reading, pooled(folds))
+        if self.measure is None:
+            return _accuracy(reading, folds, threshold)
+        from fenchelsvm.tuning.scorers import fold_scores
+
+        found = fold_scores(self.measure, reading, folds, self.weights, threshold)
+        return Mean.of(found, np.ones(len(found)))
+
+    def at_best_threshold(
+        self, reading: Reading, folds: list[HeldOut]
+    ) -> tuple[Mean, float | None]:
+        """The score and its threshold, which is 0 unless another is clearly better.
+
+        It is None if the score does not depend on one.
+        """
+        plain = self.of(reading, folds)
+        is_binary = reading.classes == 2 and folds[0].design is None
+        if not (is_binary and self.higher_is_better):
+            return plain, None
+        held = pooled(folds)
+        t, y = np.diff(reading.scores(held.decisions))[:, 0], reading.data.y[held.rows]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # as of a precision where none is predicted
+
+            def at(threshold: float) -> float:
+                return self.of(reading, [held], threshold).value
+
+            if at(-math.inf) == at(math.inf) == at(float(np.median(t))):
+                return plain, None
+            shares = (np.arange(THRESHOLDS) + 0.5) / THRESHOLDS
+            tried = [np.quantile(t[y == k], shares) for k in np.unique(y)]
+            best = _amid(t, max(sorted(np.concatenate(tried), key=abs), key=at))
+            moved = self.of(reading, folds, best)
+        gains = moved.value > plain.value + LEAST_GAIN * moved.error
+        return (moved, best) if gains else (plain, 0.0)
 
 
-def scoring_of(given: Any, problem: Problem, data: Data) -> Scoring:
+def _amid(decisions: Array, threshold: float) -> float:
+    """Half way between the decisions on either side, which splits them the same."""
+    above = decisions[decisions > threshold]
+    below = decisions[decisions <= threshold]
+    return float(above.min() + below.max()) / 2 if len(above) else threshold
+
+
+def rare_class_threshold(reading: Reading, held: HeldOut, weights: Array) -> float:
+    """Of the thresholds within a standard error of the best accuracy, that of best F1.
+
+    The best accuracy alone is often that of never predicting the rare class.
+    """
+    t, y = np.diff(reading.scores(held.decisions))[:, 0], reading.data.y[held.rows]
+    shares = weights[held.rows] / weights[held.rows].sum()
+    rare = int(shares @ y < 0.5)
+    sign = 2 * rare - 1
+    order = np.argsort(-sign * t)
+    flagged, found = np.cumsum(shares[order]), np.cumsum((shares * (y == rare))[order])
+    errors = (flagged - found) + (found[-1] - found)
+    least = max(float(errors.min()), 0.0)
+    allowed = (
+        errors <= least + math.sqrt(least * (1 - least) * (shares @ shares)) + 1e-12
+    )
+    last = int(np.argmax(allowed * found / (flagged + found[-1])))
+    return float(t[order[last : last + 2]].mean())
+
+
+def scoring_of(given: Any, problem: Problem, data: Data, weights: Array) -> Scoring:
     labels = problem.loss._purpose() != "regression"
     if given is None and not labels:
         given = losses.default_validation(problem.loss, data)
     if isinstance(given, BaseLoss):
-        loss = losses.checked_validation(given, problem.loss, data, "scoring")
-        return Scoring(repr(loss), False, lambda _, found: _mean_loss(loss, found))
+        loss = losses.checked_validation(given, problem, data, "scoring")
+        return Scoring(repr(loss), loss, weights)
     if given is None or (given == "accuracy" and labels):
-        return Scoring("accuracy", True, lambda p, found: _accuracy(p, data, found))
+        return Scoring("accuracy", None, weights)
     if not isinstance(problem.operator, Affine):
         raise ValueError(
             f"under {type(problem.operator).__name__}, scoring must be a loss, or "
             "'accuracy', which is the share of terms with the right sign"
         )
-    scorer = _scorer(given)
+    from fenchelsvm.tuning.scorers import scorer_of
+
     name = given if isinstance(given, str) else repr(given)
-    return Scoring(name, True, lambda p, found: _scored(scorer, p, data, found))
+    return Scoring(name, scorer_of(given), weights)
 
 
-def _scorer(given: Any) -> Any:
-    from sklearn.metrics import get_scorer, get_scorer_names
-
-    if callable(given) or (isinstance(given, str) and given in get_scorer_names()):
-        return get_scorer(given)
-    raise ValueError(
-        "scoring must be a loss, a scikit-learn scorer or the name of one, such as "
-        f"'balanced_accuracy' or 'neg_mean_absolute_error'; got {given!r}"
-    )
-
-
-def _mean_loss(loss: BaseLoss, found: Decisions) -> Mean:
-    y, weights, t = _terms(found)
-    return Mean.of(losses.held_out_loss(loss, y)(t), weights)
-
-
-def _terms(found: Decisions) -> tuple[Array, ...]:
-    columns = [(c.design.y, c.design.weights, t) for c, t in found if len(c.held)]
-    return tuple(map(np.concatenate, zip(*columns, strict=True)))
-
-
-def _by_fold(data: Data, found: Decisions) -> list[tuple[Array, Array]]:
-    """Each fold's held-out rows and their decisions; one against one, their votes."""
-    folds: dict[int, Decisions] = {}
-    for contest, t in found:
-        folds.setdefault(contest.fold, []).append((contest, t))
-    return [
-        (own[0][0].everyone, own[0][1])
-        if len(own) == 1
-        else (
-            own[0][0].everyone,
-            standings(np.column_stack([t for _, t in own]), int(data.y.max()) + 1),
-        )
-        for own in folds.values()
+def _mean_loss(loss: BaseLoss, reading: Reading, folds: list[HeldOut]) -> Mean:
+    found = [
+        (losses.held_out_loss(loss, y, reading.data, rows)(t), weights, y)
+        for rows, y, weights, t in map(reading.terms, folds)
     ]
+    return Mean.of(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _ranks(decisions: Array) -> Array:
-    return decisions.argmax(axis=1) if decisions.ndim > 1 else 1 * (decisions > 0)
+def _calibrated_log_loss(reading: Reading, held: HeldOut) -> Mean:
+    data = reading.data
+    learnt = reading.calibration(held, data.weights)
+    chances = learnt.probabilities(held.decisions, reading.by_pairs)
+    own = chances[np.arange(len(chances)), data.y[held.rows]]
+    return Mean.of(-np.log(own.clip(1e-15)), data.weights[held.rows])
 
 
-def _accuracy(problem: Problem, data: Data, found: Decisions) -> Mean:
-    if not isinstance(problem.operator, Affine):
-        y, weights, t = _terms(found)
+def _accuracy(reading: Reading, folds: list[HeldOut], threshold: float) -> Mean:
+    if folds[0].design is not None:
+        terms = [reading.terms(fold)[1:] for fold in folds]
+        y, weights, t = map(np.concatenate, zip(*terms, strict=True))
         return Mean.of((1 + np.sign(y * t)) / 2, weights)
-    rows, t = map(np.concatenate, zip(*_by_fold(data, found), strict=True))
-    return Mean.of(1.0 * (_ranks(t) == data.y[rows]), data.weights[rows])
-
-
-def _scored(scorer: Any, problem: Problem, data: Data, found: Decisions) -> Mean:
-    """As in scikit-learn, the mean of the folds' scores."""
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-
-    class Labelled(ClassifierMixin, BaseEstimator):
-        classes_: Any = data.classes
-
-        def decision_function(self, t: Array) -> Array:
-            return t[:, 1] - t[:, 0] if t.shape[1:] == (2,) else t
-
-        def predict(self, t: Array) -> Array:
-            return self.classes_[_ranks(t)]
-
-        def predict_proba(self, t: Array) -> Array:
-            chances = problem.loss._probabilities(t)
-            if chances is None or chances.ndim != 2:
-                raise ValueError(
-                    "this score needs probabilities: train two classes with Logistic() "
-                    "or more with Softmax(), or choose another score"
-                )
-            return chances
-
-    class Numeric(RegressorMixin, BaseEstimator):
-        def predict(self, t: Array) -> Array:
-            return np.exp(t) if isinstance(problem.loss, Poisson) else t
-
-    stand_in = Numeric() if data.classes is None else Labelled()
-    y = data.y if data.classes is None else data.classes[data.y]
-    scores = []
-    for rows, t in _by_fold(data, found):
-        weights = {"sample_weight": data.weights[rows]} if np.ptp(data.weights) else {}
-        scores.append(scorer(stand_in, t, y[rows], **weights))
-    return Mean.of(np.array(scores, float), np.ones(len(scores)))
+    held, data = pooled(folds), reading.data
+    right = reading.predictions(held.decisions, threshold) == data.y[held.rows]
+    return Mean.of(1.0 * right, data.weights[held.rows])

@@ -14,6 +14,7 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.model.kernels import RBF, Kernel, Laplacian
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tuning.splits import Split
 
 # The engine computes a value of fewer than about 150 features in less time than it
 # takes to gather it from memory.
@@ -24,17 +25,21 @@ EXP_NS = 2.0
 
 
 class Geometries:
-    """For RBF and Laplacian, the distances are computed once for all gammas."""
+    """For RBF and Laplacian, the distances are computed once for all gammas.
 
-    def __init__(self, data: Data) -> None:
-        self.data, self.lock = data, Lock()
+    `copies` of this object share the memory that is allowed.
+    """
+
+    def __init__(self, data: Data, copies: int = 1) -> None:
+        self.data, self.copies, self.lock = data, copies, Lock()
         self._known: tuple[Kernel, Array] | None = None
 
     def of(self, problem: Problem) -> FeatureSpace:
         """Its points are for training and for each other, but not for a predictor."""
         geometry = feature_space_of(problem, self.data)
         points = geometry.points
-        cheap = points.entry_ns < WORTH_STORING_NS or len(points) ** 2 > MAX_ENTRIES
+        entries = self.copies * len(points) ** 2
+        cheap = points.entry_ns < WORTH_STORING_NS or entries > MAX_ENTRIES
         if cheap or geometry.is_explicit or isinstance(points, StoredPoints):
             return geometry
         kernel = problem.operator.kernel
@@ -67,8 +72,17 @@ class Geometries:
         return out
 
 
+def geometries_of(data: Data, splits: list[Split]) -> list[Geometries]:
+    """One for each fold. Folds without features of their own have the same one."""
+    shared = Geometries(data)
+    return [
+        shared if split.X is None else Geometries(split.view(data), len(splits))
+        for split in splits
+    ]
+
+
 def _bandwidth(kernel: Kernel) -> float:
     """gamma, if the kernel is exp(−gamma·distance); else 0."""
     if isinstance(kernel, RBF | Laplacian) and not isinstance(kernel.gamma, tuple):
-        return kernel.gamma
+        return float(kernel._value("gamma"))
     return 0.0

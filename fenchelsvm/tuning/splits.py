@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -9,13 +10,27 @@ import numpy as np
 
 from fenchelsvm.fit.checks import checked_labels
 from fenchelsvm.fit.data import Data
-from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrices import Array, Index, Matrix
 
-Split = tuple[Index, Index]
 FOLDS = 5
+Sides = tuple[Index, Index]
 
 
-def splits_of(data: Data, y: Any, cv: Any, groups: Any) -> list[Split]:
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`X` stands in for the data's own if the fold has learnt its own encoder."""
+
+    train: Index
+    held: Index
+    X: Matrix | None = None
+
+    def view(self, data: Data) -> Data:
+        return data if self.X is None else replace(data, X=self.X)
+
+
+def splits_of(
+    data: Data, y: Any, cv: Any, groups: Any, random_state: Any = None
+) -> list[Split]:
     """Positions in `data.rows`. Ranking queries stay whole unless `groups` is given.
 
     A splitter sees all of the caller's rows and `y`, as it would in scikit-learn.
@@ -25,8 +40,8 @@ def splits_of(data: Data, y: Any, cv: Any, groups: Any) -> list[Split]:
     elif data.group is not None:
         groups = data.spread(data.group, -1)
     if cv is None or (isinstance(cv, Integral) and not isinstance(cv, bool)):
-        count = FOLDS if cv is None else int(cv)
-        splits = _counted(data, count, None if groups is None else groups[data.rows])
+        own = None if groups is None else groups[data.rows]
+        splits = _counted(data, cv, own, random_state)
     elif hasattr(cv, "split") and not isinstance(cv, str):
         _check_class_sizes(data, _folds_if_stratified(cv))
         splits = _listed(data, list(cv.split(data.X, np.ravel(y), groups)))
@@ -36,11 +51,13 @@ def splits_of(data: Data, y: Any, cv: Any, groups: Any) -> list[Split]:
         raise ValueError("cv gives no folds; if it is a generator, it is used up")
     for number, (train, held) in enumerate(splits):
         _check_fold(data, number, train, held)
-    return splits
+    return [Split(*sides) for sides in splits]
 
 
-def _counted(data: Data, count: int, groups: Array | None) -> list[Split]:
+def _counted(data: Data, cv: Any, groups: Array | None, seed: Any) -> list[Sides]:
+    """Without a `cv`, few rows or groups get fewer folds, and any class will do."""
     units = len(data.y) if groups is None else len(np.unique(groups))
+    count = max(2, min(FOLDS, units)) if cv is None else int(cv)
     if count < 2:
         raise ValueError(f"cv must be at least 2 folds; got {count}")
     if units < count:
@@ -49,19 +66,28 @@ def _counted(data: Data, count: int, groups: Array | None) -> list[Split]:
             f"cv={count} folds need as many {kind}s, and the data have only {units} "
             f"{kind}{'s' * (units > 1)}; lower cv"
         )
-    _check_class_sizes(data, count)
+    if cv is not None:
+        _check_class_sizes(data, count)
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**31)
+    random = np.random.default_rng(0 if seed is None else seed)
     if groups is not None:
         from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-        splitter = GroupKFold if data.classes is None else StratifiedGroupKFold
-        return list(splitter(count).split(data.y, data.y, groups))
+        kind_of = GroupKFold if data.classes is None else StratifiedGroupKFold
+        shuffled = {"shuffle": True, "random_state": random.integers(2**31)}
+        splitter = kind_of(count, **({} if seed is None else shuffled))
+        return list(splitter.split(data.y, data.y, groups))
     # Dealing the shuffled rows out class by class stratifies them.
-    order = np.random.default_rng(0).permutation(units)
-    if data.classes is not None:
+    order = random.permutation(units)
+    if data.classes is not None:  # the only row of a class is never held out
+        order = order[np.bincount(data.y)[data.y[order]] > 1]
         order = order[np.argsort(data.y[order], kind="stable")]
-    fold = np.argsort(order) % count
+    fold = np.full(units, -1)
+    fold[order] = np.arange(len(order)) % count
     return [
-        (np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)
+        (np.flatnonzero(fold != k), np.flatnonzero(fold == k))
+        for k in range(max(2, min(count, len(order))))
     ]
 
 
@@ -84,7 +110,7 @@ def _check_class_sizes(data: Data, folds: int) -> None:
     )
 
 
-def _listed(data: Data, cv: Any) -> list[Split]:
+def _listed(data: Data, cv: Any) -> list[Sides]:
     """Folds given as row numbers of X, or masks, without the rows of zero weight."""
     place = np.full(data.X.shape[0], -1)
     place[data.rows] = np.arange(len(data.rows))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
@@ -27,14 +26,13 @@ from fenchelsvm.tuning.folds import (
     Candidate,
     Place,
     Trails,
+    by_fold,
     contests_of,
     data_for,
 )
+from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.lattice import Cell
-from fenchelsvm.tuning.losses import Mean
-from fenchelsvm.tuning.result import Journal, Trial
-from fenchelsvm.tuning.scoring import Scoring
-from fenchelsvm.tuning.sharing import Geometries
+from fenchelsvm.tuning.sharing import Geometries, geometries_of
 from fenchelsvm.tuning.splits import Split
 from fenchelsvm.tuning.spreading import Cluster
 
@@ -44,13 +42,9 @@ Found = list[Array | NoSolutionError]
 
 @dataclass(frozen=True, eq=False)
 class _Chain:
-    """Problems with one geometry, from the strongest ridge down; each starts the next.
-
-    `by_vote` asks for decisions on the held-out rows of all classes, not only a pair's.
-    """
+    """Problems of one geometry, by falling ridge; each starts the next."""
 
     problems: list[Problem]
-    by_vote: bool
     tol: float
 
     @cached_property
@@ -72,7 +66,7 @@ class _Chain:
         contest: BinarySubproblem,
         deadline: float,
     ) -> Iterator[Array | NoSolutionError]:
-        rows = contest.everyone if self.by_vote else contest.held
+        rows = contest.everyone
         start, sizes = None, contest.sample.weights
         trails: dict[tuple[int, bool], Trails] = defaultdict(dict)
         for problem, family in zip(self.problems, self._families, strict=True):
@@ -111,7 +105,7 @@ class _Chain:
         self, fold: int, data: Data, splits: list[Split], deadline: float
     ) -> dict[Place, Found]:
         """The task of a cluster's worker."""
-        first = self.problems[0]
+        first, data = self.problems[0], splits[fold].view(data)
         geometry = self.geometry(Geometries(data))
         contests = contests_of(first, data_for(first, data), geometry, [splits[fold]])
         found = side_by_side(
@@ -127,28 +121,23 @@ class _Progress:
 
     cells: list[Cell]
     chain: _Chain
-    geometry: FeatureSpace | None = None
+    geometries: dict[Geometries, FeatureSpace] = field(default_factory=dict)
     found: dict[Place, Found] = field(default_factory=dict)
     lock: Lock = field(default_factory=Lock)
 
 
 class Sweep:
-    """Fills `trials`, and `failures` for the cells that have no solution in a fold."""
+    """Hands `judge` each cell with its held-out decisions, or with why it has none."""
 
     def __init__(
         self,
         data: Data,
         splits: list[Split],
         cells: list[Cell],
-        scoring: Scoring,
-        by_vote: bool,
         tol: float,
-        journal: Journal,
+        judge: Callable[[Cell, list[HeldOut] | NoSolutionError], None],
     ) -> None:
-        self.data, self.scoring, self.journal = data, scoring, journal
-        self.folds, self.lock = len(splits), Lock()
-        self.trials: dict[Cell, Trial] = {}
-        self.failures: dict[Cell, NoSolutionError] = {}
+        self.data, self.splits, self.judge, self.lock = data, splits, judge, Lock()
         first = cells[0].problem
         own = data_for(first, data)
         self.contests = contests_of(first, own, feature_space_of(first, own), splits)
@@ -156,32 +145,35 @@ class Sweep:
         for cell in sorted(cells, key=lambda cell: -cell.problem._penalties.ridge):
             alike.setdefault(_geometry_key(cell.problem), []).append(cell)
         self.chains = [
-            _Progress(each, _Chain([cell.problem for cell in each], by_vote, tol))
+            _Progress(each, _Chain([cell.problem for cell in each], tol))
             for each in alike.values()
         ]
 
     def run(self, deadline: float, cluster: Cluster | None) -> None:
         """Threads take one contest of one chain at a time, and workers one fold."""
         if cluster is None:
-            follow = partial(self._follow, Geometries(self.data), deadline)
+            shared = geometries_of(self.data, self.splits)
+            follow = partial(self._follow, shared, deadline)
             side_by_side(follow, list(product(self.chains, self.contests)))
             return
-        owners = list(product(self.chains, range(self.folds)))
+        owners = list(product(self.chains, range(len(self.splits))))
         tasks = [partial(progress.chain.in_fold, fold) for progress, fold in owners]
         for number, found in cluster.finished(tasks, deadline):
             self._report(owners[number][0], found)
 
     def _follow(
         self,
-        geometries: Geometries,
+        shared: list[Geometries],
         deadline: float,
         task: tuple[_Progress, BinarySubproblem],
     ) -> None:
         progress, contest = task
+        own = shared[contest.fold]
         with progress.lock:
-            geometry = progress.geometry or progress.chain.geometry(geometries)
-            progress.geometry = geometry
-        found = list(progress.chain.follow(self.data, geometry, contest, deadline))
+            if own not in progress.geometries:
+                progress.geometries[own] = progress.chain.geometry(own)
+            geometry = progress.geometries[own]
+        found = list(progress.chain.follow(own.data, geometry, contest, deadline))
         self._report(progress, {contest.place: found})
 
     def _report(self, progress: _Progress, found: dict[Place, Found]) -> None:
@@ -189,21 +181,13 @@ class Sweep:
             progress.found |= found
             if len(progress.found) == len(self.contests):
                 self._judge(progress)
-                progress.geometry, progress.found = None, {}
+                progress.geometries, progress.found = {}, {}
 
     def _judge(self, progress: _Progress) -> None:
-        contests = sorted(self.contests, key=lambda contest: contest.place)
         for k, cell in enumerate(progress.cells):
-            score, decisions = Mean(math.nan, math.nan), []
-            for contest in contests:
-                found = progress.found[contest.place][k]
-                if isinstance(found, NoSolutionError):
-                    self.failures[cell] = found
-                else:
-                    decisions.append((contest, found))
-            if cell not in self.failures:
-                score = self.scoring.of(cell.problem, decisions)
-            self.trials[cell] = self.journal.add(cell.params, score)
+            found: Any = [(c, progress.found[c.place][k]) for c in self.contests]
+            failures = [t for _, t in found if isinstance(t, NoSolutionError)]
+            self.judge(cell, failures[0] if failures else by_fold(cell.problem, found))
 
 
 def _with_unit_ridge(problem: Problem) -> Problem:

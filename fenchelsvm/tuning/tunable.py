@@ -16,7 +16,7 @@ from fenchelsvm.fit.parameters import (
     slots_of,
 )
 from fenchelsvm.model.formulas import Regularizer
-from fenchelsvm.model.kernels import RBF, Laplacian
+from fenchelsvm.model.kernels import RBF, Laplacian, Sigmoid
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.multiclass import Softmax
 from fenchelsvm.model.operators import Affine
@@ -26,6 +26,7 @@ from fenchelsvm.tuning.kernel_slopes import DIFFERENTIABLE
 from fenchelsvm.tuning.losses import is_constraint
 
 PER_FEATURE = "gamma_per_feature"
+COST = "C"
 _GRID = "search with fenchelsvm.grid instead"
 
 
@@ -37,28 +38,25 @@ def check_supervised(problem: Problem) -> None:
         )
 
 
-def check_differentiable(problem: Problem, data: Data) -> None:
+def has_gradient(problem: Problem, data: Data) -> bool:
+    """Whether the solution moves smoothly with the parameters, once kinks are rounded.
+
+    Not so under an indefinite kernel or a constraint, which no smoothing rounds off.
+    """
     loss = problem.loss
-    if problem._penalties.radial:
-        raise ValueError(
-            "Radial cannot be tuned by gradient. Tune L2 in its place, which gives the "
-            f"same models as lam varies, or {_GRID}"
-        )
-    if problem.operator.kernel._is_semidefinite() is False:
-        raise ValueError(
-            f"{problem.operator.kernel!r} is indefinite, so the solution need not move "
-            f"smoothly with the parameters; {_GRID}"
-        )
-    if isinstance(loss, ScalarLoss) and is_constraint(loss, data):
-        raise ValueError(
-            f"{loss!r} holds a constraint, which no smoothing rounds off; tune a soft "
-            f"loss such as Hinge() or EpsilonInsensitive(), or {_GRID}"
-        )
-    if not isinstance(loss, ScalarLoss | Softmax):
-        raise ValueError(
-            f"{loss!r} has no smooth twin; tune Softmax(), or Hinge() one against one, "
-            f"or {_GRID}"
-        )
+    if problem._penalties.radial or problem.operator.kernel._is_semidefinite() is False:
+        return False
+    if isinstance(loss, ScalarLoss):
+        return not is_constraint(loss, data)
+    return isinstance(loss, Softmax)
+
+
+def is_bound_to_features(problem: Problem) -> bool:
+    """Whether a part reads X in its own way, or states values in X's units."""
+    penalties, kernel = problem._penalties, problem.operator.kernel
+    has_points = penalties.subspace and np.ndim(penalties.subspace.landmarks) == 2
+    on_w = any(isinstance(part, Box | Regularizer) for part in penalties.coordinates)
+    return bool(has_points or on_w or kernel._is_semidefinite() is None)
 
 
 def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
@@ -69,6 +67,8 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
     tunable = [slot for slot in slots if _obstacle(slot, problem) is None]
     if names is None:
         names = [name for name in ("lam", "gamma") if called(tunable, name)]
+        if not names:
+            raise ValueError(f"the problem has no lam or gamma; {_offer(tunable)}")
     names = [names] if isinstance(names, str) else names
     if isinstance(names, dict) or not np.iterable(names) or not (names := list(names)):
         raise ValueError(
@@ -77,9 +77,8 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
         )
     chosen: dict[str, Slot] = {}
     for name in sorted(names, key=lambda name: name == PER_FEATURE):
-        found = (
-            _per_feature(slots, data) if name == PER_FEATURE else called(slots, name)
-        )
+        found = called(slots, "lam" if name == COST and is_cost(slots) else name)
+        found = _per_feature(slots, data) if name == PER_FEATURE else found
         if not found:
             raise ValueError(
                 f"the problem has no parameter {name!r}; {_offer(tunable)}"
@@ -92,6 +91,11 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
                 )
             chosen[slot.name] = slot
     return list(chosen.values())
+
+
+def is_cost(slots: list[Slot]) -> bool:
+    """Whether "C" stands for 1/lam, as it does unless a formula has a C of its own."""
+    return not called(slots, COST)
 
 
 def is_bandwidth(slot: Slot) -> bool:
@@ -120,7 +124,7 @@ def _obstacle(slot: Slot, problem: Problem) -> str | None:
     if slot.role == "operator":
         if isinstance(slot.value, int):
             return f"it is a whole number; {_GRID}"
-        if not isinstance(owner, DIFFERENTIABLE):
+        if not isinstance(owner, (*DIFFERENTIABLE, Sigmoid)):
             return f"{type(owner).__name__} is code with no known derivative; {_GRID}"
         if problem._penalties.subspace:
             return f"under Subspace it changes the landmarks' span; {_GRID}"

@@ -12,11 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fenchelsvm.fit.assemble import _target_scale
 from fenchelsvm.fit.checks import check_positive
-from fenchelsvm.fit.dask_arrays import computed
-from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.parameters import CLASS_WEIGHT
+from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.parameters import CLASS_WEIGHT, called
 from fenchelsvm.fit.solve import warn_if_short
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.matrices import Array
@@ -24,19 +22,16 @@ from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
-from fenchelsvm.tuning import losses, tunable
-from fenchelsvm.tuning.axes import Space, with_bounds, with_start
-from fenchelsvm.tuning.defaults import default_axes
-from fenchelsvm.tuning.descent import Descent
-from fenchelsvm.tuning.folds import data_for
-from fenchelsvm.tuning.objective import CrossValidation, Setting, applied
-from fenchelsvm.tuning.result import Journal, Tuning, refitted
-from fenchelsvm.tuning.scan import scanned_start
-from fenchelsvm.tuning.splits import splits_of
+from fenchelsvm.tuning.axes import Space
+from fenchelsvm.tuning.objective import CrossValidation, applied
+from fenchelsvm.tuning.preparation import Preparation, may_scale
+from fenchelsvm.tuning.result import Journal, Tuning
+from fenchelsvm.tuning.scoring import CALIBRATED, Scoring, scoring_of
+from fenchelsvm.tuning.search import MIN_GAIN, Request, Search
 from fenchelsvm.tuning.spreading import cluster_of
+from fenchelsvm.tuning.study import Study, gathered
+from fenchelsvm.tuning.trials import Trials
 
-MIN_GAIN = 0.03
-FOLD_TOL, FINEST_FOLD_TOL = 3e-3, 1e-9
 _WIDTH = "loss", "delta"
 
 
@@ -45,11 +40,14 @@ def tune(
     X: Any,
     y: Any,
     params: Sequence[str] | None = None,
-    cv: Any = 5,
+    cv: Any = None,
     *,
     sample_weight: Any = None,
     group: Any = None,
     groups: Any = None,
+    class_weight: Any = None,
+    scoring: Any = None,
+    preprocess: bool | str | None = None,
     validation: BaseLoss | None = None,
     refit: Literal["declared", "smoothed"] | None = None,
     start: Mapping[str, Any] | None = None,
@@ -58,22 +56,34 @@ def tune(
     max_evaluations: int = 100,
     time_limit: float | None = None,
     tol: float = 1e-6,
+    random_state: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
     client: Any = None,
 ) -> Tuning:
     """Tune continuous parameters of `problem`, and train it on all rows with the best.
 
+    The model takes raw rows, and has `predict_proba` or `predict_interval`.
+
     Args:
-        params: names such as "lam", "gamma", "gamma_per_feature", "eps", "nu",
+        X: numbers, or a table with categories, gaps, dates and text.
+        params: names such as "lam", "C", "gamma", "gamma_per_feature", "eps", "nu",
             "class_weight", or those in a formula. By default each lam and gamma.
         cv: a number of shuffled folds, which are stratified in classification; a
-            scikit-learn splitter; or a list of (training rows, held-out rows).
+            scikit-learn splitter; or a list of (training rows, held-out rows). By
+            default 5 folds.
         sample_weight, group: as in `solve`. Weights count in the validation too.
         groups: rows with one label here stay on one side of each fold.
-        validation: the loss on held-out rows. By default the squared error in
-            regression and a smoothed hinge in classification.
-        refit: a loss with kinks is tuned as a smoothed twin. This says which of the
+        class_weight: "balanced", or a factor by label. By default the classes are
+            balanced if one of two is rare; {} leaves them as they are.
+        scoring: a scikit-learn scorer or its name, by which the setting is chosen,
+            and with it the threshold between two classes.
+        preprocess: False takes X as it is; "standard", "minmax", "maxabs" or "none"
+            names the scaling. By default validation decides whether to scale.
+        validation: the loss on held-out rows, whose gradient is followed. By default
+            a smoothed hinge in classification, and in regression the training loss,
+            or for a tube the squared error.
+        refit: a loss with kinks is tuned as a smoothed one. This says which of the
             two the model gets: by default the declared one, unless "delta" is tuned.
         start: {name: value}, in place of values that are taken from the data.
         bounds: {name: (low, high)}.
@@ -82,56 +92,73 @@ def tune(
         max_evaluations: of the cross-validation loss.
         time_limit: seconds, after which the best setting so far is refitted.
         tol, n_jobs, progress: as in `solve`; `tol` is for the final model.
+        random_state: shuffles the folds. By default they are the same in each call.
         client: a `dask.distributed.Client`, whose workers then run the folds.
     """
     _check_options(refit, min_gain, max_evaluations)
     deadline = deadline_after(time_limit, tol)
     client = client if client is None else checked_client(client)
-    X, y, sample_weight, group, groups = (
-        computed(each, client) for each in (X, y, sample_weight, group, groups)
+    rows = gathered(
+        client, X=X, y=y, sample_weight=sample_weight, group=group, groups=groups
     )
-    data = Data.checked(problem, X, y, sample_weight, group)
-    tunable.check_supervised(problem)
-    tunable.check_differentiable(problem, data)
-    splits = splits_of(data, y, cv, groups)
+    if isinstance(scoring, BaseLoss):
+        if validation is not None:
+            raise ValueError("a loss as scoring is the validation loss; give only one")
+        scoring, validation = None, scoring
+    preparation = Preparation.of(rows["X"], rows["sample_weight"], preprocess)
+    study = Study.checked(problem, preparation, rows, cv, random_state)
+    request = Request(params, validation, start, bounds, min_gain, deadline)
+    is_open = validation is None and not request.names(CLASS_WEIGHT)
+    study = study.weighted(problem, class_weight, is_open)
+    status, notes, trials = "finished", [], None
     with using_threads(n_jobs), closing(Journal(progress)) as journal:
-        regression = problem.loss._purpose() == "regression"
-        scale = _target_scale(problem, data) if regression else 1.0
-        twin = problem.replace(loss=losses.smooth_twin(problem.loss, data, scale))
-        judge = losses.smooth_twin(_validation(validation, problem, data), data, scale)
-        slots, data = tunable.chosen_slots(twin, data, params), data_for(twin, data)
-        axes = with_bounds(default_axes(slots, twin, data, scale), bounds)
-        own, space = Space(axes), Space(with_start(axes, start, bounds))
-        fold_tol = max(FOLD_TOL * min(min_gain / MIN_GAIN, 1), FINEST_FOLD_TOL)
-        with cluster_of(client, data, splits) as cluster:
-            descent = Descent(
-                CrossValidation(twin, data, splits, judge, fold_tol, deadline, cluster),
-                space,
-                min_gain,
+        search, measure = Search(problem, study, request), None
+        if scoring is not None:
+            measure = scoring_of(scoring, problem, study.data, study.sample_weights)
+        elif search.is_sparse and validation is None:
+            measure = Scoring(CALIBRATED, CALIBRATED, study.sample_weights)
+        try:
+            search = _best_scaled(problem, search) if preprocess is None else search
+            trials = Trials(
+                search.validation,
+                search.space,
+                measure,
                 max_evaluations,
-                lambda setting, loss: journal.add(_named(setting, space, data), loss),
+                lambda setting, score: journal.add(search.named(setting), score),
             )
-            x, status = _search(descent, own, bool(start))
+            notes = _run(search, trials, client)
+            status = "max_evaluations" if trials.is_spent else status
+        except OutOfTimeError:
+            status = "time_limit"
         journal.close()
-        setting = space.setting(x)
-        final, weighted = applied(setting, twin, data)
-        is_twin = twin.loss != problem.loss
-        if is_twin and (refit == "declared" or (not refit and _WIDTH not in setting)):
+        best = trials and trials.best
+        if not best and status != "time_limit":
+            raise ValueError("the score is NaN for every setting; choose another score")
+        x = best.x if best else search.space.start
+        setting = search.space.setting(x)
+        final, data = applied(setting, search.problem, search.data)
+        is_smoothed = search.problem.loss != search.declared.loss
+        if is_smoothed and (refit or _WIDTH in setting) in ("declared", False):
             final = final.replace(loss=final.loss.loss)  # type: ignore[attr-defined]
-        model = refitted(final, data_for(final, weighted), tol, progress)
-    warn_if_short(model, tol)
-    notes = (*_twin_note(problem, twin, final), *_end_notes(descent, x, status))
-    for note in notes:
+        notes += _end_notes(search.space, x, status, bool(best))
+        result = search.study.result(
+            final,
+            data,
+            best.held_out() if best else None,
+            best.threshold if best else None,
+            Monitor(tol, progress=progress),
+            params=search.named(setting),
+            score=best.score.value if best else math.nan,
+            metric=measure.name if measure else repr(search.judge),
+            higher_is_better=bool(measure and measure.higher_is_better),
+            history=tuple(journal.trials),
+            status=status,
+            notes=(*_smoothing_note(search.declared, search.problem, final), *notes),
+        )
+    warn_if_short(result.model, tol)
+    for note in result.notes:
         logging.getLogger("fenchelsvm").info(note)
-    return Tuning(
-        model=model,
-        params=_named(setting, space, data),
-        score=descent.best.loss.value if descent.best else math.nan,
-        metric=repr(judge),
-        history=tuple(journal.trials),
-        status=status,
-        notes=notes,
-    )
+    return result
 
 
 def deadline_after(time_limit: float | None, tol: float) -> float:
@@ -153,53 +180,44 @@ def _check_options(refit: Any, min_gain: Any, max_evaluations: Any) -> None:
         )
 
 
-def _validation(given: Any, problem: Problem, data: Data) -> BaseLoss:
-    given = losses.default_validation(problem.loss, data) if given is None else given
-    return losses.checked_validation(given, problem.loss, data, "validation")
+def _best_scaled(problem: Problem, search: Search) -> Search:
+    """The search on X as it is or on scaled X, whichever the scan finds better."""
+    pinned = [slot for name in search.pinned for slot in called(search.slots, name)]
+    free = [slot.path for slot in search.slots if slot not in pinned]
+    given = search.problem if pinned else problem
+    study = search.study
+    if not may_scale([given], free):
+        return search
+    others = study.preparation.other_scales(study.data.X)
+    rivals = [Search(problem, study.prepared(each), search.request) for each in others]
+    if not rivals:
+        return search
+    return min([search, *rivals], key=lambda each: each.scan(must_judge=True)[1].value)
 
 
-def _search(descent: Descent, own: Space, has_start: bool) -> tuple[Array, str]:
-    """A user's start from which nothing is gained may be flat, so ours follows it."""
-    x, status = descent.space.start, "finished"
-    try:
-        if not (has_start and descent.run(x)) and not descent.is_spent:
-            x = scanned_start(descent.validation, own)
-            descent.run(x)
-        status = "max_evaluations" if descent.is_spent else status
-    except OutOfTimeError:
-        status = "time_limit"
-    return (descent.best.x if descent.best else x), status
+def _run(search: Search, trials: Trials, client: Any) -> list[str]:
+    validation = search.validation
+    if not isinstance(validation, CrossValidation):
+        return list(search.run(trials))
+    with cluster_of(client, search.data, validation.splits) as validation.cluster:
+        return list(search.run(trials))
 
 
-def _named(setting: Setting, space: Space, data: Data) -> dict[str, Any]:
-    params = {axis.slot.name: setting[axis.slot.path] for axis in space.axes}
-    if (CLASS_WEIGHT,) in setting and data.classes is not None:
-        factors = setting[CLASS_WEIGHT,].tolist()
-        params[CLASS_WEIGHT] = dict(zip(data.classes.tolist(), factors, strict=True))
-    return params
-
-
-def _twin_note(problem: Problem, twin: Problem, final: Problem) -> Iterator[str]:
-    if twin.loss != problem.loss:
-        smoothed = type(final.loss) is type(twin.loss)
+def _smoothing_note(problem: Problem, tuned: Problem, final: Problem) -> Iterator[str]:
+    if tuned.loss != problem.loss:
+        smoothed = type(final.loss) is type(tuned.loss)
         used, other = ("smoothed", "declared") if smoothed else ("declared", "smoothed")
         yield (
-            f"{problem.loss!r} has a kink, so its smoothed twin {twin.loss!r} was "
+            f"{problem.loss!r} has a kink, so {tuned.loss!r} was "
             f"tuned. The model has the {used} loss; refit={other!r} gives the other."
         )
 
 
-def _end_notes(descent: Descent, x: Array, status: str) -> Iterator[str]:
-    space = descent.space
-    if descent.best is None:
+def _end_notes(space: Space, x: Array, status: str, is_judged: bool) -> Iterator[str]:
+    if not is_judged:
         yield "The time limit came before any setting was judged; this is the start."
     elif status != "finished":
         yield f"The search ended at its {status}; this is the best setting so far."
-    elif not descent.best.gradient.any():
-        yield (
-            "The validation loss is flat here, so nothing was learnt. The model may be "
-            "a constant, as when eps exceeds the spread of the targets."
-        )
     at_end = np.split((x <= space.low) | (x >= space.high), np.cumsum(space.sizes)[:-1])
     for axis, ends in zip(space.axes, at_end, strict=True):
         if ends.all():

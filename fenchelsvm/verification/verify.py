@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.fit.assemble import is_one_against_one, sample_of
+from fenchelsvm.fit.assemble import sample_of
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import class_pairs, strategy
+from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.verification.compare import Comparison
 from fenchelsvm.verification.report import Report, Result
-from fenchelsvm.verification.sample import pairs_of, sampled
+from fenchelsvm.verification.sample import MAX_PAIRS, pairs_of, sampled
 
 _NOT_CONVEX = (
     "the kernel is not positive semidefinite, so the problem is not convex and has no "
@@ -39,6 +41,7 @@ def verify(
     problem that has no solution raises `NoSolutionError`.
     """
     whole = Data.checked(problem, X, y, sample_weight, group)
+    problem, whole = with_defaults(problem, whole)
     data = sampled(problem, whole)
     report = Report(repr(problem), len(data.rows), (), (), ())
     notes = []
@@ -48,9 +51,14 @@ def verify(
             f"{len(whole.rows):,} rows."
         )
     pairs: list[tuple[int, int]] = [(0, 1)]
-    if by_pairs := is_one_against_one(problem, data):
+    if (by_pairs := strategy(problem, data.classes)) == "ovo":
         pairs, note = _pairs(int(data.y.max()) + 1)
         notes.append(note)
+    elif by_pairs:
+        pairs = class_pairs(problem, data.classes)[:MAX_PAIRS]
+        notes.append(
+            f"each class is trained against the rest; {len(pairs)} are checked."
+        )
     results: list[Result] = []
     failures: list[str] = []
     with using_threads(1), np.errstate(all="ignore"):
@@ -64,6 +72,7 @@ def verify(
             comparison.run()
             labels = tuple(data.classes[list(pair)].tolist()) if by_pairs else ()  # type: ignore[index]
             prefix = "classes {} and {}: ".format(*labels) if labels else ""
+            prefix = f"class {labels[0]}: " if by_pairs == "ovr" else prefix
             results += [replace(each, pair=labels) for each in comparison.results]
             failures += [prefix + text for text in comparison.failures]
             notes += [prefix + text for text in comparison.notes]

@@ -117,6 +117,14 @@ def test_the_sample_of_version_1_resumes(tmp_path):
     assert model.status == "optimal" and model.history["step"][-1] == 0
 
 
+def test_a_gamma_left_out_of_a_checkpoint_of_version_1_is_still_1(tmp_path):
+    (tmp_path / "old").write_bytes(SAMPLE.with_name("unset.v1.npz").read_bytes())
+    old = fs.solve(problems.svc(), *grid(), checkpoint=tmp_path / "old")
+    assert old.problem == problems.svc(fs.RBF(1), 1) and old.history["step"][-1] == 0
+    new = fs.solve(problems.svc(), *grid(), checkpoint=tmp_path / "new")
+    assert new.problem == fs.solve(problems.svc(), *grid()).problem != old.problem
+
+
 def test_data_on_a_cluster_are_the_same_data(client, tmp_path):
     da = pytest.importorskip("dask.array")
     (X, y), path = grid(), tmp_path / "state"

@@ -13,7 +13,7 @@ LAMS = [0.3, 5.0, 0.02, 1.0, 0.3, 0.29, 2.0]
 FAMILIES = {
     "hinge": ("binary", lambda lam: problems.svc(RBF.kernel, lam)),
     "linear hinge": ("binary", lambda lam: problems.svc(fs.Linear(), lam)),
-    "tube": ("real", lambda lam: problems.svr(RBF.kernel, lam)),
+    "tube": ("real", lambda lam: problems.svr(RBF.kernel, lam, 0.1)),
     "logistic": ("binary", lambda lam: problems.kernel_logistic(RBF.kernel, lam)),
     "lasso": ("real", problems.lasso),
     "nu": ("real", lambda lam: problems.nu_svr(RBF.kernel, 0.6, lam)),

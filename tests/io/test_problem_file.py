@@ -66,11 +66,16 @@ def test_version_1_stays_readable():
             fs.L2(2), fs.Pairwise(fs.RBF(0.5) + 3), fs.SquaredHinge()
         ),
         "formula.v1.toml": fs.Problem(
-            loss=fs.Loss("max(0, m - y*t)**2", params={"m": 2})
+            fs.L2(1), loss=fs.Loss("max(0, m - y*t)**2", params={"m": 2})
         ),
     }
     assert {f.name: fs.Problem.from_file(f) for f in SAMPLES.glob("*.v1.*")} == expected
     assert elastic_net.to_toml().count("[[regularizer]]\n") == 2
+
+
+def test_version_2_stays_readable():
+    found = fs.Problem.from_file(SAMPLES / "unset.v2.toml")
+    assert found == fs.Problem(fs.L2(), fs.Affine(fs.RBF(), multiclass="ovr"))
 
 
 def test_hand_written_forms(read):
@@ -78,7 +83,7 @@ def test_hand_written_forms(read):
         '\ufeffloss = "squared_hinge"\r\n[[Regularizer]]\r\nTYPE = "l2"\r\nLam = 2\r\n'
     )
     problem = read(text + '[operator]\r\nkernel = "rbf"')
-    assert problem == fs.Problem(fs.L2(2), fs.Affine(fs.RBF()), fs.SquaredHinge())
+    assert problem == fs.Problem(fs.L2(2), fs.Affine(fs.RBF(1)), fs.SquaredHinge())
     problem = read('[loss]\nexpr = "max(0, M - y*t)"\nM = 2')
     assert problem.loss == fs.Loss("max(0, M - y*t)", M=2)
 
@@ -86,7 +91,7 @@ def test_hand_written_forms(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 2\nnovelty = 1", "version is 2, newer .* upgrade"),
+        ("version = 3\nnovelty = 1", "version is 3, newer .* upgrade"),
         ("version = true", "version: True is not a format version"),
         ("# nothing", "empty"),
         ('regulariser = "L2"', "no key 'regulariser'; did you mean 'regularizer'"),

@@ -135,14 +135,14 @@ def test_label_types(kind, names, clouds):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_the_predicted_class_is_the_most_probable(classes, clouds):
-    X, y = clouds(48, 4, classes, apart=0.7)
-    y[:20] = 0
-    model = svm.SVC(probability=True, random_state=0).fit(X, y)
-    new, _ = clouds(500, 4, seed=1)
-    p = model.predict_proba(new)
+def test_class_weights_leave_the_probabilities_calibrated(classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(1, classes, 3600) * (rng.random(3600) < 0.1)
+    X = rng.normal(size=(3600, 4)) + np.eye(4)[y]
+    model = svm.SVC(probability=True, class_weight="balanced", random_state=0)
+    p = model.fit(X[:600], y[:600]).predict_proba(X[600:])
     assert_allclose(p.sum(axis=1), 1)
-    assert_array_equal(p.argmax(axis=1), model.predict(new))
+    assert_allclose(p.mean(axis=0), np.bincount(y[:600]) / 600, atol=0.02)
 
 
 def test_a_matrix_that_is_no_kernel(clouds):

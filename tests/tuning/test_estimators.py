@@ -3,17 +3,20 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
+from sklearn.feature_selection import RFE
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GroupKFold, train_test_split
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fenchelsvm as fs
-from fenchelsvm.problems import svc
+from fenchelsvm.problems import ls_svm, svc
 
 
 def test_classifier_in_a_pipeline():
@@ -61,8 +64,8 @@ def test_a_fit_is_the_search(wave, search, params):
 
 
 def test_an_option_of_the_other_search_is_refused(wave):
-    with pytest.raises(ValueError, match="scoring applies only when params is a dict"):
-        fs.TunedClassifier(scoring="f1").fit(wave.X, wave.two)
+    with pytest.raises(ValueError, match="refit applies only when params is a list"):
+        fs.TunedClassifier(params={"C": [1]}, refit="declared").fit(wave.X, wave.two)
 
 
 @parametrize_with_checks(
@@ -74,3 +77,34 @@ def test_an_option_of_the_other_search_is_refused(wave):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_linear_weights_apply_to_raw_rows_and_select_features(wave):
+    X = wave.X * [1, 0.01, 100] + 7
+    tuned = fs.TunedRegressor(ls_svm(fs.Linear()), preprocess="standard")
+    tuned.fit(X, wave.real)
+    np.testing.assert_allclose(X @ tuned.coef_ + tuned.intercept_, tuned.predict(X))
+    selector = RFE(fs.Classifier(svc(fs.Linear())), n_features_to_select=2)
+    assert selector.fit(wave.X, wave.three).support_.tolist() == [True, True, False]
+    assert not hasattr(fs.Classifier(svc()).fit(wave.X, wave.two), "coef_")
+
+
+def test_results_are_laid_out_as_in_a_grid_search(wave):
+    values, folds = {"C": [0.01, 1, 100]}, KFold(3)
+    ours = fs.TunedClassifier(svc(fs.RBF(0.5)), values, cv=folds, scoring="roc_auc")
+    peer = GridSearchCV(SVC(gamma=0.5), values, cv=folds, scoring="roc_auc")
+    ours, peer = (each.fit(wave.X, wave.two) for each in (ours, peer))
+    assert ours.best_index_ == peer.best_index_
+    for name in "param_C", "mean_test_score", "std_test_score", "rank_test_score":
+        found = pd.DataFrame(ours.cv_results_)[name].astype(float)
+        np.testing.assert_allclose(found, peer.cv_results_[name], atol=0.01)
+
+
+def test_random_state_chooses_the_folds(wave):
+    scores = [
+        fs.TunedRegressor(params={"C": [1]}, random_state=seed)
+        .fit(wave.X, wave.real)
+        .best_score_
+        for seed in (1, 1, 2)
+    ]
+    assert scores[0] == scores[1] != scores[2]

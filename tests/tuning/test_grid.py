@@ -28,7 +28,9 @@ def their_scores(estimator, X, y, scoring, cells):
 )
 def test_scores_are_those_of_scikit_learn(wave, target, scoring):
     y, theirs = getattr(wave, target), SVC(tol=1e-8, break_ties=True)
-    problem, theirs = (svr(), SVR(tol=1e-8)) if target == "real" else (svc(), theirs)
+    problem, theirs = (
+        (svr(eps=0.1), SVR(tol=1e-8)) if target == "real" else (svc(), theirs)
+    )
     result = fs.grid(
         problem, wave.X, y, VALUES, KFold(3), scoring=scoring, fold_tol=1e-7
     )
@@ -46,7 +48,7 @@ def test_wide_data_share_their_distances(wave, monkeypatch):
     monkeypatch.setattr(
         sharing.Geometries, "_remember", lambda *args: computed.append(remember(*args))
     )
-    result = fs.grid(svr(), X, wave.real, VALUES, KFold(3), fold_tol=1e-7)
+    result = fs.grid(svr(eps=0.1), X, wave.real, VALUES, KFold(3), fold_tol=1e-7)
     cells = [trial.params for trial in result.history]
     errors = their_scores(SVR(tol=1e-8), X, wave.real, "neg_mean_squared_error", cells)
     np.testing.assert_allclose([t.score for t in result.history], -errors / 2, 1e-4)
@@ -69,10 +71,10 @@ def test_rounded_kernel_rows_serve_only_where_they_are_fine_enough(fold_tol):
 
 def test_kernels_and_degrees():
     X = np.random.default_rng(0).normal(size=(90, 2))
-    values = {"kernel": [fs.Linear(), fs.Polynomial()], "degree": [1, 2]}
+    values = {"kernel": [fs.Linear(), fs.Polynomial(gamma=1)], "degree": [1, 2]}
     result = fs.grid(svc(), X, X.prod(axis=1) > 0, values, 3)
     assert len(result.history) == 3  # Linear() has no degree
-    assert result.model.problem.operator.kernel == fs.Polynomial(2)
+    assert result.model.problem.operator.kernel == fs.Polynomial(2, gamma=1)
     assert result.score > 0.9
 
 
@@ -95,12 +97,12 @@ def test_the_time_limit_keeps_the_finished_settings(wave, monkeypatch):
 @pytest.mark.parametrize(
     ("values", "options", "message"),
     [
-        ({"C": [1]}, {}, "no parameter 'C'; these can be searched: lam, gamma"),
+        ({"D": [1]}, {}, "no parameter 'D'; these can be searched: lam, gamma"),
         (["lam"], {}, "fenchelsvm.tune"),
         ({"lam": 1}, {}, "a list of one or more"),
         ({"loss": [fs.Squared()]}, {}, "of one kind"),
         ({"lam": [1]}, {"scoring": "best"}, "scikit-learn scorer"),
-        ({"lam": [1]}, {"scoring": "neg_log_loss"}, "needs probabilities"),
+        ({"C": [0]}, {}, "each C must be a positive"),
     ],
 )
 def test_refusals_name_the_cause(wave, values, options, message):

@@ -84,7 +84,7 @@ def test_it_says_when_nothing_has_a_slope(wave):
 
 
 @pytest.mark.parametrize("loss", [fs.Hinge(), fs.EpsilonInsensitive(0.1)])
-def test_a_kinked_loss_is_tuned_as_its_twin(wave, loss):
+def test_a_kinked_loss_is_tuned_smoothed(wave, loss):
     y = wave.two if loss == fs.Hinge() else wave.real
     declared, smoothed = (
         fs.tune(with_loss(loss), wave.X, y, ["lam"], 3, refit=refit)
@@ -92,14 +92,22 @@ def test_a_kinked_loss_is_tuned_as_its_twin(wave, loss):
     )
     assert declared.params == smoothed.params
     assert declared.model.problem.loss == smoothed.model.problem.loss.loss == loss
-    assert "smoothed twin" in declared.notes[0]
+    assert "has a kink" in declared.notes[0]
 
 
 def test_a_parameter_of_the_loss_reaches_the_model(wave):
     """The squared error is least for the expectile that is the mean."""
-    result = fs.tune(with_loss(fs.Expectile(0.95)), wave.X, wave.real, ["tau"], 3)
+    problem = with_loss(fs.Expectile(0.95))
+    result = fs.tune(problem, wave.X, wave.real, ["tau"], 3, validation=fs.Squared())
     assert result.model.problem.loss == fs.Expectile(result.params["tau"])
     assert result.params["tau"] == pytest.approx(0.5, abs=0.2)
+
+
+@pytest.mark.parametrize("problem", [svc(fs.Sigmoid()), with_loss(fs.CrammerSinger())])
+def test_a_problem_without_a_gradient_is_tuned_by_plain_fits(wave, problem):
+    result = fs.tune(problem, wave.X, wave.two, cv=3)
+    assert result.score == min(trial.score for trial in result.history)
+    assert result.scores["accuracy"] > 0.75
 
 
 def test_the_validation_loss_decides(wave):
@@ -111,7 +119,7 @@ def test_the_validation_loss_decides(wave):
 def test_class_weights_are_named_by_label_and_reach_the_model(wave):
     result = fs.tune(svc(), wave.X, wave.two, ["class_weight"], 3)
     weights = [result.params["class_weight"][label] for label in wave.two]
-    alone = fs.solve(svc(), wave.X, wave.two, weights)
+    alone = fs.solve(result.model.problem, wave.X, wave.two, weights)
     assert np.ptp(weights) > 0
     assert result.model.certificate.primal == pytest.approx(alone.certificate.primal)
 
@@ -171,7 +179,8 @@ def test_progress_bar(wave, capsys):
 
 def splits(X, y, cv, groups=None, weights=None):
     data = Data.checked(svc(), X, y, weights, None)
-    return [(data.rows[a], data.rows[b]) for a, b in splits_of(data, y, cv, groups)]
+    found = splits_of(data, y, cv, groups)
+    return [(data.rows[each.train], data.rows[each.held]) for each in found]
 
 
 def test_counted_folds_are_stratified_and_cover_each_row_once(wave):
@@ -209,7 +218,7 @@ def test_a_class_smaller_than_the_folds_is_named(wave, cv):
 @pytest.mark.parametrize(
     ("problem", "options", "message"),
     [
-        (svc(), {"params": ["C"]}, "no parameter 'C'; these can be tuned: lam, gamma"),
+        (svc(), {"params": ["D"]}, "no parameter 'D'; these can be tuned: lam, gamma"),
         (svc(fs.Polynomial(3)), {"params": ["degree"]}, "whole number.*grid.*coef0"),
         (svc(fs.Linear()), {"params": ["gamma_per_feature"]}, "no parameter"),
         (svc(), {"params": {"lam": [1, 2]}}, "fenchelsvm.grid"),
@@ -222,9 +231,8 @@ def test_a_class_smaller_than_the_folds_is_named(wave, cv):
         (svc(), {"cv": 1}, "at least 2"),
         (svc(), {"cv": [([0, 1], [500])]}, "row numbers below 120"),
         (svc(), {"time_limit": -1}, "time_limit"),
-        (svc(fs.Sigmoid()), {}, "indefinite"),
-        (with_loss(fs.HardMargin()), {}, "soft loss"),
-        (with_loss(fs.CrammerSinger()), {}, "no smooth twin"),
+        (svc(), {"class_weight": {"yes": 0}}, "must be positive"),
+        (svc(), {"scoring": "f_1"}, "did you mean 'f1'"),
         (one_class(), {}, "no targets"),
     ],
 )

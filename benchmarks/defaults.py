@@ -1,0 +1,154 @@
+"""Each interface with no options, beside scikit-learn's scaled SVC or SVR.
+
+python -m benchmarks.defaults [--rows N] [--sets NAME ...] [--interfaces NAME ...]
+
+Every set is run in its raw units and in scaled ones. A cell holds the test accuracy or
+R², and in brackets its lead over scikit-learn in standard errors of that difference,
+which are taken from the test rows in pairs.
+"""
+
+import argparse
+import contextlib
+import io
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.datasets import dump_svmlight_file
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+
+import fenchelsvm as fs
+from benchmarks import data
+from benchmarks.timing import print_header, print_row, print_verdict
+from fenchelsvm.cli.app import app as command_line
+
+REGRESSION = "abalone cadata cpusmall housing mpg pyrim space_ga triazines"
+TEST_ROWS = 3000
+LAMS = np.geomspace(10, 1e-3, 5)
+
+
+def recipe(is_regression):
+    return fs.problems.svr() if is_regression else fs.problems.svc()
+
+
+def by_grid(X, y, is_regression):
+    """A grid needs values. These are for lam alone, in the targets' unit."""
+    lams = LAMS / y.std() if is_regression else LAMS
+    return fs.grid(recipe(is_regression), X, y, {"lam": lams}).model
+
+
+def by_command(verb):
+    def fit(X, y, is_regression):
+        with tempfile.TemporaryDirectory() as folder:
+            rows, model = Path(folder, "rows.svm"), Path(folder, "model")
+            X = sparse.csr_matrix(X)
+            dump_svmlight_file(X, y, str(rows), zero_based=False)
+            task = "regression" if is_regression else "classification"
+            with (
+                contextlib.redirect_stdout(io.StringIO()),
+                contextlib.redirect_stderr(io.StringIO()),
+                contextlib.suppress(SystemExit),
+            ):
+                command_line([verb, str(rows), "-o", str(model), "--task", task])
+            return fs.load(model)
+
+    return fit
+
+
+INTERFACES = {
+    "solve": lambda X, y, r: fs.solve(recipe(r), X, y),
+    "estimator": lambda X, y, r: (fs.Regressor if r else fs.Classifier)(recipe(r)).fit(
+        X, y
+    ),
+    "train": by_command("train"),
+    "tune": lambda X, y, r: fs.tune(recipe(r), X, y).model,
+    "grid": by_grid,
+    "tuned": lambda X, y, r: (fs.TunedRegressor if r else fs.TunedClassifier)().fit(
+        X, y
+    ),
+    "cli-tune": by_command("tune"),
+}
+TUNED = "tune", "grid", "tuned", "cli-tune"
+
+
+def split(name, rows):
+    """Sampled training rows, and others to test on. Only text stays sparse."""
+    (X, y), _ = data.load(name, keep_sparse=True)
+    rows = min(rows, 2 * len(y) // 3)
+    X, y = X[: rows + TEST_ROWS], y[: rows + TEST_ROWS]
+    X = X[:, np.unique(X[:rows].indices)]  # a file's width is that of its last feature
+    X = X if X.shape[1] > 1000 else X.toarray()
+    return X[:rows], y[:rows], X[rows:], y[rows:]
+
+
+def scaler_for(X):
+    return MaxAbsScaler() if sparse.issparse(X) else StandardScaler()
+
+
+def peer(X, y, is_regression):
+    pipeline = make_pipeline(scaler_for(X), svm.SVR() if is_regression else svm.SVC())
+    if is_regression:
+        pipeline = TransformedTargetRegressor(pipeline, transformer=StandardScaler())
+    return pipeline.fit(X, y)
+
+
+def merits(model, X, y, is_regression):
+    """A value for each test row, whose mean is the accuracy or R²."""
+    found = np.asarray(model.predict(X), float)
+    return 1 - (y - found) ** 2 / y.var() if is_regression else 1.0 * (found == y)
+
+
+def lead(ours, theirs):
+    differences = ours - theirs
+    return differences.mean() / (differences.std() / len(ours) ** 0.5 or 1.0)
+
+
+def compare(name, rows, interfaces):
+    """Prints two rows, and yields the leads of the tuned fits."""
+    X, y, X_test, y_test = split(name, rows)
+    is_regression = name in REGRESSION.split()
+    theirs = merits(peer(X, y, is_regression), X_test, y_test, is_regression)
+    scaler = scaler_for(X).fit(X)
+    scaled = scaler.transform(X), scaler.transform(X_test)
+    for units, (A, B) in {"raw": (X, X_test), "scaled": scaled}.items():
+        cells = []
+        for interface in interfaces:
+            model = INTERFACES[interface](A, y, is_regression)
+            ours = merits(model, B, y_test, is_regression)
+            cells.append(f"{ours.mean():.3f} ({lead(ours, theirs):+.1f})")
+            if interface in TUNED:
+                yield lead(ours, theirs)
+        print_row(name, len(y), units, f"{theirs.mean():.3f}", *cells)
+
+
+def main():
+    files = sorted(data.FOLDER.glob("*.svm.gz"))
+    names = [f.name.split(".")[0] for f in files if ".test." not in f.name]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--sets", nargs="+", default=names)
+    parser.add_argument(
+        "--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES
+    )
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    columns = "set", "rows", "units", "scikit-learn", *options.interfaces
+    print_header("With no option set", *columns)
+    leads = [
+        each
+        for name in options.sets
+        for each in compare(name, options.rows, options.interfaces)
+    ]
+    if leads:
+        print_verdict(
+            "A tuned fit's worst lag, in errors", -min(leads), 2, at_most=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""The values that a user left unset, taken from the data. Every interface comes here.
+
+Each part's `_rules` say how its values follow from the facts that are measured below.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.convex.evaluation import evaluate_slopes
+from fenchelsvm.convex.function import select
+from fenchelsvm.fit.data import Data
+from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+from fenchelsvm.model.facts import Facts
+from fenchelsvm.model.kernels import Linear
+from fenchelsvm.model.loss import BaseLoss, ScalarLoss
+from fenchelsvm.model.operators import Pairwise
+from fenchelsvm.model.problem import Problem
+
+SAMPLED_VALUES, SAMPLED_ROWS = 2**21, 1000  # of larger data, the larger of these
+TEXT_WIDTH, TEXT_DENSITY = 1000, 0.05
+# This share of normal values lies within this many standard deviations.
+CENTRAL_SHARE, CENTRAL_WIDTH = 0.8, 1.2815515655446004
+
+
+def with_defaults(problem: Problem, data: Data) -> tuple[Problem, Data]:
+    """The problem with every unset value filled in, and the data that go with it."""
+    filled = problem._filled(facts_of(problem, data))
+    if filled.loss is problem.loss or not isinstance(filled.loss, ScalarLoss):
+        return filled, data
+    numbers = {k: v for k, v in filled.loss._parameters().items() if not np.ndim(v)}
+    return filled, replace(data, parameters=data.parameters | numbers)
+
+
+def facts_of(problem: Problem, data: Data) -> DataFacts:
+    is_ranking = isinstance(problem.operator, Pairwise)
+    is_plain = not (problem._penalties.budget or problem._penalties.subspace)
+    is_linear = is_plain and isinstance(problem.operator.kernel, Linear)
+    return DataFacts(data, None if is_ranking else problem.loss, is_linear)
+
+
+class DataFacts(Facts):
+    """Each fact is measured when a part first asks for it. Weights count as copies.
+
+    `loss` is the one that is applied to `data.y`, if there is one.
+    """
+
+    def __init__(
+        self, data: Data, loss: BaseLoss | None = None, is_linear: bool = False
+    ) -> None:
+        self.data, self.loss, self.is_linear = data, loss, is_linear
+
+    @cached_property
+    def variance(self) -> float:
+        return self._mean_sum(np.square, centred=True)
+
+    @cached_property
+    def deviation(self) -> float:
+        return self._mean_sum(np.abs, centred=True)
+
+    @cached_property
+    def squared_norm(self) -> float:
+        return self._mean_sum(np.square, centred=False)
+
+    @cached_property
+    def spread(self) -> float:
+        if not self._in_units_of_y:
+            return 1.0
+        return _rounded(robust_spread(self.data.y, self.data.weights))
+
+    @cached_property
+    def slope(self) -> float:
+        if not self._in_units_of_y:
+            return 1.0
+        assert isinstance(self.loss, ScalarLoss)
+        loss, spread = self.loss._filled(self), self.spread
+        values = {k: float(np.median(v)) for k, v in loss._parameters().items()}
+        y = weighted_quantile(self.data.y, self.data.weights, 0.5)
+        ends = evaluate_slopes(
+            loss._composite, [y - spread, y + spread], values | {"y": y}
+        )
+        slope = float(np.abs(ends).max())
+        # Inside a wide tube there is no slope, and outside a constraint no finite one.
+        return _rounded(slope) if 0 < slope < np.inf else 1.0
+
+    @cached_property
+    def suits_one_against_rest(self) -> bool:
+        """In text a hyperplane parts each class from all others, and w is long."""
+        classes, is_binary = self.data.classes, isinstance(self.loss, ScalarLoss)
+        many = is_binary and classes is not None and len(classes) > 3
+        is_wide = self.data.X.shape[1] > TEXT_WIDTH
+        return many and self.is_linear and is_wide and is_like_text(self._sample[0])
+
+    @cached_property
+    def _in_units_of_y(self) -> bool:
+        """Whether the loss compares t with y, which under a log link it does not."""
+        loss, data = self.loss, self.data
+        if not isinstance(loss, ScalarLoss) or loss._purpose() != "regression":
+            return False
+        composite = loss._composite({**select(data.parameters, 0), "y": data.y[0]})
+        return "y" in composite.shift.symbols
+
+    @cached_property
+    def _sample(self) -> tuple[Matrix, Array]:
+        """Some rows of X, and their shares of the weight."""
+        X, rows, weights = self.data.X, self.data.rows, self.data.weights
+        values = X.nnz if sparse.issparse(X) else X.shape[0] * X.shape[1]
+        most = max(SAMPLED_ROWS, SAMPLED_VALUES * X.shape[0] // max(values, 1))
+        if len(rows) > most:
+            some = np.sort(np.random.default_rng(0).choice(len(rows), most, False))
+            rows, weights = rows[some], weights[some]
+        return as_matrix(X[rows]), weights / weights.sum()
+
+    def _mean_sum(self, size: Callable[[Any], Array], centred: bool) -> float:
+        """The mean over rows of Σⱼ size(xⱼ − x̄ⱼ); or 1 if that is 0, or overflows."""
+        X, shares = self._sample
+        with np.errstate(all="ignore"):
+            if sparse.issparse(X):
+                _, column = np.unique(X.indices, return_inverse=True)
+                each = np.repeat(shares, np.diff(X.indptr))
+                mean = np.bincount(column, each * X.data) * centred
+                is_full = np.bincount(column) == X.shape[0]
+                absent = np.where(is_full, 0.0, 1 - np.bincount(column, each))
+                total = each @ size(X.data - mean[column]) + absent @ size(mean)
+                rounding = size(1e-13 * mean).sum()
+            else:
+                X = X - X[0] * centred  # a constant column then leaves no rounding
+                total, rounding = shares @ size(X - shares @ X * centred).sum(1), 0.0
+        return _rounded(total) if 1e-300 + rounding < total < 1e300 else 1.0
+
+
+def is_like_text(X: Matrix) -> bool:
+    """Whether X is wide and nearly all zero."""
+    rows, width = X.shape
+    filled = X.count_nonzero() if sparse.issparse(X) else np.count_nonzero(X)
+    return bool(width > TEXT_WIDTH and filled < TEXT_DENSITY * rows * width)
+
+
+def robust_spread(y: Array, weights: Array) -> float:
+    """The standard deviation if y is normal, but up to a fifth of y may be anything.
+
+    Values at the median are left out, since many targets, such as claims, are mostly 0.
+    """
+    median = weighted_quantile(y, weights, 0.5)
+    distances = np.abs(y - median)
+    apart = distances > 1e-14 * abs(median)
+    if not apart.any():
+        return 1.0
+    central = weighted_quantile(distances[apart], weights[apart], CENTRAL_SHARE)
+    return central / CENTRAL_WIDTH
+
+
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
+    """Where the share falls between two values, it is their mean."""
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    ends = np.searchsorted(totals, totals[-1] * (share + np.array([-1e-12, 1e-12])))
+    return float((values[order[ends.clip(max=len(order) - 1)]] / 2).sum())
+
+
+def _rounded(value: float) -> float:
+    """Sums in another order, as on another machine, are to give the same problem."""
+    return float(f"{value:.8g}")

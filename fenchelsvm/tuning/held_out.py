@@ -1,0 +1,97 @@
+"""The decisions on held-out rows, and what the final model learns from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.calibration import (
+    Calibration,
+    class_scores,
+    fitted_intervals,
+    fitted_probabilities,
+)
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import cells_of, class_pairs, strategy
+from fenchelsvm.fit.voting import votes
+from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.losses import Poisson
+from fenchelsvm.model.operators import Design
+from fenchelsvm.model.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """What one fold's model decides on the `rows` that it has not seen.
+
+    These are positions in the data's rows. `decisions` has a column for each output or
+    pair of classes, if there are several. Under an operator that makes terms of its
+    own, as in ranking, it has a value for each term of `design` instead.
+    """
+
+    rows: Index
+    decisions: Array
+    design: Design | None = None
+
+
+def pooled(folds: list[HeldOut]) -> HeldOut:
+    rows = np.concatenate([fold.rows for fold in folds])
+    return HeldOut(rows, np.concatenate([fold.decisions for fold in folds]))
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What the decisions of a problem mean, as `Model` reads them."""
+
+    problem: Problem
+    data: Data
+
+    @property
+    def classes(self) -> int:
+        return 0 if self.data.classes is None else len(self.data.classes)
+
+    @property
+    def by_pairs(self) -> bool:
+        return strategy(self.problem, self.data.classes) == "ovo"
+
+    def scores(self, decisions: Array) -> Array:
+        return class_scores(decisions, self.classes, self.by_pairs)
+
+    def predictions(self, decisions: Array, threshold: float = 0.0) -> Array:
+        """Targets, or the ranks of classes."""
+        if not self.classes:
+            is_linked = isinstance(self.problem.loss, Poisson)
+            return np.exp(decisions) if is_linked else decisions
+        if self.classes == 2:
+            return 1 * (np.diff(self.scores(decisions))[:, 0] > threshold)
+        counts = votes(decisions, self.classes) if self.by_pairs else decisions
+        return counts.argmax(axis=1)
+
+    def own_probabilities(self, decisions: Array) -> Array | None:
+        """Those that the loss implies, if it trains all classes at once."""
+        is_whole = strategy(self.problem, self.data.classes) is None
+        return self.problem.loss._probabilities(decisions) if is_whole else None
+
+    def terms(self, fold: HeldOut) -> tuple[Any, Array, Array, Array]:
+        """The row (if there is one), target, weight and decision of each loss term."""
+        if fold.design is not None:
+            return None, fold.design.y, fold.design.weights, fold.decisions
+        rows, t, y = fold.rows, fold.decisions, self.data.y[fold.rows]
+        if self.classes and isinstance(self.problem.loss, ScalarLoss):
+            found, columns = [], t.reshape(len(rows), -1).T
+            pairs = class_pairs(self.problem, self.data.classes)
+            for pair, column in zip(pairs, columns, strict=True):
+                own = cells_of(pair, y)[0]
+                found.append((rows[own], 2.0 * (y[own] == pair[1]) - 1, column[own]))
+            rows, y, t = map(np.concatenate, zip(*found, strict=True))
+        return rows, y, self.data.weights[rows], t
+
+    def calibration(self, held: HeldOut, weights: Array) -> Calibration:
+        """`weights` are the sample weights, without those of the classes."""
+        y, weights = self.data.y[held.rows], weights[held.rows]
+        if self.classes:
+            return fitted_probabilities(self.scores(held.decisions), y, weights)
+        return fitted_intervals(y - self.predictions(held.decisions), weights)

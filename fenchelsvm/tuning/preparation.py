@@ -1,0 +1,173 @@
+"""How a search turns raw rows into features, and which scalings it should compare."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from fenchelsvm.fit.checks import checked_weights
+from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.parameters import Path, slots_of
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+from fenchelsvm.model.kernels import Linear
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L1, L2, GroupLasso
+from fenchelsvm.tables.frames import as_frame
+from fenchelsvm.tuning.tunable import is_bound_to_features
+
+if TYPE_CHECKING:
+    from fenchelsvm.tables.encoder import Encoder
+
+ALIKE = 2.0  # columns whose spreads lie within this factor are not worth scaling
+SAMPLED_ROWS = 2000
+FILLED = 0.2  # sparse data with this share of values, or this few cells, may go dense
+FEW_CELLS, FEW_COLUMNS = 2**22, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """`raw` is a matrix or a parsed table. Without a `scale` it is used as it is."""
+
+    raw: Any
+    scale: Any
+    weights: Any = None
+    _reports: list[str] = field(default_factory=list, init=False)
+
+    @classmethod
+    def of(cls, X: Any, weights: Any, preprocess: Any) -> Preparation:
+        """If `preprocess` is None, numbers stay as they are and a table is encoded."""
+        is_parsed = hasattr(X, "is_plain")
+        if preprocess is False or (
+            preprocess is None and not is_parsed and is_plain(X)
+        ):
+            return cls(X, None, weights)
+        from fenchelsvm.tables.encoder import raw_rows
+
+        raw = raw_rows(X)
+        if preprocess is None or preprocess is True:
+            is_left = preprocess is None and getattr(raw, "is_plain", True)
+            preprocess = "none" if is_left else _usual_scale(raw)
+        return cls(raw, preprocess, weights)
+
+    @cached_property
+    def features(self) -> Any:
+        if self.scale is None:
+            return self.raw
+        return self._encoder.transform(self._rows)
+
+    def learnt_on(self, rows: Index) -> Matrix | None:
+        """All rows, by an encoder that saw only these; None if it learns nothing."""
+        if self.scale is None or (self.scale == "none" and self._is_numeric):
+            return None
+        from fenchelsvm.tables.encoder import Encoder
+
+        learnt = Encoder.learn(
+            self._rows[rows], self.scale, weights=self._weights[rows]
+        )
+        return learnt.transform(self._rows)
+
+    def attached(self, model: Model) -> Model:
+        """The model of `features`, as one that takes raw rows."""
+        if self.scale is None:
+            return model
+        return model.with_encoder(self._encoder)
+
+    def other_scales(self, X: Matrix) -> list[str]:
+        """The scalings to compare with leaving the numbers X as they are."""
+        if not (self._is_numeric and self.scale in (None, "none")):
+            return []
+        scale = _usual_scale(X)
+        rows = np.random.default_rng(0).permutation(X.shape[0])[:SAMPLED_ROWS]
+        if scale == "maxabs":
+            sizes = np.abs(X.data) if X.nnz else np.ones(1)
+            # Words and categories come scaled, and their columns differ by design.
+            return [scale] if sizes.max() > ALIKE else []
+        sample = dense(X[rows])
+        size = np.abs(sample).max() or 1.0
+        spreads = (sample / size)[:, np.ptp(sample, axis=0) > 0].std(axis=0)
+        is_even = not len(spreads) or spreads.max() <= ALIKE * spreads.min()
+        return [] if is_even else [scale]
+
+    @property
+    def notes(self) -> list[str]:
+        if self.scale is None or not len(self._encoder.scaling.columns):
+            return self._reports
+        from fenchelsvm.tables.scaling import DESCRIPTIONS
+
+        scaled = f"Numbers are {DESCRIPTIONS[self.scale]}; the model takes raw rows."
+        return [*self._reports, scaled]
+
+    @property
+    def _is_numeric(self) -> bool:
+        return bool(getattr(self.raw, "is_plain", True))
+
+    @cached_property
+    def _rows(self) -> Any:
+        from fenchelsvm.tables.encoder import raw_rows
+
+        return raw_rows(self.raw)
+
+    @cached_property
+    def _weights(self) -> Array:
+        return checked_weights(self.weights, self._rows.shape[0])
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        from fenchelsvm.tables.encoder import Encoder
+
+        return Encoder.learn(
+            self._rows, self.scale, self._reports.append, self._weights
+        )
+
+
+def is_plain(X: Any) -> bool:
+    """Whether X needs no encoder. What is no table at all is left to `Data.checked`."""
+    frame = as_frame(X)
+    if frame is None and (sparse.issparse(X) or np.asarray(X).ndim != 2):
+        return True
+    if frame is not None and not all(
+        kind.is_numeric() or kind.is_boolean() for kind in frame.schema.dtypes()
+    ):
+        return False
+    values = np.asarray(X)
+    if not values.size:
+        return True
+    if values.dtype.kind == "O":
+        if any(isinstance(each, str) for each in values.flat):
+            return False
+        try:
+            values = values.astype(float)
+        except TypeError:  # a missing value, or else what only `Data.checked` can name
+            return frame is None
+    if values.dtype.kind == "f":
+        return not np.isnan(values).any()
+    return values.dtype.kind in "biuc"
+
+
+def _usual_scale(raw: Any) -> str:
+    if not sparse.issparse(raw):
+        return "standard"
+    cells = raw.shape[0] * raw.shape[1]
+    is_small = cells <= FEW_CELLS and raw.shape[1] <= FEW_COLUMNS
+    is_table = raw.nnz >= FILLED * cells or (is_small and abs(raw).max() > ALIKE)
+    return "standard" if is_table else "maxabs"
+
+
+def may_scale(problems: Iterable[Problem], tuned: Collection[Path] = ()) -> bool:
+    """Whether scaling X leaves the meaning of every value that the user gave."""
+    return not any(_depends_on_units(problem, tuned) for problem in problems)
+
+
+def _depends_on_units(problem: Problem, tuned: Collection[Path]) -> bool:
+    is_linear = isinstance(problem.operator.kernel, Linear)
+    for slot in slots_of(problem):
+        is_strength = is_linear and isinstance(slot.owner, L1 | L2 | GroupLasso)
+        has_units = is_strength or slot.symbol == "gamma"
+        if has_units and slot.is_given and slot.path not in tuned:
+            return True
+    return is_bound_to_features(problem)

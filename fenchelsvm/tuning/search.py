@@ -1,0 +1,172 @@
+"""The search of `tune` on one preparation of the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.fit.assemble import _target_scale
+from fenchelsvm.fit.defaults import with_defaults
+from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, slots_of
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L1, GroupLasso
+from fenchelsvm.tuning import losses, tunable
+from fenchelsvm.tuning.axes import Space, with_bounds, with_start
+from fenchelsvm.tuning.compass import compass_search, descend_ladder
+from fenchelsvm.tuning.defaults import default_axes
+from fenchelsvm.tuning.descent import Descent
+from fenchelsvm.tuning.folds import data_for
+from fenchelsvm.tuning.losses import Mean
+from fenchelsvm.tuning.objective import CrossValidation, Setting
+from fenchelsvm.tuning.refits import Refits
+from fenchelsvm.tuning.scan import scanned_start
+from fenchelsvm.tuning.scoring import Scoring
+from fenchelsvm.tuning.study import Study, decides_by_row
+from fenchelsvm.tuning.trials import Trials
+from fenchelsvm.tuning.tunable import COST
+
+MIN_GAIN = 0.03
+FOLD_TOL, FINEST_FOLD_TOL = 3e-3, 1e-9
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `tune` that say what to search, and how closely."""
+
+    params: Any
+    validation: Any
+    start: Any
+    bounds: Any
+    min_gain: float
+    deadline: float
+
+    def names(self, name: str) -> bool:
+        listed = self.params if isinstance(self.params, list | tuple) else [self.params]
+        return any(isinstance(each, str) and each == name for each in listed)
+
+
+class Search:
+    """`declared` has its unset values filled in; `problem` has rounded kinks too."""
+
+    def __init__(self, problem: Problem, study: Study, request: Request) -> None:
+        self.study, self.request = study, request
+        problem, data = with_defaults(problem, study.data)
+        self.declared, self.has_gradient = problem, tunable.has_gradient(problem, data)
+        if not (self.has_gradient or decides_by_row(problem)):
+            raise ValueError(
+                f"under {type(problem.operator).__name__}, tuning needs a gradient, "
+                "which this problem lacks; search with fenchelsvm.grid instead"
+            )
+        judge = request.validation
+        judge = (
+            losses.default_validation(problem.loss, data) if judge is None else judge
+        )
+        judge = losses.checked_validation(judge, problem, data, "validation")
+        is_regression = problem.loss._purpose() == "regression"
+        scale = _target_scale(problem, data) if is_regression else 1.0
+        tol = FOLD_TOL * min(request.min_gain / MIN_GAIN, 1)
+        if self.has_gradient:
+            problem = problem.replace(
+                loss=losses.smooth_twin(problem.loss, data, scale)
+            )
+            judge = losses.smooth_twin(judge, data, scale)
+        self.problem, self.judge, self.tol = problem, judge, max(tol, FINEST_FOLD_TOL)
+        self.slots = tunable.chosen_slots(problem, data, request.params)
+        self.data = data_for(problem, data)
+        start, bounds = request.start, request.bounds
+        if tunable.is_cost(slots_of(problem)):
+            start, bounds = _as_lam(start, "start"), _as_lam(bounds, "bounds")
+        self.pinned = [name for each in (start, bounds) if each for name in each]
+        axes = with_bounds(default_axes(self.slots, problem, self.data, scale), bounds)
+        self.own, self.space = Space(axes), Space(with_start(axes, start, bounds))
+
+    @cached_property
+    def validation(self) -> CrossValidation | Refits:
+        splits, width = self.study.splits, self.data.X.shape[1]
+        varies = any(s.X is not None and s.X.shape[1] != width for s in splits)
+        if varies and any(np.size(slot.value) == width > 1 for slot in self.slots):
+            raise ValueError(
+                "the folds find different categories or words, so a value for each "
+                "feature cannot be tuned; encode the table first, and pass the numbers"
+            )
+        shared, limits = (
+            (self.problem, self.data, splits),
+            (self.tol, self.request.deadline),
+        )
+        if self.has_gradient:
+            return CrossValidation(*shared, self.judge, *limits)
+        return Refits(*shared, Scoring("", self.judge, self.data.weights), *limits)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a classifier's features are selected by a few tuned penalties.
+
+        These shrink the decisions too, which a hinge would count against them.
+        """
+        is_classifier = self.data.classes is not None and decides_by_row(self.problem)
+        is_few = not any(np.ndim(slot.value) for slot in self.slots)
+        return is_classifier and is_few and any(map(_is_sparse, self.slots))
+
+    def scan(self, must_judge: bool = False) -> tuple[Array, Mean]:
+        if "_scanned" not in vars(self):
+            self._scanned = scanned_start(self.validation, self.own, must_judge)
+        return self._scanned
+
+    def run(self, trials: Trials) -> Iterator[str]:
+        """Yields notes. Ours follows a user's start that gains nothing."""
+        min_gain, has_start = self.request.min_gain, bool(self.request.start)
+        if self.is_sparse and trials.scoring and not has_start:
+            descend_ladder(trials.cost, self.space, self.space.direction(_is_sparse))
+        elif self.has_gradient:
+            descent = Descent(trials, self.space, min_gain)
+            has_gained = has_start and descent.run(self.space.start)
+            if not (has_gained or trials.is_spent):
+                descent.run(self.scan()[0])
+            if descent.best and not descent.best.gradient.any():
+                yield (
+                    "The validation loss is flat here, so nothing was learnt. The "
+                    "model may be a constant, as when eps exceeds the targets' spread."
+                )
+        else:
+            trials.cost(self.space.start if has_start else self.scan()[0])
+        if trials.best and (trials.scoring or not self.has_gradient):
+            compass_search(trials.cost, self.space, trials.best.x, min_gain)
+
+    def named(self, setting: Setting) -> dict[str, Any]:
+        params = {slot.name: setting[slot.path] for slot in self.slots}
+        if (CLASS_WEIGHT,) in setting and self.data.classes is not None:
+            labels, factors = (
+                self.data.classes.tolist(),
+                setting[CLASS_WEIGHT,].tolist(),
+            )
+            params[CLASS_WEIGHT] = dict(zip(labels, factors, strict=True))
+        if self.request.names(COST) and COST not in params and "lam" in params:
+            return {COST: 1 / params.pop("lam"), **params}
+        return params
+
+
+def _is_sparse(slot: Slot) -> bool:
+    return isinstance(slot.owner, L1 | GroupLasso)
+
+
+def _as_lam(given: Any, option: str) -> Any:
+    """A start or bounds, with those of C restated for lam = 1/C."""
+    if not (isinstance(given, Mapping) and COST in given):
+        return given
+    if "lam" in given:
+        raise ValueError(f"C is 1/lam; name one of the two in {option}")
+    values = given[COST] if np.iterable(given[COST]) else [given[COST]]
+    try:
+        lams = [None if each is None else 1 / each for each in reversed(values)]
+    except (TypeError, ZeroDivisionError):
+        lams = [math.nan]
+    if not all(each is None or each > 0 for each in lams):
+        raise ValueError(f"{option} for C must be positive; got {given[COST]!r}")
+    others = {name: value for name, value in given.items() if name != COST}
+    return {**others, "lam": lams if np.iterable(given[COST]) else lams[0]}
