@@ -91,7 +91,7 @@ def fit_model(
     start = None
     if warm is not None:
         alpha = warm.alpha[data.rows] if by_row else warm.alpha
-        start = Start(alpha, _weights_of(warm, geometry))
+        start = _start(warm, alpha, problem, data, geometry)
     found = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
     place = data.spread if by_row else lambda values, fill=0.0: values
     if isinstance(problem.loss, Ball):
@@ -120,6 +120,33 @@ def _extended(warm: Model | None, data: Data) -> Model | None:
     if warm.alpha is not None:
         alpha[: len(warm.alpha)] = warm.alpha
     return replace(warm, alpha=alpha)
+
+
+def _start(
+    warm: Model,
+    alpha: Array,
+    problem: Problem,
+    data: Data,
+    geometry: FeatureSpace,
+    rows: Any = slice(None),
+    column: int | None = None,
+) -> Start:
+    """The start of the whole problem, or of the `column` that some `rows` train."""
+    weights, own = (
+        _weights_of(warm, geometry),
+        (..., column)[: 1 + (column is not None)],
+    )
+    start = Start(alpha, None if weights is None else weights[own])
+    is_same = len(warm._record) == data.X.shape[0] and warm.problem.loss == problem.loss
+    if warm.support is not None or not is_same or data.client is not None:
+        return start
+    if isinstance(problem.loss, Ball) or (column is not None and weights is None):
+        return start
+    # The model was saved without its multipliers.
+    predictor = warm._predictor if weights is None else Hyperplane(weights[own])
+    X = data.features if column is None else data.X[data.rows[rows]]
+    decisions = predictor.scores(X) + np.asarray(warm.bias)[own]
+    return replace(start, decisions=decisions, violation=warm.certificate.violation)
 
 
 def _weights_of(warm: Model, geometry: FeatureSpace) -> Array | None:
@@ -177,7 +204,7 @@ def _one_against_one(
     geometry = replace(geometry, points=sharing_classes(geometry.points, data.y))
     alpha = np.zeros((len(data.y), len(data.classes)))
     decisions = np.where(data.y[:, None] == np.arange(alpha.shape[1]), np.nan, 0.0)
-    hint = None if warm is None else warm.alpha[data.rows]
+    hint = alpha if warm is None else warm.alpha[data.rows]
     weights = None if warm is None else _weights_of(warm, geometry)
     values = np.repeat([[0.0], [0.0], [1.0], [0.0]], len(first), axis=1)
     same = warm is not None and warm.problem.operator == trainer.problem.operator
@@ -192,8 +219,8 @@ def _one_against_one(
         pair = int(first[number]), int(second[number])
         sample, rows = sample_of(trainer.problem, data, geometry, pair)
         cells = rows, sum(pair) - data.y[rows]
-        own = None if weights is None else weights[:, number]
-        start = None if hint is None else Start(hint[cells], own)
+        where = trainer.problem, data, geometry, rows, number
+        start = _start(warm, hint[cells], *where) if warm else None
         fit = _outcome(trainer, trainer.fit(sample, start), geometry, len(rows))
         alpha[cells], decisions[cells] = fit.alpha, fit.decisions
         values[:, number] = fit.offsets.sum(), fit.rho, fit.lam, fit.squared_norm
@@ -250,13 +277,12 @@ def _one_against_rest(
 ) -> Model:
     """Column k of α holds the multipliers of class k against all others."""
     pairs, monitor = class_pairs(trainer.problem, data.classes), trainer.monitor
-    hint = None if warm is None else warm.alpha[data.rows]
-    weights = None if warm is None else _weights_of(warm, geometry)
 
     def fit_class(k: int) -> Outcome:
         sample, rows = sample_of(trainer.problem, data, geometry, pairs[k])
-        own = None if weights is None else weights[:, k]
-        fit = trainer.fit(sample, None if hint is None else Start(hint[:, k], own))
+        where = trainer.problem, data, geometry, rows, k
+        start = _start(warm, warm.alpha[data.rows, k], *where) if warm else None
+        fit = trainer.fit(sample, start)
         if monitor.bar:
             monitor.bar.parts, monitor.bar.done = len(pairs), monitor.bar.done + 1
         return _outcome(trainer, fit, geometry, len(rows))

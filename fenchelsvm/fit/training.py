@@ -15,6 +15,7 @@ from fenchelsvm.errors import DeclinedError, NoSolutionError
 from fenchelsvm.fit.certificate import rescaled
 from fenchelsvm.fit.certified import Certified, solve_certified
 from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.multipliers import multipliers_at
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.problem import Problem
@@ -30,10 +31,15 @@ equalities, since a ν budget has a tight form and a slack one."""
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A warm start: α for each term of the design, and w if it is explicit."""
+    """A warm start: α for each term of the design, and w if it is explicit.
+
+    Where α was not kept, the `decisions` that were within `violation` stand in for it.
+    """
 
     alpha: Array
     weights: Array | None = None
+    decisions: Array | None = None
+    violation: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +124,10 @@ class Trainer:
             raise DeclinedError(f"solver '{solver.name}' declines: {reason}{remedy}")
         hint = None
         if start is not None:
-            hint = Solution(lowering.form_alpha(start.alpha), None, start.weights)
+            alpha, t = lowering.form_alpha(start.alpha), start.decisions
+            if t is not None and t.size == len(form) and form.lam and not tight:
+                alpha = multipliers_at(form, t, start.violation)
+            hint = Solution(alpha, None, start.weights)
         # A ball's objective is declared in other units than the form's.
         factor = 2 / form.lam if isinstance(self.problem.loss, Ball) else 1.0
         stop = self.monitor.stop(form, tol, factor)

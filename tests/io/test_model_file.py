@@ -174,6 +174,24 @@ def test_a_loaded_model_starts_another_fit(model, path):
     assert warm.certificate.primal == pytest.approx(cold.certificate.primal, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("problem", "y"),
+    [
+        (problems.svc(fs.Linear()), REAL > 0.5),
+        (problems.svc(fs.Linear()), np.digitize(NEW[:, 0] + REAL, [-1, 1])),
+        (problems.svr(fs.Linear()), REAL),
+        (of(fs.Squared(), fs.Linear()), REAL),
+        (of(fs.Hinge(), K, L2 + fs.Subspace(5)), TWO),
+    ],
+)
+def test_a_model_without_multipliers_is_still_a_warm_start(problem, y, path):
+    cold = fs.solve(problem, X, y, solver="smo")
+    cold.save(path)
+    warm = fs.solve(problem, X, y, solver="smo", tol=1e-4, warm_start=fs.load(path))
+    assert warm.status == "optimal"
+    assert 5 * warm.history["step"][-1] < cold.history["step"][-1]
+
+
 def test_python_code_is_not_stored_and_can_be_supplied_again(path):
     def squared(A, B):
         return (A @ B.T + 1) ** 2
