@@ -13,6 +13,7 @@ from fenchelsvm.duality.groups import Groups
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.scores import ScoreCache, primed, updated
 from fenchelsvm.duality.terms import DualFunction
+from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.symmetric import own_product
@@ -73,6 +74,11 @@ class DualForm:
     def diagonal(self) -> Array:
         """Q_jj for each point."""
         return self.points.diagonal()
+
+    @cached_property
+    def typical_multiplier(self) -> float:
+        """The median size that the terms allow their α; 0 if all are constraints."""
+        return typical(self.terms.magnitudes(self.scale))
 
     @cached_property
     def groups(self) -> Groups | None:

@@ -242,6 +242,10 @@ class SimplexTerms(RowTerms):
         logs = np.log(np.where(met, t[self._own], 1.0))
         return self._at_labels(np.where(met, -self.weights * logs, np.inf))
 
+    def misses(self, t: Array) -> Array:
+        t = self._rows(t)
+        return np.maximum(-t, np.abs(t.sum(axis=1) - 1)[:, None] / self.outputs).ravel()
+
     def project(self, alpha: Array) -> Array:
         return alpha.copy()
 

@@ -7,18 +7,28 @@ from functools import cached_property
 
 import numpy as np
 
+from fenchelsvm.duality.bounds import lower_bound
+from fenchelsvm.duality.feasible_dual import feature_summands, offset_summands
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.table import EPS
+from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 
-FEASIBLE = 1e-6  # a relative error in the equalities beyond which D bounds nothing
+DUST = 1e-6  # of a typical multiplier: errors are not measured against less
+HEAVIEST = 1e3  # typical multipliers, as which a heavier one counts in a sum
+NEGLIGIBLE = 1e-10  # of the objective
+SPREADS = 10  # the unit is at most this multiple of the scores' spread
+SAMPLED_SCORES = 256
 
 
 @dataclass(frozen=True, eq=False)
 class PrimalDualPoint:
-    """A primal point (scores, offsets and perhaps weights) paired with a dual one."""
+    """A primal point (scores, offsets and perhaps weights) paired with a dual one.
+
+    With explicit features, `summands` bounds what each entry of Fᵀα adds up.
+    """
 
     form: DualForm
     alpha: Array
@@ -27,6 +37,7 @@ class PrimalDualPoint:
     weights: Array | None
     violation: float
     infeasibility: float
+    summands: Array | float = 0.0
 
     @cached_property
     def decisions(self) -> Array:
@@ -37,7 +48,8 @@ class PrimalDualPoint:
         """λ/2·‖w‖²."""
         if self.weights is not None:
             return 0.5 * self.form.lam * float(np.square(self.weights).sum())
-        return 0.5 * float((self.alpha * self.scores).sum())
+        square = float((self.alpha * self.scores).sum())
+        return 0.5 * (max(square, 0.0) if self.form.is_convex else square)
 
     def primal(self, slack: float) -> float:
         """The declared objective, with constraints counted as met within `slack`."""
@@ -48,21 +60,16 @@ class PrimalDualPoint:
 
     @cached_property
     def dual(self) -> float:
-        """−D(α). What rounding leaves of the equalities is priced at its multiplier."""
-        form, alpha = self.form, self.alpha
-        if not self.infeasibility <= FEASIBLE:
-            return -np.inf
-        leftover = self.offsets @ (form.totals(alpha) - form.h)
-        # λ/2·‖w‖² if w belongs to α, and w·Fᵀα if λ = 0.
-        quadratic = (alpha * self.scores).sum() - self.ridge
-        return -float(quadratic + form.terms.values(alpha).sum() + leftover)
+        """A lower bound on the optimal value."""
+        return lower_bound(self)[0]
 
 
 def assess(form: DualForm, solution: Solution) -> PrimalDualPoint:
     """Check a solution against the form, using nothing else that its solver says."""
     alpha, weights, unbalanced = solution.alpha, None, 0.0
+    summands: Array | float = 0.0
     if isinstance(form.points, Features):
-        weights, unbalanced = _weights(form, form.points, solution)
+        weights, unbalanced, summands = _weights(form, form.points, solution)
         scores = form.recalled(form.points.forward, weights).ravel()
     else:
         scores = form.checking_scores(alpha)
@@ -72,7 +79,7 @@ def assess(form: DualForm, solution: Solution) -> PrimalDualPoint:
         np.max([violation, infeasibility]), nan=np.inf, posinf=np.inf
     )
     return PrimalDualPoint(
-        form, alpha, scores, offsets, weights, float(violation), infeasibility
+        form, alpha, scores, offsets, weights, float(violation), infeasibility, summands
     )
 
 
@@ -94,49 +101,82 @@ def violation_at(
     return max(violation, 0.0) / form.scale, offsets
 
 
+def violation_in_scores(point: PrimalDualPoint, tol: float) -> float:
+    """The violation, in a unit that shrinks with the scores under a strong ridge.
+
+    At a kink the scores alone decide α, and they could all lie within tol·scale. The
+    unit stays above what one term adds to its own score, since w may be zero. It also
+    stays above rounding; but where h ≠ 0 an offset cancels the rest of each decision,
+    so that the scores must keep at least half of the digits that were asked for.
+    """
+    form = point.form
+    if not form.lam or form.terms.is_smooth:
+        return point.violation
+    some = slice(None, None, len(point.scores) // SAMPLED_SCORES + 1)
+    scores = np.sort(point.scores[some])
+    unit = SPREADS * typical(np.abs(scores - scores[len(scores) // 2]))
+    if unit < form.scale:
+        size = form.typical_multiplier or typical(np.abs(point.alpha))
+        unit = max(unit, size * typical(np.abs(form.diagonal)) / form.lam)
+    if not 0 < unit < form.scale:
+        return point.violation
+    blur = EPS * (form.scale + typical(np.abs(point.decisions[some])))
+    tol = max(tol, EPS)
+    floor = min(1000 * blur / tol, unit / tol**0.5 if form.h.any() else np.inf)
+    unit = max(unit, floor)
+    if unit >= form.scale:
+        return point.violation
+    return max(point.violation * form.scale, blur) / unit
+
+
 def _weights(
     form: DualForm, features: Features, solution: Solution
-) -> tuple[Array, float]:
-    """The w that belongs to α, and the relative error of Fᵀα = 0 if λ = 0.
+) -> tuple[Array, float, Array]:
+    """The w that belongs to α, the relative error of Fᵀα = 0, and that sum's size.
 
     Fᵀα/λ is a difference of large numbers when features are unscaled or λ is tiny.
     Within its rounding error, and only there, the solver's own w is preferred.
     """
     alpha = form.columns(solution.alpha)
     pull = form.recalled(features.adjoint, alpha)
-    if solution.weights is None and form.lam > 0:
-        return pull / form.lam, 0.0
-    given = np.zeros_like(pull) if solution.weights is None else solution.weights
-    given = given.reshape(pull.shape)
-    size = np.multiply.outer(features.column_norms, np.sqrt(np.square(alpha).sum(0)))
+    w = np.zeros_like(pull) if solution.weights is None else solution.weights
+    w, sizes = w.reshape(pull.shape), features.column_norms * np.linalg.norm(alpha)
     if form.lam == 0:
-        size += _smallest_size(form) * features.column_norms.max()
-        return given, float((np.abs(pull) / size).max())
-    blur = 8 * EPS * size
-    return np.clip(given, (pull - blur) / form.lam, (pull + blur) / form.lam), 0.0
+        sizes = np.minimum(sizes, feature_summands(features, alpha))
+        dust = _smallest_size(form) * typical(features.column_norms) + 1e-300
+        return w, float((np.abs(pull).T / (sizes + dust)).max()), sizes
+    doubt = 8 * EPS * ((np.abs(pull).T + 8 * EPS * sizes) * sizes).sum() / form.lam
+    if doubt > NEGLIGIBLE * form.scale * np.abs(alpha).sum():  # worth a closer look
+        sizes = np.minimum(sizes, feature_summands(features, alpha))
+    if solution.weights is None:
+        return pull / form.lam, 0.0, sizes
+    blur = 8 * EPS * (sizes if pull.ndim == 1 else sizes[:, None])
+    return np.clip(w, (pull - blur) / form.lam, (pull + blur) / form.lam), 0.0, sizes
 
 
 def _smallest_size(form: DualForm) -> float:
     """Multipliers below this size are dust, against which errors are not measured."""
-    if form.lam > 0 and isinstance(form.points, Features):
-        return form.scale * form.lam / max(form.points.longest_square, 1e-300)
-    if form.lam > 0:
-        return form.scale * form.lam / max(float(np.abs(form.diagonal).max()), 1e-300)
-    return FEASIBLE * float(form.terms.magnitudes(form.scale).mean()) + 1e-300
+    dust = DUST * form.typical_multiplier
+    if form.lam == 0:
+        return dust + 1e-300
+    if isinstance(form.points, Features):
+        longest = form.points.longest_square
+    else:
+        longest = float(np.abs(form.diagonal).max())
+    return min(form.scale * form.lam / max(longest, 1e-300), dust or np.inf)
 
 
 def _infeasibility(form: DualForm, alpha: Array) -> float:
-    """The error in the equalities and the domain, relative to the size of α."""
-    outside = np.abs(form.terms.project(alpha) - alpha).max()
-    error = np.abs(form.totals(alpha) - form.h).max(initial=outside)
-    size = np.abs(alpha).sum() * np.abs(form.E).max(initial=1.0)
-    if error <= 16 * EPS * size:
+    """The error in the domain and in each equality, relative to its summands."""
+    outside, sizes = np.abs(form.terms.project(alpha) - alpha).max(), np.abs(alpha)
+    errors = np.append(np.abs(form.totals(alpha) - form.h), outside)
+    lost = errors > 16 * EPS * np.append(offset_summands(form, sizes), sizes.sum())
+    if not lost.any():
         return 0.0
-    return float(error / (size + min(_smallest_size(form), _largest_size(form))))
-
-
-def _largest_size(form: DualForm) -> float:
-    return float(form.terms.magnitudes(form.scale).max()) * FEASIBLE or np.inf
+    sizes = np.minimum(sizes, HEAVIEST * form.typical_multiplier or np.inf)
+    sizes += _smallest_size(form) / len(sizes)
+    totals = np.append(offset_summands(form, sizes), sizes.sum())
+    return float((errors / (totals + 1e-300))[lost].max())
 
 
 def rounding_level(form: DualForm, alpha: Array) -> float:

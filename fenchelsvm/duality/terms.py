@@ -91,6 +91,15 @@ class DualFunction(ABC):
         """Whether the loss is infinite at some decisions."""
         return False
 
+    @cached_property
+    def decision_range(self) -> tuple[Array, Array]:
+        """The least and the greatest value that each decision may take."""
+        return np.full(len(self), -np.inf), np.full(len(self), np.inf)
+
+    def misses(self, t: Array) -> Array:
+        """How far each decision is from meeting its constraints."""
+        return np.abs(np.clip(t, *self.decision_range) - t)
+
     def snap(self, alpha: Array, t: Array) -> Array:
         """t, with exact values wherever α pins the decision to one number."""
         return t
@@ -125,6 +134,14 @@ class SeparableSum(DualFunction):
 
     def snap(self, alpha: Array, t: Array) -> Array:
         return np.concatenate([*self._each("snap", alpha, t)])
+
+    def misses(self, t: Array) -> Array:
+        return np.concatenate([*self._each("misses", t)])
+
+    @cached_property
+    def decision_range(self) -> tuple[Array, Array]:
+        low, high = np.hstack([part.decision_range for part in self.parts])
+        return low, high
 
     def magnitudes(self, reach: float) -> Array:
         return np.concatenate([part.magnitudes(reach) for part in self.parts])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.points import Gram
+if TYPE_CHECKING:
+    from fenchelsvm.kernels.matrices import Array
+    from fenchelsvm.kernels.points import Gram
 
 SIGMAS_PER_MAD = 1.4826  # of normal data
 SAMPLED_POINTS = 64
@@ -21,12 +24,14 @@ def typical(sizes: Array) -> float:
 def decision_unit(targets: Array, are_decisions: bool = True) -> float:
     """The unit of the decisions in regression: the targets' robust spread.
 
-    This is the median absolute deviation, without ties and without weights. Targets
-    that are not compared with decisions, as under a log link, can only lower it.
+    This is the median absolute deviation of the untied targets, or their standard
+    deviation if that is less. It ignores weights. Targets that are not compared with
+    decisions, as under a log link, can only lower the unit from 1.
     """
     middle = len(targets) // 2
-    deviations = np.abs(targets - np.partition(targets, middle)[middle])
-    unit = SIGMAS_PER_MAD * typical(deviations) or 1.0
+    deviations = targets - np.partition(targets, middle)[middle]
+    unit = SIGMAS_PER_MAD * typical(np.abs(deviations)) or 1.0
+    unit *= min(float(np.std(deviations.clip(-10 * unit, 10 * unit) / unit)), 1) or 1
     rests_on_one_row = np.count_nonzero(deviations) == 1 and len(targets) > 2
     return unit if are_decisions and not rests_on_one_row else min(unit, 1.0)
 

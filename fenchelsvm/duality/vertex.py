@@ -14,7 +14,7 @@ from fenchelsvm.duality.table import EPS, LOWER, UPPER, piece_above
 from fenchelsvm.kernels.jit import inline, jit
 from fenchelsvm.kernels.matrices import Array
 
-NEAR = 0.01  # of the largest multiplier in the group
+NEAR = 0.4  # of the largest multiplier in the group
 
 
 def nearby_vertex(form: DualForm, alpha: Array) -> Array | None:

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fenchelsvm.duality.bounds import noise
 from fenchelsvm.duality.form import DualForm, Solution
-from fenchelsvm.duality.optimality import (
-    FEASIBLE,
-    PrimalDualPoint,
-    assess,
-    rounding_level,
-)
+from fenchelsvm.duality.optimality import PrimalDualPoint, assess, rounding_level
 from fenchelsvm.duality.stop import Stop
+from fenchelsvm.duality.table import EPS
+from fenchelsvm.duality.units import typical
 from fenchelsvm.duality.vertex import nearby_vertex
 from fenchelsvm.fit.certificate import Certificate, certify
 from fenchelsvm.kernels.features import Features
+
+MAX_ROUNDS = 12
+DEEPEST_CUT = 1e3  # of the violation in one round, for the sake of the gap
+FINEST = 4 * EPS
 
 Run = Callable[[DualForm, Stop, Solution | None], Solution]
 
@@ -37,45 +39,76 @@ class Certified:
 
     @property
     def status(self) -> str:
-        form, violation = self.checked.form, self.certificate.violation
-        if violation <= self.tol:
-            return "optimal" if form.is_convex else "stationary"
+        if not self.checked.form.is_convex and self.certificate.violation <= self.tol:
+            return "stationary"
+        if self.certificate.meets(self.tol):
+            return "optimal"
         if self.solution.status not in ("optimal", "stalled"):
             return str(self.solution.status)
-        at_rounding = violation <= 10 * rounding_level(form, self.checked.alpha)
-        return "rounding" if at_rounding else "stalled"
+        return "rounding" if self._is_at_rounding else "stalled"
+
+    @property
+    def _is_at_rounding(self) -> bool:
+        checked, form = self.checked, self.checked.form
+        level = rounding_level(form, checked.alpha)
+        level += 16 * EPS * typical(np.abs(checked.decisions)) / form.scale
+        return checked.violation <= 10 * level or (
+            self.certificate.gap <= 10 * noise(checked)
+        )
 
 
 def solve_certified(
     form: DualForm, run: Run, stop: Stop, start: Solution | None = None
 ) -> Certified:
-    """Solve `form` to `stop.tol`. `run` may be called again, from its last answer."""
-    tol = stop.tol
-    solution = _vetted(run(form, stop, start), form)
-    solution, checked = _with_lower_bound(form, run, stop, solution)
-    solution, checked = _at_vertex(solution, checked, tol)
-    certificate = certify(checked, tol)
-    if certificate.violation > tol:
-        checked, certificate = _with_better_weights(solution, checked, certificate, tol)
-    return Certified(solution, checked, certificate, tol)
+    """Solve `form` until its certificate meets `stop.tol`.
+
+    A solver aims only for a violation. While that leaves the gap too wide, `run` is
+    called again from its last answer, with a smaller aim.
+    """
+    tol = aim = stop.tol
+    best = latest = _certified(form, run(form, stop, start), tol)
+    steps = best.solution.steps
+    for _ in range(MAX_ROUNDS):
+        reached = latest.checked.violation
+        if best.status in ("optimal", "stationary") or not FINEST < reached <= aim:
+            break
+        if latest.solution.status not in ("optimal", "stalled"):
+            break
+        aim = max(reached * _cut(latest), FINEST)
+        later = run(form, replace(stop.after(steps), tol=aim), latest.solution)
+        latest, steps = _certified(form, later, tol), steps + later.steps
+        best = min(latest, best, key=_shortfall)
+    solution = replace(best.solution, status=latest.solution.status, steps=steps)
+    return replace(best, solution=solution)
 
 
-def _with_lower_bound(
-    form: DualForm, run: Run, stop: Stop, found: Solution
-) -> tuple[Solution, PrimalDualPoint]:
-    """A loose tol can be met with the equalities too far off for a finite gap."""
-    checked, tol = assess(form, found), stop.tol
+def _shortfall(found: Certified) -> tuple[bool, float, float]:
+    certificate, tol = found.certificate, found.tol
+    return not certificate.meets(tol), max(certificate.violation, tol), certificate.gap
+
+
+def _cut(found: Certified) -> float:
+    """By how much to lower the violation, to which the gap is at most proportional."""
+    certificate, tol = found.certificate, found.tol
+    excess = certificate.violation / tol
+    if found.checked.form.is_convex:
+        excess = max(excess, min(certificate._relative_gap / tol**0.5, DEEPEST_CUT))
+    return 0.25 / max(excess, 1.0)
+
+
+def _certified(form: DualForm, solution: Solution, tol: float) -> Certified:
+    solution = _vetted(solution, form)
+    checked = assess(form, solution)
     if checked.violation > tol:
-        return found, checked
-    while min(checked.infeasibility, tol) > FEASIBLE:
-        tol = max(FEASIBLE, min(tol, checked.violation) / 10)
-        tighter = replace(stop.after(found.steps), tol=tol)
-        later = _vetted(run(form, tighter, found), form)
-        steps, rival = found.steps + later.steps, assess(form, later)
-        if rival.violation > checked.violation:
-            return replace(found, steps=steps), checked
-        found, checked = replace(later, steps=steps), rival
-    return found, checked
+        return _with_better_weights(solution, checked, tol)
+    # An optimal vertex is preferred, since it puts the bias amid its interval.
+    if (vertex := nearby_vertex(form, solution.alpha)) is not None:
+        moved = replace(solution, alpha=vertex)
+        if (rival := assess(form, moved)).violation <= tol:
+            found = Certified(moved, rival, certify(rival, tol), tol)
+            if found.status in ("optimal", "stationary"):
+                return found
+    return Certified(solution, checked, certify(checked, tol), tol)
 
 
 def _vetted(solution: Solution, form: DualForm) -> Solution:
@@ -90,34 +123,15 @@ def _vetted(solution: Solution, form: DualForm) -> Solution:
     return replace(solution, alpha=alpha)
 
 
-def _at_vertex(
-    solution: Solution, checked: PrimalDualPoint, tol: float
-) -> tuple[Solution, PrimalDualPoint]:
-    """An optimal vertex is preferred, since it puts the bias amid its interval."""
-    if checked.violation <= tol:
-        vertex = nearby_vertex(checked.form, solution.alpha)
-        if vertex is not None:
-            moved = replace(solution, alpha=vertex)
-            rival = assess(checked.form, moved)
-            if rival.violation <= tol and rival.infeasibility <= FEASIBLE:
-                return moved, rival
-    return solution, checked
-
-
 def _with_better_weights(
-    solution: Solution, checked: PrimalDualPoint, certificate: Certificate, tol: float
-) -> tuple[PrimalDualPoint, Certificate]:
+    solution: Solution, checked: PrimalDualPoint, tol: float
+) -> Certified:
     """Short of the optimum, a primal method's own w can be far better than α's."""
-    form = checked.form
-    if solution.weights is None or not isinstance(form.points, Features):
-        return checked, certificate
-    w = form.columns(solution.weights.ravel())
-    offsets = checked.offsets if solution.offsets is None else solution.offsets
-    scores = form.points.forward(w).ravel()
-    own = replace(checked, weights=w, scores=scores, offsets=offsets)
-    primal = own.primal(tol)
-    if not primal < certificate.primal:
-        return checked, certificate
-    gap = primal - certificate.dual
-    distance = (2 * abs(gap) / form.lam) ** 0.5 if form.lam else np.inf
-    return own, replace(certificate, primal=primal, gap=gap, distance=distance)
+    form, model = checked.form, checked
+    if solution.weights is not None and isinstance(form.points, Features):
+        w = form.columns(solution.weights.ravel())
+        offsets = checked.offsets if solution.offsets is None else solution.offsets
+        scores = form.points.forward(w).ravel()
+        own = replace(checked, weights=w, scores=scores, offsets=offsets)
+        model = min(checked, own, key=lambda point: point.primal(tol))
+    return Certified(solution, model, certify(checked, tol, model), tol)

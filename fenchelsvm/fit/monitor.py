@@ -53,7 +53,10 @@ class Step:
 
     @property
     def primal(self) -> float:
-        return self._certificate.primal
+        """∞ while the model is far from meeting its constraints."""
+        found = self._certificate
+        is_infeasible = found.infeasibility and found.gap == math.inf
+        return math.inf if is_infeasible else found.primal
 
     @property
     def dual(self) -> float:
@@ -144,7 +147,7 @@ class Monitor:
         ):
             return
         checked = step._certificate
-        values = checked.violation, checked.primal, checked.dual
+        values = checked.violation, step.primal, checked.dual
         self.rows.append((step.step, step.seconds, *values, step.active))
         if len(self.rows) >= MAX_ROWS:
             self.rows, self.stride = self.rows[::2], 2 * self.stride

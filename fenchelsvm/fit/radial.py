@@ -10,7 +10,6 @@ from scipy.optimize import brentq
 
 from fenchelsvm.duality.lower import Sample
 from fenchelsvm.duality.lower_terms import tabulate
-from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.training import Fit, Start, Trainer
 
 LOG_RANGE = 60.0  # θ is sought between e^−60 and e^60
@@ -57,7 +56,7 @@ class _Search:
             self.fits[log_theta] = self._attempt(theta)
         mismatch, fit = self.fits[log_theta]
         interrupted = fit.solution.status not in ("optimal", "stalled")
-        if interrupted or fit.certificate.violation <= self.trainer.monitor.tol / 10:
+        if interrupted or fit.certificate.meets(self.trainer.monitor.tol / 10):
             raise _Found
         return mismatch
 
@@ -76,10 +75,11 @@ class _Search:
         reach = float(np.abs(fit.checked.scores).max()) / fit.lowering.form.scale
         primal = inner.primal - theta * s + float(radial._declared().evaluate({"s": s}))
         dual = inner.dual + self._best_bound(theta, fit.checked.ridge)
-        gap = max(primal - dual, 0.0)
+        gap = max(primal - dual, 0.0) if inner.gap < math.inf else math.inf
         violation = max(inner.violation, 4 * abs(mismatch) * reach)
         distance = math.sqrt(2 * (gap / lam + inner.distance**2))
-        certificate = Certificate(primal, dual, gap, violation, distance)
+        certificate = replace(inner, primal=primal, dual=dual, gap=gap)
+        certificate = replace(certificate, violation=violation, distance=distance)
         return mismatch, replace(fit, certificate=certificate)
 
     def _best_bound(self, theta: float, ridge: float) -> float:

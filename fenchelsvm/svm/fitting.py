@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 # On a handful of rows the last digits cost about as much as the call itself, so
 # such a fit is finished exactly, and no longer depends on the solver's path.
 FEW_ROWS, EXACT = 64, 1e-10
+# On a small table one more digit is cheap, and it narrows the gap to about 1%.
+SMALL_ROWS, ONE_MORE_DIGIT, FINE = 2000, 1 / 8, 1e-4
+FINEST = 1e-13
 
 _fits = count()
 
@@ -61,11 +64,17 @@ class Settings:
     verbose: bool = False
     fills_unset: bool = False
     """scikit-learn's own estimators have its defaults, and leave nothing open."""
+    unit: float = 1.0
+    """The unit of the decisions, if `tol` is also to hold in the targets' own."""
 
     def aim(self, weights: Array) -> float:
         """The violation to solve for."""
-        few = np.count_nonzero(weights) <= FEW_ROWS and self.solver == "auto"
-        return float(min(self.tol, EXACT) if few else self.tol)
+        rows, aim = np.count_nonzero(weights), self.tol
+        if self.solver == "auto" and rows <= FEW_ROWS:
+            aim = min(aim, EXACT)
+        elif self.solver == "auto" and rows <= SMALL_ROWS and self.max_iter is None:
+            aim *= ONE_MORE_DIGIT if aim > FINE else 1
+        return float(min(aim, max(self.tol / self.unit, FINEST)))
 
     @_quick_start()
     def solve(
@@ -83,27 +92,27 @@ class Settings:
         from fenchelsvm.fit.solve import solve_checked
         from fenchelsvm.fit.training import Trainer
         from fenchelsvm.solvers.registry import find
-        from fenchelsvm.svm.closing import ClosingTrainer
 
-        is_free = self.solver == "auto" and self.max_iter is None
-        kind = kind or (ClosingTrainer if is_free else Trainer)
         monitor = Monitor(
             self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
         )
         data = Data.checked(problem, X, y, weights, None)
         if self.fills_unset:
             problem, data = with_defaults(problem, data)
-        trainer = kind(problem, find(self.solver), monitor)
+        trainer = (kind or Trainer)(problem, find(self.solver), monitor)
         return self._judged(solve_checked(trainer, data, None, self.n_jobs))
 
     def _judged(self, model: Model) -> Model:
         """The model with the status that `tol` gives it, whatever was aimed for."""
         if model.status in ("optimal", "stationary"):
             return model
-        if not model.certificate.violation <= self.tol:
-            return model
-        is_convex = model.certificate.dual > -np.inf
-        return replace(model, status="optimal" if is_convex else "stationary")
+        if model.certificate.meets(self.tol):
+            return replace(model, status="optimal")
+        is_indefinite = model.problem.operator.kernel._is_semidefinite() is not True
+        is_still = model.certificate.violation <= self.tol
+        if is_indefinite and is_still and model.certificate.dual == -np.inf:
+            return replace(model, status="stationary")
+        return model
 
     def report(self, model: Model) -> bool:
         """Warn if the fit ended short of `tol`, and return whether it did."""

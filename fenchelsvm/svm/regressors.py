@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
 import fenchelsvm as fs
+from fenchelsvm.duality.units import decision_unit
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.svm import inputs
 from fenchelsvm.svm.kernel_base import KernelEstimator
@@ -24,7 +26,8 @@ class _KernelRegressor(RegressorMixin, KernelEstimator):
         y = inputs.targets(self, y, X.shape[0])
         weights = inputs.sample_weights(sample_weight, X.shape[0])
         problem = self._problem(self._operator(X, weights))
-        self._keep_single(self._settings().solve(problem, X, y, weights), X)
+        settings = replace(self._settings(), unit=decision_unit(y[weights > 0]))
+        self._keep_single(settings.solve(problem, X, y, weights), X)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -37,7 +40,7 @@ class SVR(_KernelRegressor):
     """Support vector regression: errors up to `epsilon` are free, and others cost `C`.
 
     The parameters and attributes are those of `sklearn.svm.SVR`, with `n_jobs`,
-    `problem_` and `certificate_`. `tol` is relative to the targets' spread.
+    `problem_` and `certificate_`.
     """
 
     def __init__(
@@ -73,7 +76,7 @@ class NuSVR(_KernelRegressor):
     """Regression whose tube is learnt so that at most the share `nu` lies outside.
 
     The parameters and attributes are those of `sklearn.svm.NuSVR`, with `n_jobs`,
-    `problem_` and `certificate_`. `tol` is relative to the targets' spread.
+    `problem_` and `certificate_`.
     """
 
     def __init__(

@@ -13,6 +13,7 @@ from fenchelsvm.solvers.reference.objective import SLACK, Primal
 
 REACHES = 0.01, 0.1, 1.0, 3.0, 10.0, 100.0  # of the probes, in units of the decisions
 AGREEMENT = 1e-6
+FAR = 30.0  # beyond this reach, an infinite loss may be an overflow of its formula
 
 
 def conjugate_error(primal: Primal, form: DualForm) -> str | None:
@@ -35,7 +36,9 @@ def conjugate_error(primal: Primal, form: DualForm) -> str | None:
             allowed = AGREEMENT * (size + np.median(size)) + loss.noise(x)
             allowed += 1e-3 * SLACK * sizes[rows] * form.scale
             wrong = ~(np.abs(declared - implied) <= allowed)
-            # Beside a pole, or past an overflow, the rounding of x alone explains it.
+            is_far = loss.is_curved & (np.abs(x) > FAR * form.scale)
+            wrong &= ~(is_far & (declared == np.inf))
+            # Beside a pole, the rounding of x alone explains it.
             spread = np.abs(loss(x + slack, slack) - loss(x - slack, slack))
             wrong &= ~(np.abs(declared - implied) <= 2 * spread)
             if wrong.any():

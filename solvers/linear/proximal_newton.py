@@ -17,7 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm, Solution, Status
-from fenchelsvm.duality.optimality import FEASIBLE, assess
+from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
@@ -90,7 +90,7 @@ class ProximalNewton:
 
     def _rounds(self) -> Status:
         whole, tol = self.problem.penalty, self.stop.tol
-        goal = tol / 2 if self.form.lam else min(tol, FEASIBLE) / 2
+        goal = tol / 2
         strength, least, idle, chosen = None, np.inf, 0, None
         for _ in range(MAX_ROUNDS):
             survey = t, alpha, pull = self._survey()

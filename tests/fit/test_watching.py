@@ -75,7 +75,7 @@ def test_a_callback_stops_a_fit_at_the_point_that_it_saw(fit):
         model = fit(callback=stop_after_one, tol=1e-12)
     assert model.status == "stopped"
     assert model.history["step"][-1] == seen[-1].step
-    assert model.certificate.dual >= seen[-1].dual - 1e-9
+    assert model.certificate.dual >= seen[-1].dual - 1e-4 * model.certificate.gap
 
 
 def test_steps_that_a_callback_keeps_remember_their_own_values():

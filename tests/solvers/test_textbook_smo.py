@@ -12,7 +12,7 @@ from fenchelsvm.duality.table import LINEAR, LOWER, UPPER
 from fenchelsvm.kernels.given import StoredPoints
 from fenchelsvm.solvers import SMO, DualForm, Solution, Stop
 from fenchelsvm.solvers.smo.start import Paired
-from fenchelsvm.solvers.smo.textbook import columns, headway, rules, steps
+from fenchelsvm.solvers.smo.textbook import columns, rules, stalls, steps
 from fenchelsvm.solvers.smo.textbook.active import activate
 from fenchelsvm.solvers.smo.textbook.violation import bound_aware
 
@@ -164,7 +164,7 @@ def test_the_decrease_rules_need_far_fewer_steps():
 @pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
 @pytest.mark.parametrize("solver", [SMO(), SMO("mvp"), SMO(step="armijo")])
 def test_a_stall_is_infeasibility_where_the_linear_program_says_so(solver, monkeypatch):
-    monkeypatch.setattr(headway, "PATIENCE", 1000)
+    monkeypatch.setattr(stalls, "PATIENCE", 1000)
     random = np.random.default_rng(1)
     X = random.normal(size=(50, 1))
     y = X[:, 0] + 0.3 * random.normal(size=50)

@@ -166,7 +166,7 @@ def test_a_kernel_matrix_in_single_precision_is_a_kernel(clouds):
     assert_allclose(model.decision_function(K), wanted, atol=0.01)
 
 
-@pytest.mark.parametrize("sizes", [(70, 20), (40, 40, 10)])
+@pytest.mark.parametrize("sizes", [(70, 20), (40, 40, 10), (38, 40, 12)])
 def test_an_infeasible_nu_is_refused(sizes, clouds):
     y = np.repeat(np.arange(len(sizes)), sizes)
     for weights in None, np.full(90, 1 / 90):
@@ -174,12 +174,9 @@ def test_an_infeasible_nu_is_refused(sizes, clouds):
             svm.NuSVC().fit(clouds()[0], y, weights)
 
 
-def test_a_nu_that_class_weight_makes_infeasible_gives_svc(clouds):
-    X, y = clouds()
-    with pytest.warns(UserWarning, match="infeasible for 1 of 1 pairs"):
-        model = svm.NuSVC(class_weight={0: 9}, tol=1e-9).fit(X, y)
-    wanted = svm.SVC(class_weight={0: 9}, tol=1e-9).fit(X, y).decision_function(X)
-    assert_allclose(model.decision_function(X), wanted, atol=1e-6)
+def test_a_nu_that_class_weight_makes_infeasible_is_refused(clouds):
+    with pytest.raises(ValueError, match=r"nu is infeasible.*class_weight"):
+        svm.NuSVC(class_weight={0: 9}).fit(*clouds())
 
 
 def test_a_nu_that_leaves_no_margin_is_refused(clouds):

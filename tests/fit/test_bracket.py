@@ -1,0 +1,170 @@
+"""The optimum lies between `dual` and `primal`, on tame data and on wild.
+
+Each problem is written out again for cvxpy. The objective at its answer is at least
+the optimum even where it solves badly, so no lower bound may exceed that.
+"""
+
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+
+import fenchelsvm as fs
+
+pytestmark = pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
+
+ROWS, WIDTH, CLASSES, GAMMA = 30, 4, 3, 0.3
+GROUPS = [[0, 1], [2, 3]]
+times = cp.multiply
+
+
+def rivals(t, y):
+    own = cp.sum(times(np.eye(CLASSES)[y], t), axis=1, keepdims=True)
+    return t - own @ np.ones((1, CLASSES))
+
+
+# Each loss, its kind of target, and its value for each row; constraints come second.
+LOSSES = {
+    "hinge": (fs.Hinge(), "labels", lambda t, y: cp.pos(1 - times(y, t))),
+    "squared hinge": (
+        fs.SquaredHinge(),
+        "labels",
+        lambda t, y: cp.pos(1 - times(y, t)) ** 2 / 2,
+    ),
+    "logistic": (fs.Logistic(), "labels", lambda t, y: cp.logistic(-times(y, t))),
+    "hard margin": (fs.HardMargin(), "apart", lambda t, y: times(y, t) >= 1),
+    "squared": (fs.Squared(), "real", lambda t, y: (y - t) ** 2 / 2),
+    "tube": (
+        fs.EpsilonInsensitive(0.1),
+        "real",
+        lambda t, y: cp.pos(cp.abs(y - t) - 0.1),
+    ),
+    "hard tube": (fs.HardEpsilon(1.0), "near", lambda t, y: cp.abs(y - t) <= 1),
+    "huber": (fs.Huber(1.0), "real", lambda t, y: cp.huber(y - t) / 2),
+    "pinball": (
+        fs.Pinball(0.8),
+        "real",
+        lambda t, y: cp.maximum(0.8 * (y - t), 0.2 * (t - y)),
+    ),
+    "poisson": (fs.Poisson(), "counts", lambda t, y: cp.exp(t) - times(y, t)),
+    "softmax": (
+        fs.Softmax(),
+        "classes",
+        lambda t, y: cp.log_sum_exp(rivals(t, y), axis=1),
+    ),
+    "crammer singer": (
+        fs.CrammerSinger(),
+        "classes",
+        lambda t, y: cp.max(rivals(t, y) + 1 - np.eye(CLASSES)[y], axis=1),
+    ),
+}
+
+
+def ridge(w):
+    return cp.sum_squares(w) / 2
+
+
+def group_norms(w):
+    return sum(cp.sum(cp.norm(w[group], axis=0)) for group in GROUPS)
+
+
+SOME_FREE = np.array([0.0, 1, 1, 0])
+# Each regularizer at a strength, and its value over that strength.
+PENALTIES = {
+    "ridge": (fs.L2, ridge),
+    "kernel": (fs.L2, ridge),
+    "l1": (fs.L1, lambda w: cp.sum(cp.abs(w))),
+    "net": (lambda c: fs.L1(c) + fs.L2(c), lambda w: cp.sum(cp.abs(w)) + ridge(w)),
+    "groups": (lambda c: fs.GroupLasso(c, GROUPS), group_norms),
+}
+WILDNESS = ["none", "cell", "target", "weight", "offset", "weak", "strong"]
+
+
+def drawn(random, kind, wild):
+    """X, y, the weights and the regularizer's strength."""
+    X, weights = random.normal(size=(ROWS, WIDTH)), random.uniform(0.5, 2, ROWS)
+    clean = X[:, :3] @ [1, -1, 0.5]
+    noisy = clean + 0.7 * random.normal(size=ROWS)
+    y = {
+        "labels": np.sign(noisy - np.median(noisy)),
+        "apart": np.sign(clean - np.median(clean)),
+        "real": noisy,
+        "near": clean + random.uniform(-0.9, 0.9, ROWS),
+        "counts": random.poisson(np.exp(clean / 2)).astype(float),
+        "classes": noisy.argsort().argsort() % ROWS * CLASSES // ROWS,
+    }[kind]
+    size, strength = 10 ** random.uniform(3, 10), 10 ** random.uniform(-1, 0.5)
+    if wild == "cell":
+        X[0, 3 if kind in ("apart", "near") else 0] = size * random.choice([-1, 1])
+    elif wild == "target" and kind == "real":
+        y[0] = size
+    elif wild == "weight":
+        weights[: random.integers(1, 4)] = size
+    elif wild == "offset":
+        X[:, 0] += size
+        y = y + size**0.5 if kind == "real" else y
+    elif wild in ("weak", "strong"):
+        strength = size if wild == "strong" else 1 / size
+    return X, y, weights, strength
+
+
+def optimum_by_cvxpy(features, y, weights, loss, penalty):
+    """The objective at cvxpy's answer; None if that is not a feasible model."""
+    outputs = (CLASSES,) if y.dtype.kind == "i" else ()
+    w, b = cp.Variable((features.shape[1], *outputs)), cp.Variable((1, *outputs))
+    sizes = np.abs(features - np.median(features, axis=0)).max(axis=0).clip(1) ** 0.5
+    w = np.diag(1 / sizes) @ w
+    t = (features - np.median(features, axis=0)) @ w + np.ones((ROWS, 1)) @ b
+    found = loss(t, y)
+    constraints = [found] if isinstance(found, cp.Constraint) else []
+    objective = penalty(w) + (0 if constraints else weights @ found)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL)
+        except cp.SolverError:
+            return None
+        if b.value is None or any(np.max(c.violation()) > 1e-8 for c in constraints):
+            return None
+        return objective.value
+
+
+def check_bracket(name, penalty_name, wild, seed):
+    """Returns the status at each tol."""
+    random = np.random.default_rng(seed)
+    (loss, kind, stated), (part, value) = LOSSES[name], PENALTIES[penalty_name]
+    X, y, weights, strength = drawn(random, kind, wild)
+    kernel, features = fs.Linear(), X
+    if penalty_name == "kernel":
+        values, vectors = np.linalg.eigh(rbf_kernel(X - np.median(X, 0), gamma=GAMMA))
+        kernel, features = fs.RBF(GAMMA), vectors * np.sqrt(values.clip(0))
+    problem = fs.Problem(part(strength), fs.Affine(kernel), loss)
+    best = optimum_by_cvxpy(features, y, weights, stated, lambda w: strength * value(w))
+    statuses = []
+    for options in {"max_steps": 3}, {"tol": 1e-2}, {"tol": 1e-6}:
+        model = fs.solve(problem, X, y, weights, **options)
+        found, tol = model.certificate, options.get("tol", 1e-6)
+        statuses.append(model.status)
+        assert found.gap >= 0, found
+        if model.status == "optimal":
+            assert found.gap <= tol**0.5 * abs(found.primal) + found.rounding, found
+        if best is None:
+            continue
+        slack = 1e-7 * abs(best)
+        assert found.dual <= best + slack, (found, best)
+        if model.status == "optimal":
+            assert found.primal <= best + tol**0.5 * abs(best) + slack, (found, best)
+        if wild == "none" and not found.infeasibility:
+            assert found.primal >= best - 100 * slack, (found, best)
+    return statuses
+
+
+@pytest.mark.parametrize("wild", WILDNESS)
+@pytest.mark.parametrize("name", LOSSES)
+def test_the_optimum_lies_in_the_bracket(name, wild):
+    seed = list(LOSSES).index(name) + 100 * WILDNESS.index(wild)
+    some = np.random.default_rng(seed).choice(list(PENALTIES), 2, replace=False)
+    for penalty in PENALTIES if wild == "none" else some:
+        statuses = check_bracket(name, penalty, wild, seed)
+        assert wild != "none" or statuses[1:] == ["optimal"] * 2
