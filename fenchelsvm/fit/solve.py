@@ -36,7 +36,7 @@ _SHORTFALLS = {
     "warm_start=model",
     "stopped": "the callback stopped it",
     "rounding": "that is as close as the rounding of float64 allows on these data. "
-    "Raise tol; scaling the features or a larger lam lowers the rounding",
+    "Centre and scale the features, or raise tol; a larger lam lowers the rounding",
     "stalled": "the solver stalled. Scale the features, raise lam or tol, or try "
     "solver='auto' or 'newton'",
 }
@@ -167,10 +167,10 @@ def shortfall(status: str, violation: float, tol: float) -> str | None:
     """Why a fit did not reach `tol`, and what to do; None if it did."""
     if status not in _SHORTFALLS:
         return None
-    return (
-        f"the fit ended at a violation of {violation:.1e}, above tol = {tol:g}: "
-        f"{_SHORTFALLS[status]}"
-    )
+    short = f"at a violation of {violation:.1e}, above"
+    if violation <= tol:
+        short = "with a relative duality gap above the square root of"
+    return f"the fit ended {short} tol = {tol:g}: {_SHORTFALLS[status]}"
 
 
 def warn_if_short(model: Model, tol: float) -> None:

@@ -26,10 +26,11 @@ from fenchelsvm.convex.function import Composite, ConvexFunction, written
 from fenchelsvm.convex.parse import parse, parse_condition
 from fenchelsvm.model.part import (
     Finite,
+    NonNegative,
+    NonNegativeEach,
     Part,
     Plain,
     Positive,
-    PositiveEach,
     Rules,
     revive,
 )
@@ -125,7 +126,7 @@ class L2(Separable):
     Left unset, lam is 1 in classification, and follows the targets' unit in regression.
     """
 
-    lam: Positive | None = None
+    lam: NonNegative | None = None
 
     _rules: ClassVar[Rules] = {"lam": lambda facts: facts.slope / facts.spread}
     _formula: ClassVar[str] = "lam*w**2/2"
@@ -137,10 +138,12 @@ class L2(Separable):
 class L1(Separable):
     """lam·‖w‖₁, with one lam or one per feature. It needs explicit features.
 
+    A feature whose lam is 0 is not penalised.
+
     Left unset, lam is 1 in classification, and follows the targets' unit in regression.
     """
 
-    lam: PositiveEach | None = None
+    lam: NonNegativeEach | None = None
 
     _rules: ClassVar[Rules] = {"lam": lambda facts: facts.slope}
     _formula: ClassVar[str] = "lam*abs(w)"
@@ -221,7 +224,7 @@ class Box(Separable):
 class GroupLasso(BaseRegularizer):
     """lam·Σ_g ‖w_g‖ over disjoint groups of feature numbers, counted from 0."""
 
-    lam: PositiveEach
+    lam: NonNegativeEach
     groups: Annotated[
         tuple[Annotated[tuple[NonNegativeInt, ...], Field(min_length=1), Plain], ...],
         Field(min_length=1),
