@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,22 +19,26 @@ from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.parameters import Slot, called, slots_of, with_changes
+from fenchelsvm.fit.path_values import default_values
 from fenchelsvm.fit.solve import checked_data, shortfall
-from fenchelsvm.fit.training import FormKey
+from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L2
 from fenchelsvm.solvers.registry import find
 
 
 def path(
     problem: Problem,
     X: Any,
-    y: Any,
-    lams: Iterable[float],
+    y: Any = None,
+    lams: Iterable[float] | None = None,
     sample_weight: Any = None,
     group: Any = None,
     *,
     param: str = "lam",
+    n_lams: int = 100,
     solver: Any = "auto",
     tol: float = 1e-6,
     time_limit: float | None = None,
@@ -52,22 +57,37 @@ def path(
 
     Args:
         lams: the values that replace the regularizer's `lam`. Where that is a
-            vector, as in a weighted `L1`, they multiply it.
+            vector, as in a weighted `L1`, they multiply it. By default there are
+            `n_lams`, falling from the value at which w leaves zero.
         param: which `lam` varies if there are several, such as "l1__lam".
 
     The other arguments are those of `solve`. Limits and the callback apply to each
     fit on its own, and `warm_start` to the first.
     """
-    values, chosen = _checked_values(lams), find(solver)
+    values, chosen = [] if lams is None else _checked_values(lams), find(solver)
+    if not isinstance(n_lams, Integral) or n_lams < 1:
+        raise ValueError(f"n_lams must be a positive whole number, not {n_lams!r}")
     monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
     data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
     problem, data = with_defaults(problem, data)
     slot = _varying(problem, param)
     models: dict[float, Model] = {}
     trails: dict[FormKey, PathState] = {}
-    descending = sorted(set(values), reverse=True)
     with closing(monitor), using_threads(n_jobs):
         geometry = feature_space_of(problem, data)
+        # A bisection over lam is no part of what the user watches.
+        quiet = Monitor.checked(tol, time_limit, max_steps, False, None, False)
+
+        def trial(lam: float) -> Model:
+            quiet.begin(0, 1)
+            trainer = Trainer(_at(problem, slot, lam), chosen, quiet)
+            return fit_model(trainer, data, geometry, None)
+
+        is_ridge = isinstance(slot.owner, L2 | Radial)
+        values = values or default_values(
+            None if is_ridge else trial, geometry.points, data, n_lams
+        )
+        descending = sorted(set(values), reverse=True)
         for number, lam in enumerate(descending):
             monitor.begin(number, len(descending))
             trainer = PathTrainer(_at(problem, slot, lam), chosen, monitor, trails)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -116,10 +116,10 @@ class Smoothed(ScalarLoss):
                 "same solution wherever k(x, x) is constant"
             )
 
-    @cached_property  # or each level of nesting would multiply the work
+    @property
     def _width_name(self) -> str:
-        name, taken = "delta", self.loss._parameters()
-        while name in taken:
+        name = "delta"
+        while name in self.loss._parameters():
             name += "_s"
         return name
 

@@ -141,3 +141,36 @@ def test_limits_apply_to_each_fit_and_give_one_warning():
         )
     assert len(caught) == 1
     assert [model.history["step"][-1] for model in models] == [5, 5, 5]
+
+
+def test_its_own_values_are_those_of_scikit_learn():
+    X, y, _ = sample("real")
+    problem = fs.Problem(fs.L1(), fs.Affine(bias=False), fs.Squared())
+    lams = [model.problem.regularizer.lam for model in fs.path(problem, X, y, n_lams=7)]
+    np.testing.assert_allclose(lams, lasso_path(X, y, alphas=7)[0] * len(y), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "loss", "kind", "free"),
+    [
+        (fs.L1(), fs.Logistic(), "binary", 0),
+        (fs.L1(), fs.Hinge(), "classes", 0),
+        (fs.L1(), fs.Softmax(), "classes", 0),
+        (fs.L1([0, 1, 2, 3]), fs.Huber(0.5), "real", 1),
+        (fs.L1() + fs.Box(upper=0), fs.Squared(), "real", 0),
+        (fs.GroupLasso(1, [[0, 1], [2, 3]]), fs.Squared(), "real", 0),
+    ],
+)
+def test_its_own_values_begin_where_w_leaves_zero(regularizer, loss, kind, free):
+    X, y, weights = sample(kind)
+    models = fs.path(
+        fs.Problem(regularizer, LINEAR, loss), X, y, None, weights, n_lams=20
+    )
+    used = [np.count_nonzero(model.w) for model in models]
+    assert len(used) == 20 and used[0] == free < used[1]
+
+
+def test_its_own_ridges_go_from_a_flat_model_to_a_close_fit():
+    X, y, _ = sample("real")
+    first, *_, last = fs.path(problems.svr(RBF.kernel), X, y, n_lams=5)
+    assert first.score(X, y) < 0.3 and last.score(X, y) > 0.9
