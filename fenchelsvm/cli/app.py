@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from fenchelsvm import __version__
 from fenchelsvm.cli.options import (
+    ClassWeight,
     DataFile,
     FormOptions,
     Json,
@@ -62,6 +63,7 @@ def train(
     reading: ReadOptions,
     form: FormOptions,
     run: RunOptions,
+    class_weight: ClassWeight = None,
     solver: Annotated[
         str, Option(help="auto, smo, newton, cvxpy or another.", metavar="NAME")
     ] = "auto",
@@ -82,7 +84,7 @@ def train(
     """
     from fenchelsvm.cli.training import train
 
-    train(data, output, named, reading, form, run, solver, cv, as_json)
+    train(data, output, named, reading, form, run, class_weight, solver, cv, as_json)
 
 
 @app.command()
@@ -110,9 +112,18 @@ def tune(
             metavar="NAME=LIST",
         ),
     ] = None,
+    class_weight: ClassWeight = None,
+    scoring: Annotated[
+        str | None,
+        Option(
+            help="A scorer of scikit-learn, such as f1 or average_precision, by which "
+            "the setting and the threshold are chosen.",
+            metavar="NAME",
+        ),
+    ] = None,
     cv: Annotated[
         int | None,
-        Option(help="5, or fewer if a class is rarer.", metavar="FOLDS", min=2),
+        Option(help="5, or fewer if there are few rows.", metavar="FOLDS", min=2),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -125,9 +136,10 @@ def tune(
       fenchelsvm tune penguins.csv --target species -o penguins.model
       fenchelsvm tune data.svm --grid C=1,10,100 --grid gamma=0.1,1
     """
-    from fenchelsvm.cli.training import tune
+    from fenchelsvm.cli.training import Search, tune
 
-    tune(data, output, named, reading, form, run, vary or [], grid or [], cv, as_json)
+    search = Search(vary or [], grid or [], cv, class_weight, scoring)
+    tune(data, output, named, reading, form, run, search, as_json)
 
 
 @app.command()
@@ -145,6 +157,13 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Write each class's probability.")
     ] = False,
+    intervals: Annotated[
+        bool, Option("--intervals", help="Write a lower and an upper bound.")
+    ] = False,
+    level: Annotated[
+        float | None,
+        Option(help="The share of targets within --intervals; 0.9.", metavar="SHARE"),
+    ] = None,
     target: Annotated[
         str | None,
         Option(
@@ -163,12 +182,24 @@ def predict(
     """
     from fenchelsvm.cli.predicting import predict
 
-    if decisions and probabilities:
-        raise ValueError("give --decisions or --probabilities, not both")
-    kind = "decisions" if decisions else "predictions"
-    kind = "probabilities" if probabilities else kind
+    flags = {
+        "decisions": decisions,
+        "probabilities": probabilities,
+        "intervals": intervals or level is not None,
+    }
+    kind, *others = [name for name, given in flags.items() if given] or ["predictions"]
+    if others:
+        raise ValueError(f"give --{kind} or --{others[0]}, not both")
+    output = None if str(output) == "-" else output
     predict(
-        model, data, None if str(output) == "-" else output, kind, target, form, as_json
+        model,
+        data,
+        output,
+        kind,
+        0.9 if level is None else level,
+        target,
+        form,
+        as_json,
     )
 
 

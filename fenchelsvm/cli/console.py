@@ -23,7 +23,8 @@ def note(message: str) -> None:
 
 def advise(message: object) -> None:
     """A note from the library, without its advice on Python's arguments."""
-    text = re.sub(r"(; |, or continue with )\w+=.*", ".", str(message))
+    text = str(message).replace("class_weight={}", "--class-weight none")
+    text = re.sub(r"(; |, or continue with )\w+=.*", ".", text)
     note(text.replace("time_limit", "--time-limit"))
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from fenchelsvm.cli.console import note
 from fenchelsvm.io.delimited import Dialect
 from fenchelsvm.io.text import STANDARD_INPUT
 from fenchelsvm.io.training import TrainingData, read_training
-from fenchelsvm.tables.messages import FileError, quoted
+from fenchelsvm.tables.messages import FileError, listed, quoted
+from fenchelsvm.tables.table import arrow_table
 
 if TYPE_CHECKING:
     from fenchelsvm.cli.naming import Naming
@@ -72,3 +76,29 @@ def rows_of(data: TrainingData) -> dict[str, Any]:
     """The arguments that `solve`, `verify` and `tune` take for the data."""
     group = data.groups if data.task == "ranking" else None
     return {"X": data.X, "y": data.y, "sample_weight": data.weights, "group": group}
+
+
+def class_weights(given: list[str] | None, data: TrainingData) -> Any:
+    """`--class-weight` as the library takes it, with the labels that it trains on."""
+    target = data.encoder.target
+    if not given or not (target and target.labels):
+        if given and given != ["none"]:
+            raise ValueError("--class-weight applies only to classification")
+        return None
+    if given in (["balanced"], ["none"]):
+        return {} if given == ["none"] else "balanced"
+    factors = dict.fromkeys(target.values or target.labels, 1.0)
+    for text in given:
+        word, _, number = text.rpartition("=")
+        label = target.read(arrow_table("", ["label"], [pa.array([word])], 1), 0).item()
+        try:
+            factor = float(number)
+        except ValueError:
+            factor = math.nan
+        if label not in factors or not 0 < factor < math.inf:
+            raise ValueError(
+                f"--class-weight {quoted(text)} is not balanced, none, or a class with "
+                f"'=' and a positive number; the classes are {listed(target.labels)}"
+            )
+        factors[label] = factor
+    return factors

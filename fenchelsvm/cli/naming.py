@@ -140,6 +140,8 @@ def _values(options: ProblemOptions) -> tuple[dict[str, Any], dict[str, Any]]:
     symbols = () if re.fullmatch(_NAME, text) else re.findall(r"\w+", text)
     for assignment in options.param or ():
         name, numbers = split_assignment(assignment, "--param")
+        if name == "C" and name not in symbols and min(numbers) > 0:
+            name, numbers = "lam", [1 / each for each in numbers]
         home = in_formula if name in symbols else values
         if name in home:
             raise ValueError(f"{name} is given twice; give it once")

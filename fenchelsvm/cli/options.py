@@ -70,7 +70,8 @@ class ProblemOptions:
         float | None, _option("The strength of the regularizer lam/2·‖w‖².", "NUMBER")
     ] = None
     C: Annotated[
-        float | None, _option("1/lam, as in LIBSVM.", "NUMBER", "-C", "-c", "--cost")
+        float | None,
+        _option("1/lam, as in LIBSVM.", "NUMBER", "-C", "-c", "--C", "--cost"),
     ] = None
     gamma: Annotated[
         float | None,
@@ -123,7 +124,7 @@ class ReadOptions:
         Scale | None,
         _option(
             "minmax is to [-1, 1]. By default tables are standardised and sparse "
-            "data stays sparse."
+            "data stays sparse; tune chooses by validation."
         ),
     ] = None
     keep_na: Annotated[
@@ -132,6 +133,16 @@ class ReadOptions:
             "Whether NA among labels is a class or a gap.", None, "--keep-na/--drop-na"
         ),
     ] = None
+
+
+ClassWeight = Annotated[
+    list[str] | None,
+    _option(
+        "balanced, none, or a factor on one class's rows, such as spam=5, which may "
+        "be repeated.",
+        "WEIGHT",
+    ),
+]
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,12 @@ def predict(
     path: Path,
     output: Path | None,
     kind: str,
+    level: float,
     target: str | None,
     form: FormOptions,
     as_json: bool,
 ) -> None:
-    """`kind` is "predictions", "decisions" or "probabilities"."""
+    """`kind` is "predictions", "decisions", "probabilities" or "intervals"."""
     check_output(output, model_path, path)
     whole = load(model_path)
     chunks = read_chunks(source(path), whole, Dialect(**asdict(form)), target, note)
@@ -64,6 +65,10 @@ def predict(
                 yield model.decision_function(X).tolist()
             elif kind == "probabilities":
                 yield model.predict_proba(X).tolist()
+            elif kind == "intervals":
+                bounds = model.predict_interval(X, level)
+                score.add_intervals(bounds, y)
+                yield bounds.tolist()
             else:
                 yield predicted.tolist() if model.classes is None else spell(predicted)
 
@@ -90,15 +95,19 @@ def predict(
 
 
 def _announce(model: Model, kind: str, labels: list[str]) -> None:
-    """Say what the columns are, or that the model has no probabilities."""
-    loss = model.problem.loss
-    if kind == "probabilities" and loss._probabilities(np.zeros((1, 1))) is None:
+    """Say what the columns are, or that the model cannot give them."""
+    if kind == "probabilities" and not model.has_probabilities:
         raise ValueError(
-            f"the loss {loss!r} gives no probabilities; train with --loss logistic "
-            "or --loss softmax, or ask for --decisions"
+            f"the loss {model.problem.loss!r} gives no probabilities; get a classifier "
+            "from fenchelsvm tune, or train with --loss logistic or --loss softmax"
+        )
+    if kind == "intervals" and not model.has_intervals:
+        raise ValueError(
+            "intervals come from held-out rows; get a regressor from fenchelsvm tune"
         )
     if kind == "decisions" and labels and np.size(model.bias) == 1:
-        note(f"A positive decision is for {labels[1]!r}, and others for {labels[0]!r}.")
+        above = f"A decision above {model.threshold:g}"
+        note(f"{above} is for {labels[1]!r}, and others for {labels[0]!r}.")
     elif kind != "predictions" and labels:
         note(f"The columns are for {listed(labels, len(labels))}.")
 

@@ -12,18 +12,37 @@ import numpy as np
 
 import fenchelsvm as fs
 from fenchelsvm.cli.console import advise, note, show
-from fenchelsvm.cli.files import check_output, rows_of, training_data
+from fenchelsvm.cli.files import check_output, class_weights, rows_of, training_data
 from fenchelsvm.cli.naming import Naming, split_assignment
 from fenchelsvm.cli.options import FormOptions, ProblemOptions, ReadOptions, RunOptions
+from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.fit.model import Model
 from fenchelsvm.io.problem_data import problem_to_data
 from fenchelsvm.io.training import TrainingData
-from fenchelsvm.model.problem import Problem
+from fenchelsvm.tables.scaling import DESCRIPTIONS
 
-FOLDS = 5
 FOLD_TOL = 1e-3
 _COST = "C", "c"
-_RMSE = "neg_root_mean_squared_error"
+_SCORES = {
+    "accuracy": "accuracy {:.2%}",
+    "balanced_accuracy": "balanced accuracy {:.2%}",
+    "roc_auc": "AUC {:.4f}",
+    "average_precision": "average precision {:.4f}",
+    "rmse": "RMSE {:.4g}",
+    "mae": "MAE {:.4g}",
+    "r2": "R² {:.4f}",
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """The options that only `tune` takes."""
+
+    vary: list[str]
+    grid: list[str]
+    folds: int | None
+    class_weight: list[str] | None
+    scoring: str | None
 
 
 @dataclass
@@ -39,24 +58,26 @@ class _Summary:
         self.lines.append(line)
         self.facts |= facts
 
-    def add_score(self, score: float, folds: int, remark: str = "") -> None:
-        if math.isnan(score):
+    def add_scores(self, found: Any, remark: str = "") -> None:
+        if math.isnan(found.score):
             note("The cross-validation did not finish, so there is no score.")
             return
-        if self.data.task == "regression":
-            metric, score, text = "rmse", -score, f"RMSE {-score:.4g}"
-        else:
-            metric, text = "accuracy", f"accuracy {score:.2%}"
-            text += " on pairs" * (self.data.task == "ranking")
-        line = f"Cross-validation in {folds} folds: {text}{remark}"
-        self.add(line, cross_validation={"folds": folds, metric: score})
+        scores = dict(found.scores)
+        if not scores and found.metric == "accuracy":
+            scores, remark = {"accuracy": found.score}, f" on pairs{remark}"
+        shown = [_SCORES[name].format(value) for name, value in scores.items()]
+        if found.metric not in scores and (found.higher_is_better or not scores):
+            scores[found.metric] = found.score
+            shown.append(f"{found.metric} {found.score:.4g}")
+        line = f"Cross-validation in {found.folds} folds: {', '.join(shown)}{remark}"
+        self.add(line, cross_validation={"folds": found.folds, **scores})
 
     def finish(self, model: Model, output: Path | None, as_json: bool) -> None:
-        """Save the model, and show everything."""
+        """Save the model, which has its encoder, and show everything."""
         data, seconds = self.data, monotonic() - self.began
         if output is not None:
-            model.with_encoder(data.encoder).save(output)
-        (rows, width), support = data.X.shape, len(model.support)
+            model.save(output)
+        rows, width, support = data.raw.shape[0], model.n_features, len(model.support)
         lines = [
             f"{data.task.title()} on {rows:,} rows and {width:,} features, by "
             f"{model.solver} in {seconds:.2f} s, with {support:,} support vectors",
@@ -92,6 +113,7 @@ def train(
     reading: ReadOptions,
     form: FormOptions,
     run: RunOptions,
+    class_weight: list[str] | None,
     solver: str,
     folds: int | None,
     as_json: bool,
@@ -100,29 +122,44 @@ def train(
     naming = Naming(named)
     data = training_data(path, reading, form, naming)
     problem, summary = naming.problem(data), _Summary(data)
+    factors, scaling = (
+        class_weights(class_weight or ["none"], data),
+        data.encoder.scaling,
+    )
+    if len(scaling.columns):
+        data.notes.append(f"Numbers are {DESCRIPTIONS[scaling.method]}.")
+        note(data.notes[-1])
     if folds:
         note(f"Cross-validating in {folds} folds...")
-        summary.add_score(_cross_validated(problem, data, folds, run), folds)
+        # A grid of one cell, whose final fit is not needed and so is made roughly.
+        options = asdict(run) | {
+            "tol": 0.1,
+            "fold_tol": FOLD_TOL,
+            "class_weight": factors,
+        }
+        rows = _searched_rows(data, naming, scaling.method)
+        summary.add_scores(
+            fs.grid(
+                problem, params={"loss": [problem.loss]}, cv=folds, **rows, **options
+            )
+        )
     note(f"Training on {data.X.shape[0]:,} rows...")
-    model = fs.solve(problem, **rows_of(data), solver=solver, **asdict(run))
-    summary.finish(model, output, as_json)
+    rows = rows_of(data)
+    if factors:
+        weights = np.ones(data.X.shape[0]) if data.weights is None else data.weights
+        classes, ranks = np.unique(rows["y"], return_inverse=True)
+        totals = np.bincount(ranks, weights)
+        rows["sample_weight"] = weights * class_factors(factors, classes, totals)[ranks]
+    model = fs.solve(problem, **rows, solver=solver, **asdict(run))
+    summary.finish(model.with_encoder(data.encoder), output, as_json)
 
 
-def _searched(
-    problem: Problem, data: TrainingData, values: Any, folds: int, **options: Any
-) -> Any:
-    scoring = _RMSE if data.task == "regression" else "accuracy"
-    given = rows_of(data) | {"groups": data.groups, "scoring": scoring}
-    return fs.grid(problem, params=values, cv=folds, **given, **options)
-
-
-def _cross_validated(
-    problem: Problem, data: TrainingData, folds: int, run: RunOptions
-) -> float:
-    """A grid of one cell, whose final fit is not needed and so is made roughly."""
-    options = asdict(run) | {"tol": 0.1, "fold_tol": FOLD_TOL}
-    cell = {"loss": [problem.loss]}
-    return float(_searched(problem, data, cell, folds, **options).score)
+def _searched_rows(data: TrainingData, naming: Naming, scale: str | None) -> Any:
+    """Raw rows, so that each fold learns its own encoder."""
+    rows = rows_of(data) | {"groups": data.groups}
+    if naming.is_precomputed:
+        return rows | {"preprocess": False}
+    return rows | {"X": data.raw, "preprocess": scale}
 
 
 def tune(
@@ -132,42 +169,46 @@ def tune(
     reading: ReadOptions,
     form: FormOptions,
     run: RunOptions,
-    vary: list[str],
-    grid: list[str],
-    folds: int | None,
+    search: Search,
     as_json: bool,
 ) -> None:
     check_output(output, path, named.problem)
-    if vary and grid:
+    if search.vary and search.grid:
         raise ValueError("give --vary or --grid, not both")
-    values, naming = _grid_values(grid), Naming(named)
-    names = [name.strip() for each in vary for name in each.split(",")]
+    values, naming = _grid_values(search.grid), Naming(named)
+    names = [name.strip() for each in search.vary for name in each.split(",")]
     names = ["lam" if name in _COST else name for name in names]
     start = {k: v for k, v in naming.values.items() if k in (names or ["lam", "gamma"])}
     data = training_data(path, reading, form, naming)
     problem, summary = naming.problem(data), _Summary(data)
-    folds = folds or _folds_for(data)
-    note(f"Tuning on {data.X.shape[0]:,} rows in {folds} folds...")
+    # A value that is given means here what it means to `train`, on the same scale.
+    is_set = (
+        reading.scale or named.problem or values or {"lam", "gamma"} & {*naming.values}
+    )
+    options = _searched_rows(
+        data, naming, data.encoder.scaling.method if is_set else None
+    )
+    options |= asdict(run) | {"cv": search.folds, "scoring": search.scoring}
+    options["class_weight"] = class_weights(search.class_weight, data)
+    note(f"Tuning on {data.raw.shape[0]:,} rows...")
     if values:
-        found = _searched(problem, data, values, folds, **asdict(run))
+        found = fs.grid(problem, params=values, **options)
     else:
-        given = rows_of(data) | {"groups": data.groups, "start": start or None}
-        found = fs.tune(problem, params=names or None, cv=folds, **given, **asdict(run))
+        found = fs.tune(problem, params=names or None, start=start or None, **options)
     for text in found.notes:
-        advise(text)
+        if text not in data.notes:
+            advise(text)
     summary.add(
         f"The best of {len(found.history)} settings: {str(found).splitlines()[0]}",
         params=found.params,
         settings=len(found.history),
         search=found.status,
+        scale=found.preprocess or "none",
+        threshold=found.model.threshold,
     )
-    remark = " (on the folds that chose the setting)"
-    if values:
-        summary.add_score(found.score, folds, remark)
-    elif found.status != "time_limit" and "class_weight" not in found.params:
-        score = _cross_validated(found.model.problem, data, folds, run)
-        summary.add_score(score, folds, remark)
-    summary.finish(found.model, output, as_json)
+    summary.add_scores(found, " (on the folds that chose the setting)")
+    encoder = data.as_from_the_file(found.model._encoder)
+    summary.finish(found.model.with_encoder(encoder), output, as_json)
 
 
 def _grid_values(grid: list[str]) -> dict[str, list[float]]:
@@ -180,13 +221,3 @@ def _grid_values(grid: list[str]) -> dict[str, list[float]]:
             name, numbers = "lam", [1 / each for each in numbers]
         values.setdefault(name, []).extend(numbers)
     return values
-
-
-def _folds_for(data: TrainingData) -> int:
-    """Each fold needs a row of each class, and a group of its own."""
-    most = [FOLDS, data.X.shape[0]]
-    if data.y is not None and data.task == "classification":
-        most.append(int(np.unique(data.y, return_counts=True)[1].min()))
-    if data.groups is not None:
-        most.append(len(np.unique(data.groups)))
-    return max(2, min(most))

@@ -21,7 +21,7 @@ from fenchelsvm.tables.columns import report_spellings
 from fenchelsvm.tables.encoder import Encoder
 from fenchelsvm.tables.kinds import typed
 from fenchelsvm.tables.messages import FileError, Report, listed, quoted
-from fenchelsvm.tables.scaling import DESCRIPTIONS, Scale
+from fenchelsvm.tables.scaling import Scale
 from fenchelsvm.tables.table import Table
 from fenchelsvm.tables.target import Task
 
@@ -70,6 +70,12 @@ class TrainingData:
     @cached_property
     def X(self) -> Any:
         return self.encoder.transform(self.raw)
+
+    def as_from_the_file(self, encoder: Encoder | None) -> Encoder:
+        """Another encoder of these rows, or none, with what only the file tells."""
+        names = "target", "index_base", "serial_numbers"
+        known = {name: getattr(self.encoder, name) for name in names}
+        return (encoder or Encoder.learn(self.raw, "none")).model_copy(update=known)
 
     @property
     def task(self) -> Task:
@@ -121,8 +127,6 @@ def _from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingDat
     for kind, how in _KINDS.items():
         if names := [each.name for each in encoder.columns if each.kind == kind]:
             report(f"Read as {how}: {listed(names, 20)}.")
-    if {"number", "date"} & set(raw.kinds):
-        report(f"Numbers are {DESCRIPTIONS[encoder.scaling.method]}.")
     groups = None if group is None else _groups(table, group, report)
     encoder = encoder.model_copy(update={"target": target})
     return TrainingData(raw, y, weights, groups, encoder, notes)
@@ -193,7 +197,6 @@ def _from_svmlight(
         encoder = Encoder.learn(X, choices.scale)
     except ValueError as error:
         raise FileError.at(str(error), labels.source) from None
-    notes.append(f"Features are {DESCRIPTIONS[encoder.scaling.method]}.")
     known = {"target": target, "index_base": base, "serial_numbers": serials}
     return TrainingData(X, y, None, groups, encoder.model_copy(update=known), notes)
 
