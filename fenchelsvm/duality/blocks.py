@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.duality.terms import GeneralizedHessian
+from fenchelsvm.duality.terms import GeneralizedHessian, ImplicitHessian
 from fenchelsvm.kernels.matrices import Array, Index
 
 
@@ -42,18 +42,16 @@ class Coupling:
         return (x.T * self.own).T + left @ (right.T @ x)
 
 
-@dataclass(frozen=True, eq=False, init=False)
-class BlockCurvature(GeneralizedHessian):
+class BlockCurvature(ImplicitHessian):
     """A curvature whose mixing is a `Coupling`, so that products take linear time.
 
     `mixing` itself has the square of a block's size in entries for each block, and
     is formed only if it is read.
     """
 
-    coupling: Coupling = field(init=False)
-
     def __init__(self, diagonal: Array, coupling: Coupling) -> None:
-        vars(self).update(diagonal=diagonal, coupling=coupling)
+        super().__init__(diagonal)
+        self.coupling = coupling
 
     @cached_property  # type: ignore[misc]
     def mixing(self) -> Any:
@@ -80,8 +78,42 @@ class BlockCurvature(GeneralizedHessian):
         out[self.index] = self._curved.times(self.root * x)
         return out
 
-    def times(self, t: Array) -> Array:
-        return self.spread(self.gather(t[self.index]))
+
+class Restricted(ImplicitHessian):
+    """A Hessian on some whole blocks, which are given by their `kept` entries."""
+
+    def __init__(self, whole: GeneralizedHessian, kept: Index) -> None:
+        super().__init__(whole.diagonal[kept])
+        self.whole, self.kept = whole, kept
+        self._places = np.searchsorted(whole.index, kept[self.index])
+
+    def _padded(self, on_index: Array) -> Array:
+        if len(self._places) == len(self.whole.index):
+            return on_index
+        out = np.zeros((len(self.whole.index), *on_index.shape[1:]))
+        out[self._places] = on_index
+        return out
+
+    @cached_property
+    def entries(self) -> Array:
+        return self.whole.entries[self.kept]
+
+    def gather(self, on_index: Array) -> Array:
+        return self.whole.gather(self._padded(on_index))[self._places]
+
+    def spread(self, x: Array) -> Array:
+        return self.whole.spread(self._padded(x))[self.kept]
+
+
+def restricted(H: GeneralizedHessian, entries: Index) -> GeneralizedHessian:
+    """H on some whole blocks."""
+    if len(entries) == len(H.diagonal):
+        return H
+    if isinstance(H, BlockCurvature):
+        return BlockCurvature(H.diagonal[entries], H.coupling.take(entries))
+    if H.is_diagonal:
+        return GeneralizedHessian(H.diagonal[entries])
+    return Restricted(H, entries)
 
 
 def orthogonal_to(normal: Array, diagonal: Array, blocks: Index) -> BlockCurvature:

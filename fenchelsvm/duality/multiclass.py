@@ -39,6 +39,9 @@ class RowTerms(DualFunction):
     def __len__(self) -> int:
         return len(self.labels) * self.outputs
 
+    def is_pointwise(self, outputs: int) -> bool:
+        return outputs == self.outputs
+
     def take(self, rows: Index) -> RowTerms:
         return type(self)(self.labels[rows], self.weights[rows], self.outputs)
 

@@ -57,6 +57,9 @@ class ScalarTerms(DualFunction):
     def __len__(self) -> int:
         return len(self.table)
 
+    def is_pointwise(self, outputs: int) -> bool:
+        return True
+
     @cached_property
     def lower(self) -> Array:
         return self.table[:, 0, LOWER].copy()

@@ -49,6 +49,68 @@ class GeneralizedHessian:
             return self.diagonal * t
         return self.spread(self.gather(t[self.index]))
 
+    @cached_property
+    def entries(self) -> Array:
+        """The diagonal of H."""
+        if self.mixing is None:
+            return self.diagonal
+        entries = np.zeros(len(self.diagonal))
+        entries[self.index] = self.mixing.power(2) @ self.diagonal[self.index]
+        return entries
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.mixing is None
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class ImplicitHessian(GeneralizedHessian):
+    """One that is known by its products. `mixing` is formed only if it is read."""
+
+    def __init__(self, diagonal: Array) -> None:
+        vars(self).update(diagonal=diagonal)
+
+    @cached_property  # type: ignore[misc]
+    def mixing(self) -> Any:
+        return sparse.csr_array(self.gather(np.eye(len(self.index))).T / self.root)
+
+    def times(self, t: Array) -> Array:
+        return self.spread(self.gather(t[self.index]))
+
+    @property
+    def is_diagonal(self) -> bool:
+        return False
+
+
+class BlockDiagonal(ImplicitHessian):
+    """Several Hessians, one after the other."""
+
+    def __init__(self, parts: Sequence[GeneralizedHessian]) -> None:
+        super().__init__(np.concatenate([H.diagonal for H in parts]))
+        self.parts = parts
+
+    def _split(self, on_index: Array) -> Iterator[tuple[GeneralizedHessian, Array]]:
+        cuts = np.cumsum([len(H.index) for H in self.parts[:-1]])
+        return zip(self.parts, np.split(on_index, cuts), strict=True)
+
+    @cached_property  # type: ignore[misc]
+    def mixing(self) -> Any:
+        blocks = [
+            sparse.eye_array(len(H.index)) if H.is_diagonal else H.mixing
+            for H in self.parts
+        ]
+        return sparse.block_diag(blocks, format="csr")
+
+    @cached_property
+    def entries(self) -> Array:
+        return np.concatenate([H.entries for H in self.parts])
+
+    def gather(self, on_index: Array) -> Array:
+        return np.concatenate([H.gather(own) for H, own in self._split(on_index)])
+
+    def spread(self, x: Array) -> Array:
+        return np.concatenate([H.spread(own) for H, own in self._split(x)])
+
 
 class DualFunction(ABC):
     """A convex function f of a flat vector α, with f(α) = L*(−α) for a loss L."""
@@ -87,6 +149,15 @@ class DualFunction(ABC):
         """Whether the loss is differentiable."""
 
     @property
+    def summands(self) -> Sequence[DualFunction]:
+        """The functions of which this is the separable sum."""
+        return [self]
+
+    def is_pointwise(self, outputs: int) -> bool:
+        """Whether it couples no entries but the `outputs` of one point."""
+        return False
+
+    @property
     def has_constraints(self) -> bool:
         """Whether the loss is infinite at some decisions."""
         return False
@@ -118,6 +189,13 @@ class SeparableSum(DualFunction):
 
     def __len__(self) -> int:
         return int(self._ends[-1])
+
+    @property
+    def summands(self) -> Sequence[DualFunction]:
+        return [each for part in self.parts for each in part.summands]
+
+    def is_pointwise(self, outputs: int) -> bool:
+        return all(part.is_pointwise(outputs) for part in self.parts)
 
     def _each(self, method: str, *arrays: Array) -> Iterator[Any]:
         for part, end in zip(self.parts, self._ends, strict=True):
@@ -162,12 +240,7 @@ class SeparableSum(DualFunction):
         self, t: Array, anchor: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         alphas, bends = zip(*self._each("respond", t, anchor, q), strict=True)
-        mixing = None
-        if any(H.mixing is not None for H in bends):
-            blocks = [
-                sparse.eye_array(len(H.index)) if H.mixing is None else H.mixing
-                for H in bends
-            ]
-            mixing = sparse.block_diag(blocks, format="csr")
-        diagonal = np.concatenate([H.diagonal for H in bends])
-        return np.concatenate(alphas), GeneralizedHessian(diagonal, mixing)
+        H: GeneralizedHessian = BlockDiagonal(bends)
+        if all(each.is_diagonal for each in bends):
+            H = GeneralizedHessian(H.diagonal)
+        return np.concatenate(alphas), H

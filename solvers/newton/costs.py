@@ -23,6 +23,7 @@ class Costs:
     is_scalar: bool = True
     fresh: float = 1.0
     """The share of the curved points that `normal` must add; it keeps the others."""
+    is_pointwise: bool = True
 
     @property
     def narrows(self) -> bool:
@@ -50,6 +51,10 @@ class Costs:
     @property
     def normal(self) -> float:
         """Adding up the curved points' shares of the whole matrix."""
+        if not self.is_pointwise:  # the curved rows are held in full
+            entries = self.curved * self.size
+            fits = entries <= 4 * STORED_ENTRIES
+            return entries * (10 + self.size * BLAS_NS) if fits else math.inf
         pairs = (self.curved / max(self.points, 1) + 1) / 2
         return self.fresh * self.curved * pairs * self.data.outer_ns
 
@@ -57,6 +62,8 @@ class Costs:
     def woodbury(self) -> float:
         """The system with one unknown for each curved entry."""
         count, entries = self.curved, self.data.row_entries
+        if not self.is_pointwise:
+            return math.inf
         if count > min(MAX_ORDER, self.size) or count * entries > 4 * STORED_ENTRIES:
             return math.inf
         # Two rows of text share about a tenth of their words.

@@ -11,6 +11,7 @@ from scipy.linalg import qr
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.norms import NormTerms
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
@@ -30,7 +31,8 @@ class Hessian:
     """diag(ridge) + DᵀHD, with D = [F E] and the variables (w, b) as rows × outputs.
 
     The terms of the data may couple the outputs of one point, and those on
-    coordinates may couple coordinates.
+    coordinates may couple coordinates. Where terms couple more than that, the matrix
+    is made from their products.
     """
 
     def __init__(
@@ -45,10 +47,13 @@ class Hessian:
         self.data = features.base if isinstance(features, WithCoordinates) else features
         self.size, self.outputs = len(ridge), form.outputs
         self.cut = len(self.data) * self.outputs
-        self.is_scalar = type(H) is GeneralizedHessian and H.mixing is None
+        self.is_scalar = H.is_diagonal
+        self.is_pointwise = self.is_scalar or _is_pointwise(form, self.cut)
         self.curved = H.index[: np.searchsorted(H.index, self.cut)]
         is_dear = len(self.curved) * self.data.outer_ns > WORTH_UPDATING_NS
-        self.running = running if is_dear and self.outputs == 1 else None
+        self.running = (
+            running if is_dear and self.outputs == 1 and self.is_pointwise else None
+        )
 
     @cached_property
     def points(self) -> Index:
@@ -62,7 +67,7 @@ class Hessian:
         fresh = 1.0
         if self.running:
             fresh = self.running.work(self.H.diagonal[: self.cut]) / len(self.curved)
-        return Costs(self.data, *counts, self.is_scalar, fresh)
+        return Costs(self.data, *counts, self.is_scalar, fresh, self.is_pointwise)
 
     @cached_property
     def _narrowed(self) -> tuple[Features, Array, Array]:
@@ -139,6 +144,10 @@ class Hessian:
         return np.where(drawn, 1 / np.where(drawn, chance, 1.0), 0.0)
 
     def _matrix(self, factors: Array | None) -> Array:
+        if not self.is_pointwise:
+            half = self._half()
+            with blas_for(len(half) * self.size**2):
+                return half.T @ half + np.diag(self.ridge)
         if self.running and factors is None:
             bend = self.H.diagonal[: self.cut]
             matrix = self.running.updated(bend, self._normal, self._own).copy()
@@ -235,6 +244,16 @@ class Hessian:
         D = sparse.hstack([F, sparse.csr_array(E)], format="csr")
         D.data *= factors[D.indices]
         return D
+
+
+def _is_pointwise(form: DualForm, cut: int) -> bool:
+    """Groups of coordinates, which lie beyond `cut`, are no hindrance."""
+    parts = form.terms.summands
+    return all(
+        part.is_pointwise(form.outputs)
+        or (isinstance(part, NormTerms) and end - len(part) >= cut)
+        for part, end in zip(parts, np.cumsum([*map(len, parts)]), strict=True)
+    )
 
 
 def _boosted_cholesky(matrix: Array, boost: float) -> Array:

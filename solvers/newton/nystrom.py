@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
 
-from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import in_slices, side_by_side
 from fenchelsvm.solvers.newton.space import raise_if_late
@@ -81,9 +80,8 @@ class Nystrom:
             return False
         self.rescaling = old.root / new.root
         changes = 2 * np.abs(np.log(self.rescaling))
-        is_scalar = type(new) is GeneralizedHessian and new.mixing is None
         is_smooth = system.form.terms.is_smooth
-        return is_smooth and changes.max() < (SIMILAR if is_scalar else SAME)
+        return is_smooth and changes.max() < (SIMILAR if new.is_diagonal else SAME)
 
     def _normal(self, deadline: float) -> Array:
         """[F E]ᵀ·H·[F E], with the variables as columns × outputs."""
@@ -94,6 +92,8 @@ class Nystrom:
             probe = np.zeros((len(F), outputs))
             probe[:, k] = self.soft
             bends = system.H.times(probe.ravel()).reshape(probe.shape)
+            if outputs == 1:  # what couples points is left to the iterations
+                bends = probe * system.H.entries[:, None]
             for m in range(k + 1):
                 matrix[:, k, :, m] = matrix[:, m, :, k] = _gram(
                     F, bends[:, m], deadline

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fenchelsvm.duality.blocks import BlockCurvature
+from fenchelsvm.duality.blocks import restricted
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array, Index
@@ -17,17 +17,6 @@ from fenchelsvm.solvers.newton.memory import WORKSPACE
 
 WORTH_STORING_NS = 1.0  # a kernel value that costs more is quicker read than computed
 OUTPUT_NS = 0.025  # of each output, for each kernel value in float32
-
-
-def entries_of(H: GeneralizedHessian) -> Array:
-    """The diagonal of H."""
-    if isinstance(H, BlockCurvature):
-        return H.entries
-    if H.mixing is None:
-        return H.diagonal
-    entries = np.zeros(len(H.diagonal))
-    entries[H.index] = H.mixing.power(2) @ H.diagonal[H.index]
-    return entries
 
 
 def product(targets: Gram, sources: Gram, coefficients: Array) -> Array:
@@ -62,7 +51,7 @@ class CurvedSystem:
     ) -> None:
         self.form, self.rows, self.outputs = form, rows, form.outputs
         self.entries = (rows[:, None] * form.outputs + np.arange(form.outputs)).ravel()
-        self.H = _restricted(H, self.entries)
+        self.H = restricted(H, self.entries)
         self.points, self.E = points.take(rows), form.E[rows]
 
     def __len__(self) -> int:
@@ -87,7 +76,7 @@ class CurvedSystem:
     @cached_property
     def gram(self) -> Array:
         """GᵀG."""
-        if self.outputs == 1:
+        if self.outputs == 1 and self.H.is_diagonal:
             return self.E.T @ (self.E * self.H.diagonal[:, None])
         count = len(self.form.h)
         columns = [self.totals(self.lift(unit)) for unit in np.eye(count)]
@@ -96,7 +85,7 @@ class CurvedSystem:
     @cached_property
     def stiffness(self) -> Array:
         """What each row adds to the trace of BᵀQB/λ."""
-        bend = entries_of(self.H).reshape(-1, self.outputs).sum(axis=1)
+        bend = self.H.entries.reshape(-1, self.outputs).sum(axis=1)
         return bend * self.form.diagonal[self.rows].clip(0) / self.form.lam
 
     @property
@@ -133,15 +122,3 @@ class CurvedSystem:
             self.product_ns,
         )
         return out * np.float64(size / self.form.lam)
-
-
-def _restricted(H: GeneralizedHessian, entries: Index) -> GeneralizedHessian:
-    """H on some whole blocks."""
-    if len(entries) == len(H.diagonal):
-        return H
-    if isinstance(H, BlockCurvature):
-        return BlockCurvature(H.diagonal[entries], H.coupling.take(entries))
-    if H.mixing is None:
-        return GeneralizedHessian(H.diagonal[entries])
-    kept = np.flatnonzero(np.isin(H.index, entries))
-    return GeneralizedHessian(H.diagonal[entries], H.mixing[kept][:, kept])

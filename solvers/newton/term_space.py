@@ -16,7 +16,7 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.space import Direction
-from fenchelsvm.solvers.newton.system import CurvedSystem, entries_of, product
+from fenchelsvm.solvers.newton.system import CurvedSystem, product
 from fenchelsvm.solvers.newton.term_systems import FEW_UNKNOWNS, TermSystems
 
 MAX_CONDITION = 1e13
@@ -83,14 +83,14 @@ class TermSpace:
     def _system(self, H: GeneralizedHessian, z: Array) -> tuple[CurvedSystem, Gram]:
         """The system on the rows that matter, and all points in its precision."""
         form = self.form
-        bend = entries_of(H).reshape(-1, form.outputs).sum(axis=1)
+        bend = H.entries.reshape(-1, form.outputs).sum(axis=1)
         rows = np.flatnonzero(H.diagonal.reshape(-1, form.outputs).any(axis=1))
         if len(H.index) <= FEW_UNKNOWNS:
             return CurvedSystem(form, form.points, H, rows), form.points
         ordered = np.sort(bend[rows])
         total = float(ordered.sum())
         share = np.cumsum(ordered) <= min(NEGLIGIBLE / self.reach, 1e-3 * total)
-        if share.mean() > WORTH_LEAVING:
+        if share.mean() > WORTH_LEAVING and form.terms.is_pointwise(form.outputs):
             rows = rows[bend[rows] >= ordered[np.count_nonzero(share[:-1])]]
         points = form.points
         if total * self.reach <= SINGLE_CONDITION and self._may_steer(z):
@@ -120,7 +120,9 @@ class TermSpace:
         bend = H.diagonal[H.index]
         near = np.abs(local[H.index]) <= FAR * self.form.scale * bend
         near |= bend * self.reach > 1
-        for _ in range(min(system.outputs, 2)):  # B's mixing need not be a projection
+        for _ in range(
+            1 if H.is_diagonal else 2
+        ):  # B's mixing need not be a projection
             more = np.where(near, local[H.index] / H.root, 0.0)
             zeta, local = zeta + more, local - H.spread(more)
         size = np.abs(self.beta[system.entries]) + np.abs(alpha[system.entries])
