@@ -40,6 +40,11 @@ class Auto:
 
 
 def _candidates(dual: DualForm) -> Iterator[tuple[Solver, str]]:
+    if not isinstance(dual.terms, ScalarTerms):
+        from fenchelsvm.solvers.search.solver import Search
+
+        if (search := Search(Auto())).declines(dual) is None:
+            yield search, "once one number is fixed, the terms are scalar"
     if isinstance(dual.points, Features):
         yield find("linear"), "the features are explicit, so K is never formed"
     terms = dual.terms

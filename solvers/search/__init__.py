@@ -1,0 +1,1 @@
+"""Outer searches: a few numbers, sought around solves of a simpler dual form."""
