@@ -183,7 +183,7 @@ class _Spectral(ImplicitHessian):
         self.same, self.crossed = (symmetric + skew) / 2, (symmetric - skew) / 2
 
     @property
-    def entries(self) -> Array:  # type: ignore[override]
+    def entries(self) -> Array:
         """A bound on the diagonal of H."""
         return self.diagonal
 

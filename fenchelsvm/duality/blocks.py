@@ -53,7 +53,7 @@ class BlockCurvature(ImplicitHessian):
         super().__init__(diagonal)
         self.coupling = coupling
 
-    @cached_property  # type: ignore[misc]
+    @cached_property
     def mixing(self) -> Any:
         left, right = self._curved.factors
         return sparse.csr_array(sparse.diags_array(self._curved.own) + left @ right.T)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +27,7 @@ MAX_STEPS = 100
 
 
 class ComposedTerms(BlockTerms):
-    """Σ_b h_b(L_b(t) + s_b), where L_b sums the `inner` loss over the entries of block b.
+    """Σ_b h_b(L_b(t) + s_b), where L_b sums the `inner` loss over block b.
 
     The entries are the inner ones, and then one s for each block. `outer` is scalar.
     Where it falls, its least value further on counts. L must be finite everywhere.
@@ -54,7 +55,8 @@ class ComposedTerms(BlockTerms):
         return self._totals(self.inner.losses(t[: self.cut], 0.0)) + t[self.cut :]
 
     def losses(self, t: Array, slack: float) -> Array:
-        return self._last(self.outer.losses(self.arguments(t), slack * self._rates))
+        slacks: Any = slack * self._rates
+        return self._last(self.outer.losses(self.arguments(t), slacks))
 
     @property
     def has_constraints(self) -> bool:
@@ -149,7 +151,7 @@ class ComposedTerms(BlockTerms):
 
 @dataclass(frozen=True, eq=False)
 class _Response:
-    """α/μ with its Hessian; and c, its `gradient` by t, −dc/dμ and its summands' size."""
+    """α/μ and its Hessian; c, its gradient by t, −dc/dμ and its summands' size."""
 
     unit: Array
     H: GeneralizedHessian

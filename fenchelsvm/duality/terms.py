@@ -93,7 +93,7 @@ class BlockDiagonal(ImplicitHessian):
         cuts = np.cumsum([len(H.index) for H in self.parts[:-1]])
         return zip(self.parts, np.split(on_index, cuts), strict=True)
 
-    @cached_property  # type: ignore[misc]
+    @cached_property
     def mixing(self) -> Any:
         blocks = [
             sparse.eye_array(len(H.index)) if H.is_diagonal else H.mixing

@@ -34,8 +34,8 @@ class TopKTerms(RowTerms):
 
     def _is_inside(self, alpha: Array) -> Array:
         own, wrong = alpha[self._own], np.where(self._is_own, 0.0, -alpha)
-        misses = -wrong.min(axis=1), wrong.max(axis=1) - own / self.k
-        misses += own - self.weights, np.abs(alpha.sum(axis=1))
+        misses = [-wrong.min(axis=1), wrong.max(axis=1) - own / self.k]
+        misses += [own - self.weights, np.abs(alpha.sum(axis=1))]
         return np.max(misses, axis=0) <= ON_BOUNDARY * own
 
     def values(self, alpha: Array) -> Array:
@@ -86,7 +86,7 @@ class _OnFace(ImplicitHessian):
         self.way = way[rows] / lengths.clip(1e-300)
 
     @property
-    def entries(self) -> Array:  # type: ignore[override]
+    def entries(self) -> Array:
         entries = self.diagonal.copy()
         entries[self.index] *= (self.free - self.mean + self.way**2)[self.used]
         return entries
@@ -137,7 +137,7 @@ def _fill(
                     least, best = miss, (u, m, S, first)
             capped += a[u]
         u, m, S, first = best
-        total = c[i] if S == q[i] * c[i] else S / q[i]
+        total = c[i] if q[i] * c[i] == S else S / q[i]
         for j in range(wrong):
             state = CAPPED if j < u else FREE if j < u + m else ZERO
             size = min(max((a[j] - a[u] + first) / q[i], 0.0), total / k)

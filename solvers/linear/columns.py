@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.multiclass import RowTerms
 from fenchelsvm.duality.norms import NormTerms
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
@@ -78,6 +79,9 @@ class _Columns:
         if not isinstance(points, WithCoordinates) or points.width <= FEW_COLUMNS:
             return None
         if form.losses is None or (matrix := points.base.stored()) is None:
+            return None
+        kinds = ScalarTerms | NormTerms | RowTerms
+        if not all(isinstance(part, kinds) for part in form.terms.summands):
             return None
         columns = cls(form, points, matrix)
         at_zero = form.losses(np.zeros(len(form)), 0.0)[columns.cut :]

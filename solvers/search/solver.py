@@ -20,6 +20,7 @@ from fenchelsvm.duality.existence import check_equalities
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.scores import ScoreCache
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import CONSTANT, LINEAR
 from fenchelsvm.errors import NoSolutionError
@@ -139,8 +140,14 @@ class _Reduction(ABC):
         self.found = found = replace(found, offsets=assess(self.scalar, found).offsets)
         whole = self.whole(found)
         for each in self.scalar.remembered():  # the rows left out have no score
-            wide = {k: self._padded(getattr(each, k)) for k in ("products", "errors")}
-            self.form.remember([replace(each, alpha=whole.alpha, **wide)])
+            products, errors = map(self._padded, (each.products, each.errors))
+            self.form.remember(
+                [
+                    ScoreCache(
+                        whole.alpha.copy(), products, errors, each.traffic, each.lam
+                    )
+                ]
+            )
         return whole
 
     def _padded(self, values: Array) -> Array:
