@@ -19,6 +19,7 @@ from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.fit.model import Model
 from fenchelsvm.io.problem_data import problem_to_data
 from fenchelsvm.io.training import TrainingData
+from fenchelsvm.model.problem import Problem
 from fenchelsvm.tables.scaling import DESCRIPTIONS
 
 FOLD_TOL = 1e-3
@@ -122,27 +123,16 @@ def train(
     naming = Naming(named)
     data = training_data(path, reading, form, naming)
     problem, summary = naming.problem(data), _Summary(data)
-    factors, scaling = (
-        class_weights(class_weight or ["none"], data),
-        data.encoder.scaling,
-    )
+    factors = class_weights(class_weight or ["none"], data)
+    scaling = data.encoder.scaling
     if len(scaling.columns):
         data.notes.append(f"Numbers are {DESCRIPTIONS[scaling.method]}.")
         note(data.notes[-1])
     if folds:
         note(f"Cross-validating in {folds} folds...")
-        # A grid of one cell, whose final fit is not needed and so is made roughly.
-        options = asdict(run) | {
-            "tol": 0.1,
-            "fold_tol": FOLD_TOL,
-            "class_weight": factors,
-        }
-        rows = _searched_rows(data, naming, scaling.method)
-        summary.add_scores(
-            fs.grid(
-                problem, params={"loss": [problem.loss]}, cv=folds, **rows, **options
-            )
-        )
+        options = _searched_rows(data, naming, scaling.method) | asdict(run)
+        options |= {"cv": folds, "class_weight": factors}
+        summary.add_scores(_cross_validated(problem, options))
     note(f"Training on {data.X.shape[0]:,} rows...")
     rows = rows_of(data)
     if factors:
@@ -152,6 +142,12 @@ def train(
         rows["sample_weight"] = weights * class_factors(factors, classes, totals)[ranks]
     model = fs.solve(problem, **rows, solver=solver, **asdict(run))
     summary.finish(model.with_encoder(data.encoder), output, as_json)
+
+
+def _cross_validated(problem: Problem, options: dict[str, Any]) -> Any:
+    """A grid of one cell, whose final fit is not needed and so is made roughly."""
+    rough: Any = options | {"tol": 0.1, "fold_tol": FOLD_TOL}
+    return fs.grid(problem, params={"loss": [problem.loss]}, **rough)
 
 
 def _searched_rows(data: TrainingData, naming: Naming, scale: str | None) -> Any:
@@ -206,7 +202,11 @@ def tune(
         scale=found.preprocess or "none",
         threshold=found.model.threshold,
     )
-    summary.add_scores(found, " (on the folds that chose the setting)")
+    scored = found
+    if data.task == "ranking" and not (values or search.scoring):
+        options["preprocess"] = found.preprocess
+        scored = _cross_validated(found.model.problem, options)
+    summary.add_scores(scored, " (on the folds that chose the setting)")
     encoder = data.as_from_the_file(found.model._encoder)
     summary.finish(found.model.with_encoder(encoder), output, as_json)
 

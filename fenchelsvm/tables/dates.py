@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,10 @@ def holds_dates(table: Table, column: int) -> bool:
         return False
     text = table.text(column)
     head = text.filter(~cells.among(text, cells.NO_NUMBER))[:1000]
-    return len(head) > 0 and cells.matches(head, _DATE).mean() >= 0.9
+    # Arrow compiles a pattern anew for each column, which a wide table would feel.
+    if not any(re.match(_DATE, each) for each in head[:5].to_pylist()):
+        return False
+    return cells.matches(head, _DATE).mean() >= 0.9
 
 
 def day_comes_first(table: Table, column: int) -> bool | None:

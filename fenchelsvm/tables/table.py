@@ -212,7 +212,7 @@ def arrow_table(
 
 def is_index_name(name: str) -> bool:
     """Whether this is what pandas calls an index that has become a column."""
-    return name == "Unnamed: 0" or name.startswith("__index_level_")
+    return name == "Unnamed: 0" or name.startswith(("Unnamed: 0.", "__index_level_"))
 
 
 def table_of(X: Any) -> Table:

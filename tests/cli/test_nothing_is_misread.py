@@ -59,6 +59,8 @@ def test_an_index_is_neither_a_feature_nor_the_target(index, run):
     table.to_csv("d.csv")
     table.to_parquet("d.parquet")
     table.rename_axis(["p", "q"][: index.nlevels]).to_parquet("named.parquet")
+    if index.nlevels == 1:  # read and saved again, it has pandas' names for an index
+        pd.read_csv("d.csv").to_csv("d.csv")
     for name in "d.csv", "d.parquet", "named.parquet":
         model = trained(run, name)[1]
         assert (model.feature_names, list(model.classes)) == (("a", "b"), ["no", "sí"])

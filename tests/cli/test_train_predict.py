@@ -141,6 +141,7 @@ def test_ranking_and_outliers(run):
     Path("d.svm").write_text("".join(rows))
     trained = run("train d.svm --task ranking --kernel linear --cv 2 -o model")
     assert "accuracy 100.00% on pairs" in trained.stdout
+    assert "% on pairs" in run("tune d.svm --task ranking --kernel linear").stdout
     assert (np.diff(numbers(run("predict model d.svm")).reshape(-1, 3)) > 0).all()
     np.savetxt("d.csv", PYTHON_X, delimiter=",")
     run("train d.csv --loss one_class --param nu=0.2 -o model")
