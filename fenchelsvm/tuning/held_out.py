@@ -22,6 +22,8 @@ from fenchelsvm.model.losses import Poisson
 from fenchelsvm.model.operators import Design
 from fenchelsvm.model.problem import Problem
 
+MAX_COUPLED = 16  # classes; more leave too few rows to each pair's sigmoid
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -92,6 +94,29 @@ class Reading:
     def calibration(self, held: HeldOut, weights: Array) -> Calibration:
         """`weights` are the sample weights, without those of the classes."""
         y, weights = self.data.y[held.rows], weights[held.rows]
-        if self.classes:
-            return fitted_probabilities(self.scores(held.decisions), y, weights)
-        return fitted_intervals(y - self.predictions(held.decisions), weights)
+        t = held.decisions
+        if not self.classes:
+            return fitted_intervals(y - self.predictions(t), weights)
+        joint = fitted_probabilities(self.scores(t), y, weights)
+        if not (self.by_pairs and self.classes <= MAX_COUPLED):
+            return joint
+        # Akaike's criterion: a sigmoid for each pair must earn its parameters.
+        coupled = Calibration(sigmoids=self._sigmoids(t, y, weights))
+        rows, count = np.arange(len(y)), max(weights.sum(), len(y))
+        joint_fit, coupled_fit = (
+            np.log(each.probabilities(t, True)[rows, y].clip(1e-15)) @ weights
+            for each in (joint, coupled)
+        )
+        gain = (coupled_fit - joint_fit) * count / weights.sum()
+        return coupled if gain > t.shape[1] else joint
+
+    def _sigmoids(self, decisions: Array, y: Index, weights: Array) -> Array:
+        found = np.zeros((2, decisions.shape[1]))
+        for k, pair in enumerate(class_pairs(self.problem, self.data.classes)):
+            if len(own := cells_of(pair, y)[0]):
+                scores = class_scores(decisions[own, k], 2, False)
+                learnt: Any = fitted_probabilities(
+                    scores, 1 * (y[own] == pair[1]), weights[own]
+                )
+                found[:, k] = learnt.slope, learnt.offsets[1] - learnt.offsets[0]
+        return found

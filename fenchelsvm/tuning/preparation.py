@@ -23,7 +23,7 @@ from fenchelsvm.tuning.tunable import is_bound_to_features
 if TYPE_CHECKING:
     from fenchelsvm.tables.encoder import Encoder
 
-ALIKE = 2.0  # columns whose spreads lie within this factor are not worth scaling
+ALIKE = 3.0  # columns whose spreads lie within this factor are not worth scaling
 SAMPLED_ROWS = 2000
 FILLED = 0.2  # sparse data with this share of values, or this few cells, may go dense
 FEW_CELLS, FEW_COLUMNS = 2**22, 100

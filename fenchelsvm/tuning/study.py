@@ -12,6 +12,7 @@ import numpy as np
 from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.fit.dask_arrays import computed
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.solve import solve_checked
 from fenchelsvm.fit.training import Trainer
@@ -30,6 +31,7 @@ from fenchelsvm.tuning.tunable import check_supervised
 RARE = (
     0.15  # below this share of the weight, a class is often not worth a hinge's while
 )
+FLAT = 0.5  # between the classes' mean decisions, which is 2 if the rows are fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,7 @@ class Study:
                 pooled(folds),
                 self.sample_weights,
             )
+            held, threshold = _aligned(held, threshold, model, data)
             if threshold is None and self.is_rare:
                 threshold = rare_class_threshold(reading, held, weights)
             learnt = reading.calibration(held, weights)
@@ -151,6 +154,33 @@ class Study:
             _predictions=predictions,
             **{**fields, "notes": (*fields["notes"], *notes)},
         )
+
+
+def _aligned(
+    held: HeldOut, threshold: float | None, model: Model, data: Data
+) -> tuple[HeldOut, float | None]:
+    """The held-out decisions between two classes, on the scale of a nearly flat model.
+
+    Such a model's decisions vary by less than smoothing or the folds' `tol` moves them.
+    It cannot have fitted its rows, so their decisions show what new rows will get.
+    """
+    t, own = held.decisions, model._record.decisions[data.rows]
+    if data.classes is None or t.ndim > 1 or not np.ptp(t):
+        return held, threshold
+    if own[data.y == 1].mean() - own[data.y == 0].mean() > FLAT:
+        return held, threshold
+    own, weights = own[held.rows], data.weights[held.rows]
+    (mean, spread), (wanted, wanted_spread) = (
+        (
+            np.average(each, weights=weights),
+            np.cov(each, aweights=weights, ddof=0) ** 0.5,
+        )
+        for each in (t, own)
+    )
+    factor = float(wanted_spread / spread)
+    shift = float(wanted - factor * mean)
+    moved = replace(held, decisions=factor * t + shift)
+    return moved, threshold and factor * threshold + shift
 
 
 def decides_by_row(problem: Problem) -> bool:

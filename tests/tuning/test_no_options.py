@@ -93,7 +93,10 @@ def test_a_rare_class_is_ranked_flagged_and_calibrated():
     assert model.score(Z, want) > 0.93
     assert model.predict_proba(Z)[:, 1].mean() == pytest.approx(want.mean(), abs=0.02)
     assert "roc_auc" in str(result)
-    assert fs.tune(svc(), X, y, class_weight={}).class_weight == {False: 1, True: 1}
+    flat = fs.tune(svc(), X, y, class_weight={})
+    assert flat.class_weight == {False: 1, True: 1}
+    chances = flat.model.predict_proba(Z)[:, 1]
+    assert chances.mean() == pytest.approx(want.mean(), abs=0.02)
 
 
 def test_a_score_chooses_the_setting_and_the_threshold(tmp_path):
