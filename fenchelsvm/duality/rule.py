@@ -1,0 +1,72 @@
+"""The one rule that gives the dual of any sum of terms (Fenchel; Rockafellar, 1970).
+
+    min Σₖ fₖ(Σᵥ Lₖᵥxᵥ + cₖ) = −min Σₖ [fₖ*(−αₖ) + ⟨cₖ, αₖ⟩]
+                                subject to Σₖ Lₖᵥ*αₖ = 0 for each unknown v
+
+A term g(xᵥ) on one whole function needs no multiplier: it removes that function's
+constraint, and leaves g*(Σₖ Lₖᵥ*αₖ). Nor does a linear cost ⟨hᵥ, xᵥ⟩, which turns the
+sum into Σₖ Lₖᵥ*αₖ − hᵥ.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from fenchelsvm.model.expressions import Function, Unknown
+from fenchelsvm.model.primal import Primal
+from fenchelsvm.model.terms import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Stationarity:
+    """Σₖ Lₖᵥ*αₖ − hᵥ ∈ ∂g(xᵥ), the condition for one unknown v.
+
+    The sum is over `multipliers`, and hᵥ comes from `costs`. g is the sum of `ridges`
+    and of `coupled`, the other terms on the function's norm. Where there are none of
+    either, this is an equality constraint of the dual.
+    """
+
+    unknown: Unknown
+    multipliers: tuple[Term, ...]
+    costs: tuple[Term, ...]
+    ridges: tuple[Term, ...]
+    coupled: tuple[Term, ...]
+
+    @property
+    def is_equality(self) -> bool:
+        return not (self.ridges or self.coupled)
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    """Each of `multipliers` is a term that has an α, and adds its conjugate."""
+
+    primal: Primal
+    multipliers: tuple[Term, ...]
+    costs: tuple[Term, ...]
+    conditions: dict[int, Stationarity]
+    """By the key of each unknown."""
+
+    @cached_property
+    def coupled(self) -> tuple[Term, ...]:
+        """The terms that an outer search turns into ridges."""
+        return tuple({id(t): t for c in self.conditions.values() for t in c.coupled}.values())
+
+
+def derive(primal: Primal) -> Dual:
+    on_arrays = [term for term in primal.terms if not term.is_on_function]
+    multipliers = tuple(term for term in on_arrays if term.function is not None)
+    costs = tuple(term for term in on_arrays if term.function is None)
+
+    def stationarity(v: Unknown) -> Stationarity:
+        def holding(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+            return tuple(t for t in terms if any(u.key == v.key for u in t.unknowns))
+
+        own = primal.terms_on(v) if isinstance(v, Function) else []
+        ridges = tuple(term for term in own if term.function._role == "ridge")
+        coupled = tuple(term for term in own if term.function._role == "norm")
+        return Stationarity(v, holding(multipliers), holding(costs), ridges, coupled)
+
+    conditions = {v.key: stationarity(v) for v in primal.unknowns}
+    return Dual(primal, multipliers, costs, conditions)

@@ -1,0 +1,272 @@
+"""The terms of a problem on one sample of training data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.kernels.matrices import Array, Index, dense
+from fenchelsvm.kernels.points import Gram
+from fenchelsvm.model.affine import AffineArray
+from fenchelsvm.model.evaluation import Evaluator, row_numbers
+from fenchelsvm.model.expressions import Expression, Function, signature
+from fenchelsvm.model.loss import BaseLoss
+from fenchelsvm.model.primal import Primal, X
+from fenchelsvm.model.terms import Term
+
+COORDINATES = -1
+"""The site of a linear function's weights, which are its values on unit vectors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Checked training data with positive weights, and labels already encoded.
+
+    `points` has an entry for each of the primal's spaces, with all of its sites in
+    order. `y` is ±1 for two classes, and ranks for any other classification. `inputs`
+    are whole, as the caller gave them, and `rows` are this sample's among their `count`.
+    """
+
+    points: tuple[Gram, ...]
+    y: Array
+    weights: Array
+    rows: Index
+    count: int
+    group: Array | None = None
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: int = 1
+    scale: float = 1.0
+    is_convex: bool = True
+    pair: tuple[int, int] = (0, 1)
+    """The ranks of the two classes, in a fit of one against one."""
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum())
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.outputs,) if self.outputs > 1 else ()
+
+    def take(self, index: Index, points: tuple[Gram, ...] = ()) -> Sample:
+        """Some of the rows, with their `points`."""
+        return replace(
+            self,
+            points=points,
+            y=self.y[index],
+            weights=self.weights[index],
+            rows=self.rows[index],
+            group=None if self.group is None else self.group[index],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BoundTerm:
+    """Σ_j weights_j·function(argument_j), with the target and parameters in `values`.
+
+    The arrays are flat. A loss on whole rows has one weight and target for each row.
+    Entries of zero weight are left out: `kept` marks the others within `shape`.
+    """
+
+    term: Term
+    argument: AffineArray
+    weights: Array
+    values: dict[str, Any]
+    margin: AffineArray | None
+    shape: tuple[int, ...]
+    kept: Array | None = None
+
+
+class Binding(Evaluator):
+    """Expressions on a sample, as linear maps of the unknowns.
+
+    A map's key is a variable's key, or a function's with the number of a site. The
+    `fixed` variables, by their keys, count as constants.
+    """
+
+    def __init__(
+        self, primal: Primal, sample: Sample, fixed: Mapping[int, float] | None = None
+    ) -> None:
+        super().__init__()
+        self.primal, self.sample, self.fixed = primal, sample, fixed or {}
+        self._designs: dict[int, Any] = {}
+
+    def leaf(self, node: Expression) -> Any:
+        sample = self.sample
+        match node.op:
+            case "data":
+                return self._input(node)
+            case "sample":
+                return getattr(sample, node.value)
+            case "design":
+                operator, name = node.value
+                return self.design(operator).part(name, len(sample.y))
+            case "diagonal":
+                return sample.points[0].diagonal()
+            case "variable":
+                return self._variable(node)
+        f, number = node.value, self.space_of(node.value)
+        if node.op == "weights":
+            site, count = COORDINATES, sample.points[number].width  # type: ignore[attr-defined]
+        else:
+            site = self._site(number, node.args[0])
+            count = self.site_rows(node.args[0])
+        return AffineArray.unknown((f.key, site), (count, *self.shape_of(f.outputs)))
+
+    def _input(self, node: Any) -> Any:
+        sample = self.sample
+        if node.name == "y":
+            return sample.y
+        whole = sample.inputs[node.name]
+        is_whole = not node.per_row or len(sample.rows) == sample.count
+        return whole if is_whole else whole[sample.rows]
+
+    def _variable(self, node: Any) -> AffineArray:
+        shape = self.shape_of(node.size)
+        if node.key in self.fixed:
+            return AffineArray.of(np.full(shape, self.fixed[node.key]))
+        return AffineArray.unknown(node.key, shape)
+
+    def design(self, operator: Any) -> Any:
+        if id(operator) not in self._designs:
+            given = self.sample.y, self.sample.weights, self.sample.group
+            self._designs[id(operator)] = operator._checked_design(*given)
+        return self._designs[id(operator)]
+
+    def space_of(self, f: Function) -> int:
+        spaces = enumerate(self.primal.spaces)
+        return next(k for k, s in spaces if any(g.key == f.key for g in s.functions))
+
+    def _site(self, space: int, site: Expression) -> int:
+        sites = self.primal.spaces[space].sites
+        return 0 if len(sites) == 1 else [*map(signature, sites)].index(signature(site))
+
+    def site_rows(self, site: Expression) -> int:
+        if site.op == "data" and site.value == X.name:
+            return len(self.sample.y)
+        if np.ndim(table := self(site)) != 2:
+            raise ValueError(
+                f"a function takes a table of rows × features, but {site!r} has the "
+                f"shape {np.shape(table)}; for one feature, write {site!r}[:, None]"
+            )
+        return table.shape[0]
+
+    def factor(self, term: Term) -> float:
+        factor = self(term.factor)
+        if np.ndim(factor) or not 0 <= factor < math.inf:
+            raise ValueError(
+                f"a term's factor must be one number, zero or positive; in {term!r} "
+                "it is not"
+            )
+        return float(factor)
+
+    def affine(self, e: Expression) -> AffineArray:
+        return AffineArray.of(self(e))
+
+    def bound(self, term: Term) -> BoundTerm:
+        """A term whose argument is an expression."""
+        try:
+            return self._bound(term)
+        except _MisfitError as misfit:
+            raise ValueError(f"in {term!r}, {misfit}") from None
+
+    def _bound(self, term: Term) -> BoundTerm:
+        part, argument = term.function, self.affine(term.argument)
+        given = {
+            name: np.asarray(dense(self(e)), np.float64)
+            for name, e in (("y", term.target), ("weights", term.weights))
+            if e is not None
+        }
+        is_loss = isinstance(part, BaseLoss)
+        if is_joint := is_loss and part._purpose() == "multiclass":
+            if len(argument.shape) != 2 or "y" not in given:
+                raise _MisfitError("the loss needs a column for each class, and y")
+        elif "y" in given and given["y"].size > argument.size:
+            argument = argument.broadcast(_widest(argument.shape, given["y"].shape))
+        shape = argument.shape[:-1] if is_joint else argument.shape
+        weights = np.full(shape, self.factor(term))
+        if "weights" in given:
+            weights = weights * _fitted(given.pop("weights"), shape, "weights")
+            if not (np.isfinite(weights) & (weights >= 0)).all():
+                raise _MisfitError("the weights must be finite, and zero or positive")
+        if term.is_weighted and (self.sample.weights != 1).any():
+            rows = self._rows_of(term, shape, is_joint)
+            weights = weights * np.where(rows < 0, 1.0, self.sample.weights[rows])
+        values = {name: _fitted(v, shape, name).ravel() for name, v in given.items()}
+        if is_loss and "y" not in values:
+            values["y"] = np.full(weights.size, 1.0 * (part._purpose() == "classification"))
+        for name, value in getattr(part, "_parameters", dict)().items():
+            values[name] = self._parameter(term, name, value, shape)
+        margin = None if term.margin is None else self.affine(term.margin)
+        whole = BoundTerm(term, argument, weights.ravel(), values, margin, argument.shape)
+        return whole if weights.all() else _without_idle(whole, weights > 0)
+
+    def _rows_of(self, term: Term, shape: tuple[int, ...], is_joint: bool) -> Index:
+        rows = row_numbers(term.argument, self, len(self.sample.y))
+        if is_joint:
+            rows = np.broadcast_to(rows, self(term.argument).shape)[:, 0]
+        if term.target is not None and (rows == -1).all():
+            rows = row_numbers(term.target, self, len(self.sample.y))
+        return np.broadcast_to(rows, shape)
+
+    def _parameter(self, term: Term, name: str, value: Any, shape: Any) -> Any:
+        """A loss's vector follows the rows; a regularizer's is on the first axis."""
+        if not np.ndim(value):
+            return value
+        value, title = np.asarray(value, np.float64), type(term.function).__name__
+        if not term.is_weighted and not isinstance(term.function, BaseLoss):
+            if shape[:1] != value.shape:
+                raise ValueError(
+                    f"{name} of {title} has {len(value)} values but its argument has "
+                    f"{(*shape, 1)[0]} features; give one number, or one for each feature"
+                )
+            return np.repeat(value, math.prod(shape[1:]))
+        if len(value) == self.sample.count:
+            if ((rows := self._rows_of(term, shape, False)) >= 0).all():
+                return value[self.sample.rows][rows].ravel()
+            if term.weights is not None and term.weights.op == "design":
+                raise ValueError(
+                    f"{name} has one value per sample, but the operator's terms "
+                    "combine samples; give one number"
+                )
+        return _fitted(value, shape, name).ravel()
+
+
+class _MisfitError(ValueError):
+    """The message lacks the term, which the caller adds."""
+
+
+def _widest(own: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, ...]:
+    """A column against a vector would broadcast to all pairs, which nobody means."""
+    fits = len(own) <= len(target) and all(
+        a in (1, b) for a, b in zip(own[::-1], target[::-1], strict=False)
+    )
+    if not fits:
+        raise _MisfitError(f"the argument has the shape {own}, but the target {target}")
+    return target
+
+
+def _fitted(values: Array, shape: tuple[int, ...], name: str) -> Array:
+    if values.shape == shape:
+        return values
+    try:
+        return np.broadcast_to(values, shape).copy()
+    except ValueError:
+        raise _MisfitError(
+            f"the argument has the shape {shape}, but {name} has {values.shape}"
+        ) from None
+
+
+def _without_idle(whole: BoundTerm, kept: Array) -> BoundTerm:
+    flat = kept.ravel()
+    return replace(
+        whole,
+        argument=whole.argument.rearranged(lambda places: places[kept]),
+        weights=whole.weights[flat],
+        values={k: v[flat] if np.ndim(v) else v for k, v in whole.values.items()},
+        kept=kept,
+    )

@@ -1,0 +1,112 @@
+"""A problem as a sum of terms, which is all that the rest of the library reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fenchelsvm.model.expressions import (
+    Data,
+    Expression,
+    Function,
+    Unknown,
+    Variable,
+    signature,
+    walk,
+)
+from fenchelsvm.model.kernels import Kernel, Linear
+from fenchelsvm.model.terms import ONE, Term
+
+X, Y = Data("X"), Data("y")
+TOTAL_WEIGHT = Expression("sample", value="total_weight")
+OUTPUTS = Expression("sample", value="output_shape")
+"""One output for each class or each column of y, and none for a single target."""
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Functions that share their kernel values.
+
+    `sites` are the tables of data on which the terms take them. `subspace` is the part
+    that keeps them to the span of some landmarks, if there is one.
+    """
+
+    kernel: Kernel
+    subspace: Any
+    functions: tuple[Function, ...]
+    sites: tuple[Expression, ...]
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.kernel, Linear) and self.subspace is None
+
+    @cached_property
+    def is_on_training_rows(self) -> bool:
+        """Whether X is the only site."""
+        return [*map(signature, self.sites)] == [signature(X)]
+
+
+@dataclass(frozen=True, eq=False)
+class Primal:
+    """minimise factor·Σ terms. A model decides by `decision`, as `task` says."""
+
+    terms: tuple[Term, ...]
+    decision: Expression | None
+    task: str
+    factor: Expression = ONE
+
+    @cached_property
+    def unknowns(self) -> tuple[Unknown, ...]:
+        found = {u.key: u for term in self.terms for u in term.unknowns}
+        return tuple(found.values())
+
+    @cached_property
+    def functions(self) -> tuple[Function, ...]:
+        return tuple(u for u in self.unknowns if isinstance(u, Function))
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(u for u in self.unknowns if isinstance(u, Variable))
+
+    @cached_property
+    def nodes(self) -> tuple[Expression, ...]:
+        """Those of the terms. The decision may ask for other data."""
+        sizes = [getattr(u, "size", getattr(u, "outputs", None)) for u in self.unknowns]
+        roots = [e for term in self.terms for e in term.expressions]
+        return tuple(walk(*roots, *(s for s in sizes if isinstance(s, Expression))))
+
+    @cached_property
+    def inputs(self) -> dict[str, Data]:
+        """The data that training needs."""
+        return {each.name: each for each in self.nodes if isinstance(each, Data)}
+
+    @cached_property
+    def spaces(self) -> tuple[Space, ...]:
+        shared: list[tuple[Any, list[Function], dict[Any, Expression]]] = []
+        for f in self.functions:
+            calls = [n for n in self.nodes if n.op == "apply" and n.value.key == f.key]
+            sites = {signature(n.args[0]): n.args[0] for n in calls}
+            sites = sites or {signature(X): X}
+            kind = f.kernel, self._subspace_of(f)
+            for other, functions, known in shared:
+                if other == kind and known.keys() & sites.keys():
+                    functions.append(f)
+                    known |= sites
+                    break
+            else:
+                shared.append((kind, [f], sites))
+        return tuple(
+            Space(*kind, tuple(functions), tuple(sites.values()))
+            for kind, functions, sites in shared
+        )
+
+    def terms_on(self, f: Function) -> list[Term]:
+        """The terms that take the function as a whole."""
+        return [t for t in self.terms if t.is_on_function and t.argument.key == f.key]
+
+    def _subspace_of(self, f: Function) -> Any:
+        parts = [t.function for t in self.terms_on(f) if hasattr(t.function, "landmarks")]
+        if len(parts) > 1:
+            raise ValueError("a function can have only one Subspace")
+        return parts[0] if parts else None

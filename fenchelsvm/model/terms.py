@@ -1,0 +1,144 @@
+"""A term is a convex function of an affine expression; an objective is a sum of them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, NoReturn
+
+from fenchelsvm.errors import NotConvexError
+from fenchelsvm.model.expressions import (
+    Expression,
+    Function,
+    Operand,
+    Unknown,
+    as_expression,
+    new_key,
+)
+
+ONE = as_expression(1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """factor·Σ_j weights_j·function(argument_j, target_j).
+
+    `function` is a loss, a regularizer or the indicator of a constraint; None makes
+    the term linear. The argument of a ridge is a `Function` itself. With a `margin` ρ,
+    each entry may move by ρ, the way in which its loss falls. `factor`, `target` and
+    `weights` depend on data alone. `sample_weight` multiplies the entries that belong
+    to training rows if the term `is_weighted`.
+    """
+
+    function: Any
+    argument: Any
+    target: Expression | None = None
+    weights: Expression | None = None
+    factor: Expression = ONE
+    margin: Expression | None = None
+    is_weighted: bool = False
+    key: int = field(default_factory=new_key)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        given = self.argument, self.target, self.weights, self.factor, self.margin
+        return [each for each in given if isinstance(each, Expression)]
+
+    @property
+    def unknowns(self) -> tuple[Unknown, ...]:
+        return (*self.argument.unknowns, *getattr(self.margin, "unknowns", ()))
+
+    @property
+    def is_on_function(self) -> bool:
+        return isinstance(self.argument, Function)
+
+    def __repr__(self) -> str:
+        given = [repr(e) for e in (self.argument, self.target) if e is not None]
+        text = ", ".join(given)
+        text = text if self.function is None else f"{self.function!r}({text})"
+        return text if self.factor is ONE else f"{self.factor!r} * {text}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Objective(Operand):
+    """A sum of terms. Sums add, scale by a number ≥ 0, and take affine summands."""
+
+    terms: tuple[Term, ...]
+
+    @classmethod
+    def of(cls, value: Any) -> Objective:
+        if isinstance(value, Objective):
+            return value
+        if hasattr(value, "conjugate") and callable(value):
+            raise TypeError(
+                f"{value!r} must be applied to something before it is a term, as in "
+                "fs.L2(1.0)(f) or fs.Hinge()(t, y)"
+            )
+        is_start = isinstance(value, int) and value == 0  # of Python's sum
+        return cls(() if is_start else (Term(None, as_expression(value)),))
+
+    def __add__(self, other: Any) -> Objective:
+        return Objective(self.terms + Objective.of(other).terms)
+
+    def __radd__(self, other: Any) -> Objective:
+        return Objective.of(other) + self
+
+    def __sub__(self, other: Any) -> Objective:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> NoReturn:
+        self.__neg__()
+
+    def __neg__(self) -> NoReturn:
+        raise NotConvexError(
+            f"a negative multiple of {self!r} is not convex; terms can only be added, "
+            "and scaled by numbers that are zero or positive"
+        )
+
+    def __mul__(self, factor: Any) -> Objective:
+        if isinstance(factor, Objective) or getattr(factor, "unknowns", ()):
+            raise NotConvexError(
+                f"the product of {self!r} and {factor!r} is not convex; scale a term "
+                "by a number"
+            )
+        if not isinstance(factor, Real | Expression):
+            raise TypeError(
+                "a term is scaled by one number; to weigh its entries, write "
+                "loss(t, y, weights=...)"
+            )
+        if isinstance(factor, Real) and not 0 <= float(factor) < math.inf:
+            self.__neg__()
+        number = as_expression(float(factor) if isinstance(factor, Real) else factor)
+        return Objective(
+            tuple(
+                replace(t, factor=number if t.factor is ONE else number * t.factor)
+                for t in self.terms
+            )
+        )
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Objective:
+        return self * (1 / divisor)
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms)) or "0"
+
+
+def is_symbolic(*values: Any) -> bool:
+    """Whether a loss or a regularizer is applied in the language, not to numbers."""
+    return any(isinstance(value, Operand) for value in values)
+
+
+def loss_term(loss: Any, t: Any, y: Any, weights: Any) -> Objective:
+    """Σ weights·loss(t, y). Without y, a label is 1 and any other target is 0."""
+    argument = as_expression(t)
+    given = [None if each is None else as_expression(each) for each in (y, weights)]
+    for name, each in zip(("target", "weights"), given, strict=True):
+        if each is not None and each.unknowns:
+            raise NotConvexError(
+                f"the {name} of {loss!r} must be data, but {each!r} holds an unknown; "
+                "move it into the first argument, as in loss(t - e, 0)"
+            )
+    return Objective((Term(loss, argument, given[0], given[1], is_weighted=True),))
