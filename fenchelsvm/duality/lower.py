@@ -1,231 +1,267 @@
-"""A problem and its data, put into the one dual form."""
+"""A dual and its data, put into the one numeric form."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from fenchelsvm.duality.existence import UnboundedError
 from fenchelsvm.duality.form import DualForm
-from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
+from fenchelsvm.duality.lower_terms import Lowered, stacked
+from fenchelsvm.duality.optimality import PrimalDualPoint
+from fenchelsvm.duality.rows import Rows, rows_of, with_costs
+from fenchelsvm.duality.rule import Dual
 from fenchelsvm.duality.scalar import ScalarTerms
-from fenchelsvm.duality.terms import SeparableSum
-from fenchelsvm.duality.units import ball_unit
-from fenchelsvm.kernels.features import Features, WithCoordinates
-from fenchelsvm.kernels.mapped import mapped
-from fenchelsvm.kernels.matrices import Array, Index, dense
-from fenchelsvm.kernels.points import Gram
-from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.losses import Ball
-from fenchelsvm.model.multiclass import MulticlassLoss
-from fenchelsvm.model.operators import Design
-from fenchelsvm.model.problem import Problem
-from fenchelsvm.model.regularizers import GroupLasso, Separable
+from fenchelsvm.duality.stacking import (
+    Maps,
+    Weights,
+    expansion,
+    is_on_coordinates,
+    stacked_points,
+)
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.affine import AffineArray, LinearMap
+from fenchelsvm.model.binding import Binding, Sample
+from fenchelsvm.model.expressions import Function
+from fenchelsvm.model.terms import Term
 
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Checked training data with positive weights, and labels already encoded.
-
-    `y` is ±1 for two classes under Affine, and ranks for any other classification.
-    `parameters` holds the loss's, with an array for one that differs by row.
-    """
-
-    points: Gram
-    y: Array
-    weights: Array
-    group: Array | None = None
-    parameters: dict[str, Any] = field(default_factory=dict)
-    outputs: int = 1
-    scale: float = 1.0
-    is_convex: bool = True
-    pair: tuple[int, int] = (0, 1)
-    """The ranks of the two classes, in a fit of one against one."""
+MAX_FREE_ENTRIES = 2**27  # of E, which is dense
 
 
 @dataclass(frozen=True, eq=False)
 class Lowering:
-    """A dual form, and what is needed to go back from it to the declared problem.
+    """A dual form, and the way back from it to the declared problem.
 
-    The form's terms are: one for each term of `design`, then the rising halves
-    that a budget split off (`origin` maps both to the design), then the
-    regularizer's. Its offsets are the design's, then ρ if the budget is `tight`.
+    The declared objective is `factor` times the sum of the form's and `constant`.
+    `layout` has each of `blocks` as the form holds it, which is once for all outputs
+    if it has several. `free` has the place among the offsets of each unknown that is
+    not in `functions`.
     """
 
     form: DualForm
-    design: Design
-    origin: Index | None
-    tight: bool
+    binding: Binding
+    blocks: tuple[Rows, ...]
+    layout: tuple[tuple[int, Maps], ...]
+    functions: dict[int, Weights]
+    free: dict[int, slice]
+    factor: float
+    constant: float
 
-    def design_alpha(self, alpha: Array) -> Array:
-        """One multiplier, or one row of them, for each term of the design."""
-        alpha, count = self.form.columns(alpha), len(self.design.y)
-        if self.origin is None:
-            return alpha[:count]
-        return np.bincount(self.origin, alpha[: len(self.origin)], count)
+    @cached_property
+    def places(self) -> list[slice]:
+        """Where each block lies in α."""
+        ends = accumulate(map(len, self.blocks), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
 
-    def row_coefficients(self, alpha: Array, rows: int) -> Array:
-        """Aᵀα: the multiple of each training row's feature vector in λw."""
-        alpha, A = self.design_alpha(alpha), self.design.A
-        if A is None:
-            return alpha
-        return A.T @ alpha if sparse.issparse(A) else np.bincount(A, alpha, rows)
+    def rows_of(self, term: Term) -> tuple[Rows, slice] | None:
+        pairs = zip(self.blocks, self.places, strict=True)
+        return next(((r, p) for r, p in pairs if r.bound and r.bound.term is term), None)
 
-    def form_alpha(self, design_alpha: Array) -> Array:
-        """The inverse of `design_alpha`, with zero for the regularizer's terms."""
-        whole = np.zeros(len(self.form))
-        # A warm start with other targets, groups or zero weights may have other terms.
-        if len(design_alpha) == len(self.design.y):
-            alpha = design_alpha if self.origin is None else design_alpha[self.origin]
-            whole[: alpha.size] = alpha.ravel()
-        return self.form.terms.project(whole)
+    def multipliers(self, term: Term, alpha: Array) -> Array:
+        """A term's own, in the shape of its argument."""
+        if (found := self.rows_of(term)) is None:
+            return np.zeros(self.binding.affine(term.argument).shape)
+        return found[0].multipliers(alpha[found[1]])
+
+    def form_alpha(self, given: Sequence[tuple[Term, Array]]) -> Array:
+        """The inverse of `multipliers`, with zero for the terms that are left out."""
+        known = {id(term): alpha for term, alpha in given}
+        parts = [r.start(r.bound and known.get(id(r.bound.term))) for r in self.blocks]
+        return self.form.terms.project(np.concatenate(parts))
+
+    def variable(self, variable: Any, offsets: Array) -> Array:
+        shape = self.binding.shape_of(variable.size)
+        if variable.key not in self.free:
+            return np.full(shape, self.binding.fixed[variable.key])
+        return offsets[self.free[variable.key]].reshape(shape)
+
+    def coefficients(self, f: Function, alpha: Array) -> Array:
+        """Aᵀα: the multiple of each of its points' feature vectors in λw."""
+        sums = expansion(self.functions[f.key], self.layout, self.form.columns(alpha))
+        return self._by_output(f, sums)
+
+    def weights(self, f: Function, checked: PrimalDualPoint) -> Array:
+        """w if it is explicit, and else the coefficients of its expansion."""
+        if f.key in self.free:
+            return self._by_output(f, checked.offsets[self.free[f.key]])
+        own, lam = self.functions[f.key], self.form.lam
+        if not isinstance(own.points, Features):
+            return self.coefficients(f, checked.alpha) / own.ridge
+        if checked.weights is None:  # beside a kernel function
+            parts = zip(self.layout, self.places, strict=True)
+            pull = sum(own.explicit(m, n).T @ checked.alpha[at] for (n, m), at in parts)
+            return self._by_output(f, pull / own.ridge)
+        sizes = {key: each.size for key, each in self.functions.items()}
+        first = sum([*sizes.values()][: [*sizes].index(f.key)])
+        w = checked.weights[first : first + own.size]
+        return self._by_output(f, w * math.sqrt(lam / own.ridge) if lam != own.ridge else w)
+
+    def _by_output(self, f: Function, values: Array) -> Array:
+        return values.reshape(-1, *self.binding.shape_of(f.outputs))
 
 
-def lower(problem: Problem, sample: Sample, lam: float, tight: bool) -> Lowering:
-    """The dual form at the ridge `lam`. A budget is spent if `tight`, and else off."""
-    penalties, outputs = problem._penalties, sample.outputs
-    total = float(sample.weights.sum())
-    design = checked_design(problem, sample)
-    parts, A, E = [_lower_loss(problem, sample, design)], design.A, design.E
-    h, origin = np.zeros(E.shape[1] * outputs), None
-    if penalties.bias_cost:
-        h[0] = penalties.bias_cost.nu * total
-    elif isinstance(problem.loss, Ball):
-        h[0] = 1.0
-    if isinstance(problem.loss, Ball):
-        lam = h[0]  # the centre is a weighted mean of the points, whatever lam was
-    if tight and penalties.budget:
-        parts[0], origin, signs = split_by_sign(parts[0])
-        if origin is not None:
-            A, E = origin if A is None else A[origin], E[origin]
-        E, h = np.column_stack([E, signs]), np.append(h, penalties.budget.nu * total)
-    if penalties.bias_penalty:
-        bias = penalties.bias_penalty
-        parts.append(lower_scalar(bias, "b", bias._parameters(), np.ones(outputs)))
-        E = np.vstack([E, np.eye(1, E.shape[1])])
-    points = mapped(sample.points, A, then_origin=bool(penalties.bias_penalty))
-    if penalties.coordinates:
-        assert isinstance(points, Features)
-        on_w = [_lower_on_w(p, points.width, outputs) for p in penalties.coordinates]
-        points = WithCoordinates(points, np.concatenate([rows for _, rows in on_w]))
-        parts += [part for part, _ in on_w]
-        E = np.vstack([E, np.zeros((len(points) - len(E), E.shape[1]))])
-    whole = _stacked(parts)
+def ridges_of(dual: Dual, binding: Binding) -> dict[int, float]:
+    """The λ of each function, by its key."""
+    return {
+        f.key: sum(
+            binding.factor(term) * term.function._parameters()["lam"]
+            for term in dual.conditions[f.key].ridges
+        )
+        for f in dual.primal.functions
+    }
+
+
+def lower(
+    dual: Dual,
+    sample: Sample,
+    ridges: Mapping[int, float] | None = None,
+    fixed: Mapping[int, float] | None = None,
+) -> Lowering:
+    """The form, with other `ridges` for some functions, and some variables `fixed`."""
+    binding = Binding(dual.primal, sample, fixed)
+    bound = [binding.bound(term) for term in dual.multipliers]
+    blocks = [rows_of(each) for each in bound if each.argument.size]
+    cost = _cost(dual, binding)
+    blocks, prices = with_costs(blocks, cost)
+    blocks.sort(key=_rank)
+    blocks = blocks or [Rows(None, Lowered(ScalarTerms.fixed(np.zeros(1)), _nothing), {})]
+    functions, free = _weights(dual, binding, ridges_of(dual, binding) | dict(ridges or {}))
+    layout = [(len(rows), _with_free(rows, free)) for rows in blocks]
+    sizes = {
+        v.key: math.prod(binding.shape_of(v.size))
+        for v in dual.primal.variables
+        if v.key not in binding.fixed
+    } | {f.key: f.size for f in free}
+    outputs, layout, functions = _by_output(blocks, layout, functions, sizes)
+    E, h, places = _equalities(dual, layout, sizes, prices, outputs)
+    lam = functions[0].ridge if functions else 0.0
+    points = stacked_points(functions, layout, lam)
+    whole = stacked([rows.lowered for rows in blocks])
     scale = sample.scale
-    if isinstance(problem.loss, Ball):
-        scale = ball_unit(sample.points)
-    elif penalties.bias_cost and lam:
-        # Σα = h bounds the decisions. A tiny nu must not put them all within tol.
+    if lam and len(h) == 1 and h[0] > 0:
+        # Σα = h bounds the decisions. A tiny cost must not put them all within tol.
         scale = min(scale, h[0] * float(points.diagonal().max()) / lam) or scale
     form = DualForm(
         points, whole.terms, lam, E, h, outputs, scale, sample.is_convex, whole.losses
     )
-    return Lowering(form, design, origin, tight and penalties.budget is not None)
+    return Lowering(
+        form,
+        binding,
+        tuple(blocks),
+        tuple(layout),
+        {f.key: f for f in functions},
+        places,
+        float(binding(dual.primal.factor)),
+        float(cost.offsets[0]),
+    )
 
 
-def checked_design(problem: Problem, sample: Sample) -> Design:
-    """The operator's design, as arrays of the right types and shapes."""
-    name, rows = type(problem.operator).__name__, len(sample.weights)
-    design = problem.operator.design(sample.y, sample.weights, sample.group)
-    if not isinstance(design, Design):
-        raise TypeError(f"{name}.design() must return a fenchelsvm.Design")
-    y, A = np.asarray(design.y, np.float64), design.A
-    if A is not None and not sparse.issparse(A) and np.ndim(A) == 1:
-        A = np.asarray(A).astype(np.intp, casting="safe")
-        fits = A.shape == y.shape and bool(((A >= 0) & (rows > A)).all())
-    elif A is not None:
-        A = sparse.csr_array(A, dtype=np.float64)
-        fits = A.shape == (len(y), rows)
-    else:
-        fits = y.shape == (rows,)
-    E = np.zeros((len(y), 0)) if design.E is None else dense(design.E)
-    E, weights = np.asarray(E, np.float64), np.asarray(design.weights, np.float64)
-    if not (
-        fits and len(y) and weights.shape == y.shape == E.shape[:1] and E.ndim == 2
-    ):
-        raise ValueError(
-            f"{name}.design() must give y and weights one value for each term, A one "
-            f"row number (below {rows}) or matrix row for each, and E one matrix row"
-        )
-    if not ((weights > 0).all() and np.isfinite(y).all() and np.isfinite(E).all()):
-        raise ValueError(
-            f"{name}.design() must give finite values and positive weights"
-        )
-    if problem.loss._purpose() == "classification" and (np.abs(y) != 1).any():
-        raise ValueError(
-            f"under a classification loss, {name}.design() must give targets of ±1"
-        )
-    return Design(y, weights, A, E)
+def _nothing(t: Array, slack: float) -> Array:
+    return np.zeros(len(t))
 
 
-def loss_values(problem: Problem, sample: Sample, design: Design) -> dict[str, Any]:
-    """The target and the parameters of each term's loss."""
-    values, A = dict(sample.parameters), design.A
-    for name, value in values.items():
-        if np.ndim(value) and sparse.issparse(A):
+def _cost(dual: Dual, binding: Binding) -> AffineArray:
+    costs = []
+    for term in dual.costs:
+        if (value := binding.affine(term.argument)).size != 1:
             raise ValueError(
-                f"{name} has one value per sample, but the terms of "
-                f"{type(problem.operator).__name__} combine samples; give one number"
+                f"the objective must be one number, but {term.argument!r} has the shape "
+                f"{value.shape}; write fs.sum(...) around it"
             )
-        if np.ndim(value) and A is not None:
-            values[name] = value[A]
-    is_ball = isinstance(problem.loss, Ball)
-    return {**values, "y": sample.points.diagonal() / 2 if is_ball else design.y}
+        costs.append(replace(value, shape=()).times(binding.factor(term)))
+    return reduce(AffineArray.plus, costs) if costs else AffineArray((), {})
 
 
-def _lower_loss(problem: Problem, sample: Sample, design: Design) -> Lowered:
-    loss = problem.loss
-    if isinstance(loss, ScalarLoss):
-        values = loss_values(problem, sample, design)
-        return lower_scalar(loss, "t", values, design.weights)
-    from fenchelsvm.duality import multiclass
-
-    assert isinstance(loss, MulticlassLoss)
-    kind = getattr(multiclass, loss._terms)
-    terms = kind(design.y.astype(np.intp), design.weights, sample.outputs)
-    return Lowered(terms, terms.losses)
+def _rank(rows: Rows) -> int:
+    """Rows on data come first, then those on variables alone, then coordinates."""
+    if is_on_coordinates(rows.maps):
+        return 2
+    return 0 if any(isinstance(key, tuple) for key in rows.maps) else 1
 
 
-def _lower_on_w(
-    part: Separable | GroupLasso, width: int, outputs: int
-) -> tuple[Lowered, Index]:
-    """The terms of a regularizer on coordinates, and the coordinate that each is on."""
-    if isinstance(part, GroupLasso):
-        from fenchelsvm.duality.norms import NormTerms
+def _weights(
+    dual: Dual, binding: Binding, ridges: Mapping[int, float]
+) -> tuple[list[Weights], list[Weights]]:
+    """The functions that Q is made of, and those that count as free variables.
 
-        coordinates = np.concatenate(part.groups).astype(np.intp)
-        if coordinates.max() >= width:
-            raise ValueError(
-                f"GroupLasso names feature {coordinates.max()}, but X has {width} "
-                "features, numbered from 0"
+    Explicit weights without a ridge are free, if other functions have one.
+    """
+    found = []
+    for space, points in zip(dual.primal.spaces, binding.sample.points, strict=True):
+        starts = (0, *accumulate(map(binding.site_rows, space.sites[:-1])))
+        for f in space.functions:
+            if not (ridges[f.key] > 0 or isinstance(points, Features)):
+                raise ValueError(f"nothing regularizes {f!r}; add fs.L2(lam) with lam > 0")
+            channels = math.prod(binding.shape_of(f.outputs))
+            found.append(Weights(f.key, points, starts, channels, ridges[f.key]))
+    if not any(f.ridge for f in found):
+        return found, []
+    return [f for f in found if f.ridge], [f for f in found if not f.ridge]
+
+
+def _with_free(rows: Rows, free: list[Weights]) -> Maps:
+    maps = dict(rows.maps)
+    for f in free:
+        maps = {k: m for k, m in maps.items() if not isinstance(k, tuple) or k[0] != f.key}
+        maps[f.key] = LinearMap.of(f.explicit(rows.maps, len(rows)))
+    return maps
+
+
+def _by_output(
+    blocks: list[Rows],
+    layout: list[tuple[int, Maps]],
+    functions: list[Weights],
+    sizes: dict[int, int],
+) -> tuple[int, list[tuple[int, Maps]], list[Weights]]:
+    """Where a loss couples the outputs and all maps treat them alike, α is a matrix."""
+    outputs = getattr(blocks[0].lowered.terms, "outputs", 1)
+    if outputs == 1 or [f.channels for f in functions] != [outputs]:
+        return 1, layout, functions
+    counts = [*sizes.values(), *(count for count, _ in layout)]
+    shorter: Any = [
+        (count // outputs, {key: each.by_output(outputs) for key, each in maps.items()})
+        for count, maps in layout
+    ]
+    if any(n % outputs for n in counts) or any(None in m.values() for _, m in shorter):
+        return 1, layout, functions
+    return outputs, shorter, [replace(functions[0], channels=1)]
+
+
+def _equalities(
+    dual: Dual,
+    layout: list[tuple[int, Maps]],
+    sizes: dict[int, int],
+    prices: dict[Any, Array],
+    outputs: int,
+) -> tuple[Array, Array, dict[int, slice]]:
+    """E and h, and the place of each free unknown among the offsets."""
+    ends = pairwise(accumulate(sizes.values(), initial=0))
+    places = {key: slice(*pair) for key, pair in zip(sizes, ends, strict=True)}
+    rows, width = sum(count for count, _ in layout), sum(sizes.values())
+    if rows * width // outputs > MAX_FREE_ENTRIES:
+        raise ValueError(
+            f"{width:,} free numbers in {rows:,} rows are too many; write a slack "
+            "variable as a loss, such as fs.Hinge(), and weights as a fs.Function"
+        )
+    E, h, top = np.zeros((rows, width // outputs)), np.zeros(width), 0
+    for count, maps in layout:
+        for key, at in places.items():
+            if key in maps:
+                columns = slice(at.start // outputs, at.stop // outputs)
+                E[top : top + count, columns] = maps[key].dense()
+        top += count
+    for key, price in prices.items():
+        h[places[key]] = price
+        if (h.reshape(-1, outputs).any(axis=1) & ~E.any(axis=0)).any():
+            raise UnboundedError(
+                f"the objective is unbounded below: {dual.conditions[key].unknown!r} has "
+                "a linear cost, and no loss or constraint holds it back"
             )
-        sizes = np.array([len(group) for group in part.groups])
-        terms = NormTerms(sizes, np.broadcast_to(part.lam, sizes.shape), outputs)
-        return Lowered(terms, terms.losses), coordinates
-    values = dict(part._parameters())
-    for name, value in values.items():
-        if np.ndim(value) and len(value) != width:
-            raise ValueError(
-                f"{name} of {type(part).__name__} has {len(value)} values but X has "
-                f"{width} features; give one number, or one for each feature"
-            )
-        values[name] = np.repeat(value, outputs) if np.ndim(value) else value
-    return lower_scalar(part, "w", values, np.ones(width * outputs)), np.arange(width)
-
-
-def _stacked(parts: Sequence[Lowered]) -> Lowered:
-    if len(parts) == 1:
-        return parts[0]
-    terms = [part.terms for part in parts]
-    cuts = np.cumsum([len(each) for each in terms])[:-1]
-
-    def losses(t: Array, slack: float) -> Array:
-        pairs = zip(parts, np.split(t, cuts), strict=True)
-        return np.concatenate([part.losses(own, slack) for part, own in pairs])
-
-    scalar = all(isinstance(each, ScalarTerms) for each in terms)
-    whole = ScalarTerms.joined(terms) if scalar else SeparableSum(terms)
-    return replace(parts[0], terms=whole, losses=losses)
+    return E, h, places

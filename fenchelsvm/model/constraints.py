@@ -21,15 +21,21 @@ class Indicator(ScalarLoss, abstract=True):
     _formula: ClassVar[str] = "0"
     _scale: ClassVar[str] = "1"
     _shift: ClassVar[str] = "0"
+    _source: ClassVar[str]
+
+    def source(self, term: Term) -> str:
+        return self._source.format(repr(term.argument), repr(term.target))
 
 
 class NonNegative(Indicator, abstract=True):
     _subject_to: ClassVar[str | None] = "t >= 0"
+    _source: ClassVar[str] = "{} >= 0"
     _unit: ClassVar[ConvexFunction] = written("0 | 0 | inf", "-inf | 0 | 0")
 
 
 class Zero(Indicator, abstract=True):
     _subject_to: ClassVar[str | None] = "abs(t) <= 0"
+    _source: ClassVar[str] = "{} == 0"
     _unit: ClassVar[ConvexFunction] = written("0 | 0 | 0", "-inf | 0 | inf")
 
 
@@ -37,6 +43,7 @@ class Within(Indicator, abstract=True):
     """|t| ≤ y."""
 
     _subject_to: ClassVar[str | None] = "abs(t) <= y"
+    _source: ClassVar[str] = "abs({}) <= {}"
     _unit: ClassVar[ConvexFunction] = written(
         "-y | 0 | y", "-inf | -y*x | 0 | y*x | inf", "y"
     )

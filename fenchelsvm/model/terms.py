@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NoReturn
@@ -52,6 +53,16 @@ class Term:
     @property
     def is_on_function(self) -> bool:
         return isinstance(self.argument, Function)
+
+    @property
+    def is_on_target(self) -> bool:
+        """Whether its target is y itself."""
+        return getattr(self.target, "name", None) == "y"
+
+    def mapped(self, swap: Callable[[Any], Any]) -> Term:
+        """The same term, with its part and each of its arguments passed through."""
+        names = "function", "argument", "target", "weights", "factor", "margin"
+        return replace(self, **{name: swap(getattr(self, name)) for name in names})
 
     def __repr__(self) -> str:
         given = [repr(e) for e in (self.argument, self.target) if e is not None]

@@ -1,0 +1,218 @@
+"""`fenchelsvm.minimize`: a problem that users write as a sum of terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, get_args
+
+from pydantic import InstanceOf
+
+from fenchelsvm.model.constraints import Indicator, constraint_terms
+from fenchelsvm.model.expressions import (
+    Constraint,
+    Data,
+    Expression,
+    Function,
+    as_expression,
+    walk,
+)
+from fenchelsvm.model.kernels import AnyKernel, Precomputed
+from fenchelsvm.model.loss import BaseLoss, Task
+from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.part import Finite, Part, nearest
+from fenchelsvm.model.primal import Primal
+from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.terms import ONE, Objective, Term
+
+
+def minimize(
+    objective: Any, subject_to: Any = (), decision: Any = None, task: Any = None
+) -> Problem:
+    """The problem of minimising a sum of terms under affine constraints.
+
+    Args:
+        objective: losses and regularizers of affine expressions, added up, and perhaps
+            an affine summand.
+        subject_to: constraints, written with `<=`, `>=` and `==`.
+        decision: what `decision_function` evaluates. By default it is the argument of
+            the first loss.
+        task: "classification", "multiclass", "regression" or "unsupervised". By default
+            it is that of a loss which is applied to `y` itself. In classification two
+            labels of any kind become ±1, and under "multiclass" they become 0, 1, ...
+    """
+    given = [subject_to] if isinstance(subject_to, Constraint) else list(subject_to)
+    constraints = [term for each in given for term in constraint_terms(each)]
+    terms = (*Objective.of(objective).terms, *constraints)
+    if task is not None and task not in get_args(Task):
+        raise ValueError(f"unknown task {task!r}; {nearest(task, get_args(Task))}")
+    losses = sorted(filter(_is_loss, terms), key=lambda term: not term.is_on_target)
+    if decision is None and losses:
+        decision = losses[0].argument
+    decision = None if decision is None else as_expression(decision)
+    primal = Primal(terms, decision, _task(task, losses, Primal(terms, None, "")))
+    _check(primal)
+    template = Template.of(primal, [each.right for each in given])
+    return Minimization(*template.values(), template)
+
+
+def _is_loss(term: Term) -> bool:
+    is_loss = isinstance(term.function, BaseLoss) and isinstance(term.argument, Expression)
+    return is_loss and not isinstance(term.function, Indicator)
+
+
+def _task(given: str | None, losses: list[Term], primal: Primal) -> str:
+    on_y = {term.function._purpose() for term in losses if term.is_on_target}
+    if given in (None, "classification") and "multiclass" in on_y:
+        return "multiclass"
+    if given is not None or "classification" in on_y:
+        return given or "classification"
+    purposes = {term.function._purpose() for term in losses}
+    has_no_target = purposes == {"unsupervised"} and "y" not in primal.inputs
+    return "unsupervised" if has_no_target else "regression"
+
+
+def _check(primal: Primal) -> None:
+    if not primal.unknowns:
+        raise ValueError("the problem has no unknown; use a fs.Function or a fs.Variable")
+    for space in primal.spaces:
+        if isinstance(space.kernel, Precomputed) and not space.is_on_training_rows:
+            raise ValueError("a function of a Precomputed() kernel takes only X")
+        for f in space.functions:
+            roles = {term.function._role for term in primal.terms_on(f)}
+            if not (space.is_linear or roles & {"ridge", "norm"}):
+                raise ValueError(
+                    f"nothing regularizes {f!r}, so it can fit anything; add "
+                    "fs.L2(lam)(f) to the objective"
+                )
+    if any(isinstance(term.function, Ball) for term in primal.terms):
+        raise ValueError("Ball is no function of t alone; use fs.problems.svdd")
+    keys = {u.key for u in primal.unknowns}
+    for u in () if primal.decision is None else primal.decision.unknowns:
+        if u.key not in keys:
+            raise ValueError(f"the decision holds {u!r}, which no term determines")
+    nodes = *primal.nodes, *walk(*[primal.decision] * (primal.decision is not None))  # type: ignore[list-item]
+    kinds = {(each.name, each.per_row) for each in nodes if isinstance(each, Data)}
+    for name, count in Counter(name for name, _ in kinds).items():
+        if count > 1:
+            raise ValueError(f"Data({name!r}) is declared both per row and not")
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A primal as it was written, and the places of the values that can be changed.
+
+    `kernels` has, for each kernel, the keys of its functions. A part or a number that
+    was used in several places is one value.
+    """
+
+    primal: Primal
+    kernels: tuple[tuple[int, ...], ...]
+    parts: tuple[Part, ...]
+    numbers: dict[str, Expression]
+
+    @classmethod
+    def of(cls, primal: Primal, bounds: Iterable[Expression]) -> Template:
+        kernels = tuple(tuple(f.key for f in s.functions) for s in primal.spaces)
+        parts = {id(t.function): t.function for t in primal.terms if t.function}
+        own = tuple(p for p in parts.values() if not isinstance(p, Indicator))
+        return cls(primal, kernels, own, _named_numbers(primal, set(bounds)))
+
+    def values(self) -> tuple[Any, Any, dict[str, float]]:
+        numbers = {name: float(each.value) for name, each in self.numbers.items()}
+        return tuple(s.kernel for s in self.primal.spaces), self.parts, numbers
+
+    def filled(self, kernels: Any, parts: Any, numbers: dict[str, float]) -> Primal:
+        primal, functions = self.primal, {}
+        for space, kernel in zip(primal.spaces, kernels, strict=True):
+            for f in space.functions:
+                functions[f.key] = copy(f)
+                functions[f.key].kernel = kernel
+        new: dict[Any, Any] = {
+            each: as_expression(numbers[name])
+            for name, each in self.numbers.items()
+            if numbers[name] != each.value
+        }
+        roots = [e for term in primal.terms for e in term.expressions]
+        for each in walk(*roots, *[primal.decision] * (primal.decision is not None)):  # type: ignore[list-item]
+            value = each.value
+            value = functions[value.key] if isinstance(value, Function) else value
+            args = [new.get(arg, arg) for arg in each.args]
+            if value is not each.value or any(arg in new for arg in each.args):
+                new[each] = Expression(each.op, args, value)
+        changed = {id(old): part for old, part in zip(self.parts, parts, strict=True)}
+
+        def swap(old: Any) -> Any:
+            if isinstance(old, Function):
+                return functions[old.key]
+            return new.get(old, old) if isinstance(old, Expression) else changed.get(id(old), old)
+
+        terms = tuple(term.mapped(swap) for term in primal.terms)
+        return replace(primal, terms=terms, decision=swap(primal.decision))
+
+
+def _named_numbers(primal: Primal, bounds: set[Expression]) -> dict[str, Expression]:
+    """Each is called by what it does, with a count if there are several of a kind."""
+    factors = set(walk(*(term.factor for term in primal.terms)))
+    counts = {each.args[1] for each in primal.nodes if each.op == "edges"}
+    layout = {a for n in primal.nodes if n.op in ("index", "pairs") for a in n.args[1:]}
+    kinds: dict[str, list[Expression]] = {}
+    for each in walk(*(e for term in primal.terms for e in term.expressions)):
+        if each.op == "constant" and type(each.value) in (int, float):
+            if each is ONE or each in layout or abs(each.value) == float("inf"):
+                continue
+            roles = ("bound", bounds), ("weight", factors), ("neighbours", counts)
+            kind = next((name for name, members in roles if each in members), "number")
+            kinds.setdefault(kind, []).append(each)
+    return {
+        kind if len(found) == 1 else f"{kind}_{k}": each
+        for kind, found in kinds.items()
+        for k, each in enumerate(found, 1)
+    }
+
+
+class _Absent:
+    """Stands for a part that only a problem of three parts has."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, problem: Any, owner: Any = None) -> Any:
+        if problem is None:
+            return self
+        raise AttributeError(self.name)
+
+
+class Minimization(Problem, abstract=True):
+    """What `minimize` returns: its template, with the present value at each place."""
+
+    regularizer: ClassVar[Any] = _Absent()  # type: ignore[misc]
+    operator: ClassVar[Any] = _Absent()  # type: ignore[misc]
+    loss: ClassVar[Any] = _Absent()  # type: ignore[misc]
+
+    kernels: tuple[AnyKernel, ...]
+    parts: tuple[InstanceOf[Part], ...]
+    numbers: dict[str, Finite]
+    template: InstanceOf[Template]
+
+    @cached_property
+    def primal(self) -> Primal:
+        return self.template.filled(self.kernels, self.parts, self.numbers)
+
+    def _conflicts(self) -> list[tuple[object, str]]:
+        return []
+
+    def __hash__(self) -> int:
+        return hash((self.kernels, self.parts))
+
+    def __repr__(self) -> str:
+        primal = self.primal
+        constraints = [t for t in primal.terms if isinstance(t.function, Indicator)]
+        objective = Objective(tuple(t for t in primal.terms if t not in constraints))
+        listed = ", ".join(t.function.source(t) for t in constraints)
+        given = [repr(objective), *[f"subject_to=[{listed}]"] * bool(listed)]
+        kernels = ", ".join(map(repr, self.kernels))
+        return f"minimize({', '.join(given)})" + f" with {kernels}" * bool(kernels)
