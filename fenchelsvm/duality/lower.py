@@ -17,7 +17,6 @@ from fenchelsvm.duality.lower_terms import Lowered, stacked
 from fenchelsvm.duality.optimality import PrimalDualPoint
 from fenchelsvm.duality.rows import Rows, rows_of, with_costs
 from fenchelsvm.duality.rule import Dual
-from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stacking import (
     Maps,
     Weights,
@@ -25,6 +24,7 @@ from fenchelsvm.duality.stacking import (
     is_on_coordinates,
     stacked_points,
 )
+from fenchelsvm.duality.transforms import linear
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.affine import AffineArray, LinearMap
@@ -131,7 +131,7 @@ def lower(
     cost = _cost(dual, binding)
     blocks, prices = with_costs(blocks, cost)
     blocks.sort(key=_rank)
-    blocks = blocks or [Rows(None, Lowered(ScalarTerms.fixed(np.zeros(1)), _nothing), {})]
+    blocks = blocks or [Rows(None, Lowered(linear(np.zeros(1)), _nothing), {})]
     functions, free = _weights(dual, binding, ridges_of(dual, binding) | dict(ridges or {}))
     layout = [(len(rows), _with_free(rows, free)) for rows in blocks]
     sizes = {

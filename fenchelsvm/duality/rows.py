@@ -10,7 +10,7 @@ import numpy as np
 
 from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
 from fenchelsvm.duality.scalar import ScalarTerms
-from fenchelsvm.duality.terms import Shifted
+from fenchelsvm.duality.transforms import Shifted, composed, linear, translated
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.affine import AffineArray, LinearMap
 from fenchelsvm.model.binding import BoundTerm
@@ -159,11 +159,11 @@ def _normalised(rows: Rows, offset: Array | None) -> Rows:
         moved = Lowered(Shifted(terms, c), lambda t, slack: losses(t + c, slack))
         return replace(rows, lowered=moved, offset=c)
     s = np.ones(len(c)) if factor is None else np.where(factor == 0, 1.0, factor)
-    composed = Lowered(
-        terms.composed(s, c), lambda t, slack: losses(s * t + c, slack * np.abs(s))
+    moved = Lowered(
+        composed(terms, s, c), lambda t, slack: losses(s * t + c, slack * np.abs(s))
     )
     maps = rows.maps if factor is None else {k: m.over(s) for k, m in rows.maps.items()}
-    return replace(rows, lowered=composed, maps=maps, scale=s, offset=c)
+    return replace(rows, lowered=moved, maps=maps, scale=s, offset=c)
 
 
 def with_costs(blocks: list[Rows], cost: AffineArray) -> tuple[list[Rows], dict[Any, Array]]:
@@ -197,13 +197,13 @@ def _can_bear(rows: Rows, key: Any) -> bool:
 def _tilted(rows: Rows, prices: Array) -> Rows:
     terms, losses = rows.lowered.terms, rows.lowered.losses
     lowered = Lowered(
-        terms.translated(prices), lambda t, slack: losses(t, slack) + prices * t
+        translated(terms, prices), lambda t, slack: losses(t, slack) + prices * t
     )
     return replace(rows, lowered=lowered, tilt=prices)
 
 
 def _fixed_rows(key: Any, prices: Array) -> Rows:
     used = np.flatnonzero(prices)
-    terms = ScalarTerms.fixed(-prices[used])
+    terms = linear(prices[used])
     lowered = Lowered(terms, lambda t, slack: prices[used] * t)
     return Rows(None, lowered, {key: LinearMap(len(used), len(prices), used)})
