@@ -22,6 +22,9 @@ _EXPORTS = {
     "errors": "ConvergenceWarning DeclinedError FormulaError NoSolutionError "
     "NotConvexError",
     "model.problem": "Problem",
+    "model.minimize": "minimize",
+    "model.expressions": "Data Function Variable",
+    "model.operations": "edges mean pairs pick stack sum",
     "model.regularizers": "L1 L2 BiasCost BiasPenalty Box GroupLasso NuBudget Subspace",
     "model.formulas": "Loss Radial Regularizer",
     "model.operators": "Affine Design Operator Pairwise",

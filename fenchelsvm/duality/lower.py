@@ -13,9 +13,9 @@ import numpy as np
 
 from fenchelsvm.duality.existence import UnboundedError
 from fenchelsvm.duality.form import DualForm
-from fenchelsvm.duality.lower_terms import Lowered, stacked
+from fenchelsvm.duality.lower_terms import stacked
 from fenchelsvm.duality.optimality import PrimalDualPoint
-from fenchelsvm.duality.rows import Rows, rows_of, with_costs
+from fenchelsvm.duality.rows import Rows, constant_row, rows_of, with_costs
 from fenchelsvm.duality.rule import Dual
 from fenchelsvm.duality.stacking import (
     Maps,
@@ -24,7 +24,6 @@ from fenchelsvm.duality.stacking import (
     is_on_coordinates,
     stacked_points,
 )
-from fenchelsvm.duality.transforms import linear
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.affine import AffineArray, LinearMap
@@ -39,20 +38,20 @@ MAX_FREE_ENTRIES = 2**27  # of E, which is dense
 class Lowering:
     """A dual form, and the way back from it to the declared problem.
 
-    The declared objective is `factor` times the sum of the form's and `constant`.
+    The declared objective is `factor` times the form's.
     `layout` has each of `blocks` as the form holds it, which is once for all outputs
     if it has several. `free` has the place among the offsets of each unknown that is
     not in `functions`.
     """
 
     form: DualForm
+    dual: Dual
     binding: Binding
     blocks: tuple[Rows, ...]
     layout: tuple[tuple[int, Maps], ...]
     functions: dict[int, Weights]
     free: dict[int, slice]
     factor: float
-    constant: float
 
     @cached_property
     def places(self) -> list[slice]:
@@ -62,7 +61,9 @@ class Lowering:
 
     def rows_of(self, term: Term) -> tuple[Rows, slice] | None:
         pairs = zip(self.blocks, self.places, strict=True)
-        return next(((r, p) for r, p in pairs if r.bound and r.bound.term is term), None)
+        return next(
+            ((r, p) for r, p in pairs if r.bound and r.bound.term is term), None
+        )
 
     def multipliers(self, term: Term, alpha: Array) -> Array:
         """A term's own, in the shape of its argument."""
@@ -70,9 +71,9 @@ class Lowering:
             return np.zeros(self.binding.affine(term.argument).shape)
         return found[0].multipliers(alpha[found[1]])
 
-    def form_alpha(self, given: Sequence[tuple[Term, Array]]) -> Array:
-        """The inverse of `multipliers`, with zero for the terms that are left out."""
-        known = {id(term): alpha for term, alpha in given}
+    def form_alpha(self, given: Sequence[Array]) -> Array:
+        """The inverse of `multipliers`, for the first few terms; zero for the rest."""
+        known = dict(zip(map(id, self.dual.multipliers), given, strict=False))
         parts = [r.start(r.bound and known.get(id(r.bound.term))) for r in self.blocks]
         return self.form.terms.project(np.concatenate(parts))
 
@@ -101,7 +102,9 @@ class Lowering:
         sizes = {key: each.size for key, each in self.functions.items()}
         first = sum([*sizes.values()][: [*sizes].index(f.key)])
         w = checked.weights[first : first + own.size]
-        return self._by_output(f, w * math.sqrt(lam / own.ridge) if lam != own.ridge else w)
+        return self._by_output(
+            f, w * math.sqrt(lam / own.ridge) if lam != own.ridge else w
+        )
 
     def _by_output(self, f: Function, values: Array) -> Array:
         return values.reshape(-1, *self.binding.shape_of(f.outputs))
@@ -126,13 +129,18 @@ def lower(
 ) -> Lowering:
     """The form, with other `ridges` for some functions, and some variables `fixed`."""
     binding = Binding(dual.primal, sample, fixed)
-    bound = [binding.bound(term) for term in dual.multipliers]
+    bound = [
+        binding.bound(t) for t in dual.multipliers if not dual.is_bound_on_margin(t)
+    ]
     blocks = [rows_of(each) for each in bound if each.argument.size]
     cost = _cost(dual, binding)
     blocks, prices = with_costs(blocks, cost)
     blocks.sort(key=_rank)
-    blocks = blocks or [Rows(None, Lowered(linear(np.zeros(1)), _nothing), {})]
-    functions, free = _weights(dual, binding, ridges_of(dual, binding) | dict(ridges or {}))
+    if (constant := float(cost.offsets[0])) or not blocks:
+        blocks.insert(sum(_rank(rows) < 2 for rows in blocks), constant_row(constant))
+    functions, free = _weights(
+        dual, binding, ridges_of(dual, binding) | dict(ridges or {})
+    )
     layout = [(len(rows), _with_free(rows, free)) for rows in blocks]
     sizes = {
         v.key: math.prod(binding.shape_of(v.size))
@@ -145,7 +153,7 @@ def lower(
     points = stacked_points(functions, layout, lam)
     whole = stacked([rows.lowered for rows in blocks])
     scale = sample.scale
-    if lam and len(h) == 1 and h[0] > 0:
+    if lam and len(h) and h[0] > 0 and next(iter(places)) not in dual.primal.margins:
         # Σα = h bounds the decisions. A tiny cost must not put them all within tol.
         scale = min(scale, h[0] * float(points.diagonal().max()) / lam) or scale
     form = DualForm(
@@ -153,18 +161,14 @@ def lower(
     )
     return Lowering(
         form,
+        dual,
         binding,
         tuple(blocks),
         tuple(layout),
         {f.key: f for f in functions},
         places,
         float(binding(dual.primal.factor)),
-        float(cost.offsets[0]),
     )
-
-
-def _nothing(t: Array, slack: float) -> Array:
-    return np.zeros(len(t))
 
 
 def _cost(dual: Dual, binding: Binding) -> AffineArray:
@@ -194,11 +198,15 @@ def _weights(
     Explicit weights without a ridge are free, if other functions have one.
     """
     found = []
-    for space, points in zip(dual.primal.spaces, binding.sample.points, strict=True):
+    for space, points in zip(
+        dual.primal.spaces, binding.sample.all_points, strict=True
+    ):
         starts = (0, *accumulate(map(binding.site_rows, space.sites[:-1])))
         for f in space.functions:
             if not (ridges[f.key] > 0 or isinstance(points, Features)):
-                raise ValueError(f"nothing regularizes {f!r}; add fs.L2(lam) with lam > 0")
+                raise ValueError(
+                    f"nothing regularizes {f!r}; add fs.L2(lam) with lam > 0"
+                )
             channels = math.prod(binding.shape_of(f.outputs))
             found.append(Weights(f.key, points, starts, channels, ridges[f.key]))
     if not any(f.ridge for f in found):
@@ -209,7 +217,9 @@ def _weights(
 def _with_free(rows: Rows, free: list[Weights]) -> Maps:
     maps = dict(rows.maps)
     for f in free:
-        maps = {k: m for k, m in maps.items() if not isinstance(k, tuple) or k[0] != f.key}
+        maps = {
+            k: m for k, m in maps.items() if not isinstance(k, tuple) or k[0] != f.key
+        }
         maps[f.key] = LinearMap.of(f.explicit(rows.maps, len(rows)))
     return maps
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from fenchelsvm.convex.function import Composite, Piece, cover, select
 from fenchelsvm.convex.native import address_of
 from fenchelsvm.duality import table as field
 from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.terms import SeparableSum
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.regularizers import Separable
@@ -138,3 +139,17 @@ def split_by_sign(whole: Lowered) -> tuple[Lowered, Index | None, Array]:
         return np.concatenate([whole.losses(falling, slack), rise])
 
     return replace(whole, terms=halves, losses=losses), origin, signs
+
+
+def stacked(parts: Sequence[Lowered]) -> Lowered:
+    if len(parts) == 1:
+        return parts[0]
+    terms = [part.terms for part in parts]
+    cuts = np.cumsum([len(each) for each in terms])[:-1]
+
+    def losses(t: Array, slack: float) -> Array:
+        pairs = zip(parts, np.split(t, cuts), strict=True)
+        return np.concatenate([part.losses(own, slack) for part, own in pairs])
+
+    scalar = all(isinstance(each, ScalarTerms) for each in terms)
+    return Lowered(ScalarTerms.joined(terms) if scalar else SeparableSum(terms), losses)

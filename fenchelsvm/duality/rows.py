@@ -10,6 +10,7 @@ import numpy as np
 
 from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
 from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import CONSTANT
 from fenchelsvm.duality.transforms import Shifted, composed, linear, translated
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.affine import AffineArray, LinearMap
@@ -41,19 +42,26 @@ class Rows:
 
     def multipliers(self, alpha: Array) -> Array:
         """The term's own, in the shape of its argument."""
-        assert self.bound is not None
         alpha = alpha if self.tilt is None else alpha + self.tilt
         alpha = alpha if self.scale is None else alpha / self.scale
+        return self.collected(alpha)
+
+    def collected(self, by_row: Array) -> Array:
+        """For each entry of the term's argument, the sum over its rows."""
+        assert self.bound is not None
         if self.origin is not None:
-            alpha = np.bincount(self.origin, alpha, self.bound.argument.size)
-        return self._placed(alpha, 0.0)
+            by_row = np.bincount(self.origin, by_row, self.bound.argument.size)
+        return self._placed(by_row, 0.0)
 
     def arguments(self, t: Array) -> Array:
-        """The inverse of `maps`, for a term whose first rows are its entries."""
+        """The term's argument, at the form's decisions; NaN where it has no row."""
         assert self.bound is not None
         t = t if self.scale is None else t * self.scale
         t = t if self.offset is None else t + self.offset
-        return self._placed(t[: self.bound.argument.size], np.nan)
+        if self.origin is not None:
+            t, by_row = np.full(self.bound.argument.size, np.nan), t
+            t[self.origin[::-1]] = by_row[::-1]
+        return self._placed(t, np.nan)
 
     def _placed(self, flat: Array, fill: float) -> Array:
         assert self.bound is not None
@@ -87,7 +95,23 @@ def conjugate(function: Any, bound: BoundTerm) -> tuple[Lowered, Index | None]:
 @conjugate.register(Separable)
 def _scalar(function: Any, bound: BoundTerm) -> tuple[Lowered, None]:
     variable = getattr(function, "_variable", "t")
+    if isinstance(function, ScalarLoss):
+        _check_targets(function, bound)
     return lower_scalar(function, variable, bound.values, bound.weights), None
+
+
+def _check_targets(loss: ScalarLoss, bound: BoundTerm) -> None:
+    y = bound.values["y"]
+    if not np.isfinite(y).all():
+        raise ValueError(f"in {bound.term!r}, the target must be finite")
+    if loss._purpose() == "classification" and (np.abs(y) != 1).any():
+        raise ValueError(
+            f"in {bound.term!r}, the target must be ±1, but it holds "
+            f"{y[np.abs(y) != 1][0]:g}. Labels become ±1 if they are y itself, or if "
+            "minimize gets task='classification'"
+        )
+    if not bound.term.is_on_target:  # y itself is checked once, before any fit
+        loss._check_targets(y)
 
 
 @conjugate.register
@@ -166,7 +190,9 @@ def _normalised(rows: Rows, offset: Array | None) -> Rows:
     return replace(rows, lowered=moved, maps=maps, scale=s, offset=c)
 
 
-def with_costs(blocks: list[Rows], cost: AffineArray) -> tuple[list[Rows], dict[Any, Array]]:
+def with_costs(
+    blocks: list[Rows], cost: AffineArray
+) -> tuple[list[Rows], dict[Any, Array]]:
     """Rows that bear the linear costs on functions, and the costs left on variables.
 
     A cost on values that already have rows of their own tilts those. Any other gets
@@ -188,7 +214,10 @@ def with_costs(blocks: list[Rows], cost: AffineArray) -> tuple[list[Rows], dict[
 
 
 def _can_bear(rows: Rows, key: Any) -> bool:
-    terms, functions = rows.lowered.terms, [k for k in rows.maps if isinstance(k, tuple)]
+    terms, functions = (
+        rows.lowered.terms,
+        [k for k in rows.maps if isinstance(k, tuple)],
+    )
     if functions != [key] or not isinstance(terms, ScalarTerms) or terms.is_curved:
         return False
     return rows.maps[key].is_selection and rows.maps[key].index is None
@@ -207,3 +236,10 @@ def _fixed_rows(key: Any, prices: Array) -> Rows:
     terms = linear(prices[used])
     lowered = Lowered(terms, lambda t, slack: prices[used] * t)
     return Rows(None, lowered, {key: LinearMap(len(used), len(prices), used)})
+
+
+def constant_row(value: float) -> Rows:
+    """A row whose multiplier is zero, and whose loss is always `value`."""
+    terms = linear(np.zeros(1))
+    terms.table[:, :, CONSTANT] = -value
+    return Rows(None, Lowered(terms, lambda t, slack: np.full(1, value)), {})

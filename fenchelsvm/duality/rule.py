@@ -48,10 +48,16 @@ class Dual:
     conditions: dict[int, Stationarity]
     """By the key of each unknown."""
 
+    def is_bound_on_margin(self, term: Term) -> bool:
+        """Whether it is ρ ≥ 0, which a fit meets by trying with ρ free, then with 0."""
+        return getattr(term.argument, "key", None) in self.primal.margins
+
     @cached_property
     def coupled(self) -> tuple[Term, ...]:
         """The terms that an outer search turns into ridges."""
-        return tuple({id(t): t for c in self.conditions.values() for t in c.coupled}.values())
+        return tuple(
+            {id(t): t for c in self.conditions.values() for t in c.coupled}.values()
+        )
 
 
 def derive(primal: Primal) -> Dual:

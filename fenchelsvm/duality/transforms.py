@@ -42,7 +42,9 @@ def translated(terms: ScalarTerms, slope: Array) -> ScalarTerms:
     """For a piecewise quadratic ℓ(t) + slope·t, the dual term is f(a + slope)."""
     table, by = terms.table.copy(), slope[:, None]
     table[:, :, LOWER : UPPER + 1] -= by[:, :, None]
-    table[:, :, CONSTANT] += (table[:, :, LINEAR] + table[:, :, QUADRATIC] * by / 2) * by
+    table[:, :, CONSTANT] += (
+        table[:, :, LINEAR] + table[:, :, QUADRATIC] * by / 2
+    ) * by
     table[:, :, LINEAR] += table[:, :, QUADRATIC] * by
     return ScalarTerms(table)
 

@@ -2,86 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.convex.function import select
-from fenchelsvm.duality.lower import Sample
-from fenchelsvm.duality.units import decision_unit
-from fenchelsvm.fit.certificate import Certificate, combined
+from fenchelsvm.fit.assemble_terms import fit_terms
+from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.decomposition import cells_of, class_pairs, strategy
-from fenchelsvm.fit.feature_space import FeatureSpace
-from fenchelsvm.fit.model import Model, Record
+from fenchelsvm.fit.decomposition import class_pairs, strategy
+from fenchelsvm.fit.feature_space import FeatureSpace, feature_space_of
+from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.outcome import Outcome, model_fields, outcome_of, record_of
 from fenchelsvm.fit.predictor import Hyperplane
+from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.kernels.classes import sharing_classes
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
-from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.multiclass import Simplex
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import BiasPenalty
 
 TINY_CLASS = 150
 PAIR_BATCH = 256  # so many pairs are begun between two looks at the clock
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """What is kept of one fit. `expansion` is w if that is explicit, else Aᵀα/λ."""
-
-    alpha: Array
-    used: Array
-    expansion: Array
-    offsets: Array
-    rho: float
-    decisions: Array
-    certificate: Certificate
-    status: str
-    solver: str
-    note: str
-    lam: float
-    squared_norm: float
-    steps: int
-
-
-def sample_of(
-    problem: Problem, data: Data, geometry: FeatureSpace, pair: tuple[int, int] = (0, 1)
-) -> tuple[Sample, Index]:
-    """The sample of the whole problem or of one pair of classes, and its rows."""
-    rows, y, outputs, scale = np.arange(len(data.y)), data.y, 1, 1.0
-    points, task = geometry.points, problem.loss._purpose()
-    if strategy(problem, data.classes) == "ovo":
-        rows = cells_of(pair, y)[0]
-        points, y = points.take(rows), y[rows]
-    if task == "multiclass":
-        assert data.classes is not None
-        outputs = len(data.classes)
-    elif task == "classification" and isinstance(problem.operator, Affine):
-        y = 2.0 * (y == pair[1]) - 1
-    elif task == "regression":
-        scale = _target_scale(problem, data)
-    given = data.weights[rows], data.group, select(data.parameters, rows)
-    return Sample(points, y, *given, outputs, scale, geometry.is_convex, pair), rows
-
-
-def _target_scale(problem: Problem, data: Data) -> float:
-    """The targets' spread, so that tol means the same in any unit."""
-    assert isinstance(problem.loss, ScalarLoss)
-    composite = problem.loss._composite({**select(data.parameters, 0), "y": data.y[0]})
-    return decision_unit(data.y, "y" in composite.shift.symbols)
-
-
 def fit_model(
-    trainer: Trainer, data: Data, geometry: FeatureSpace, warm: Model | None
+    trainer: Trainer,
+    data: Data,
+    geometry: FeatureSpace | None = None,
+    warm: Model | None = None,
 ) -> Model:
+    """`geometry` may be given, to share it among fits of one function on one table."""
+    if isinstance(trainer.problem, Minimization):
+        return fit_terms(trainer, data, warm)
+    geometry = geometry or feature_space_of(trainer.problem, data)
     problem, warm = trainer.problem, _extended(warm, data)
     if found_by := strategy(problem, data.classes):
         fit_all = _one_against_one if found_by == "ovo" else _one_against_rest
@@ -105,7 +67,7 @@ def fit_model(
         rho=found.rho,
         support=data.rows[found.used],
         _predictor=geometry.predictor(found.expansion),
-        _record=_record(data, place(found.decisions, np.nan), [found]),
+        _record=record_of(data, place(found.decisions, np.nan), [found]),
     )
 
 
@@ -166,28 +128,26 @@ def _bias(problem: Problem, offsets: Array, outputs: int) -> Any:
 
 def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> Outcome:
     form, checked, problem = fit.lowering.form, fit.checked, trainer.problem
-    coefficients = fit.lowering.row_coefficients(checked.alpha, rows)
-    expansion = checked.weights if geometry.is_explicit else coefficients / form.lam
+    [f] = problem.primal.functions
+    coefficients = fit.lowering.coefficients(f, checked.alpha)
+    expansion = (
+        coefficients / form.lam
+        if checked.weights is None
+        else fit.lowering.weights(f, checked)
+    )
     offsets, decisions = fit.offsets, fit.decisions
     if geometry.centre is not None and len(offsets):
         offsets = offsets - geometry.centre @ expansion
-    free_bias = len(offsets) and not problem._penalties.bias_penalty
+    free_bias = len(offsets) and not problem._part(BiasPenalty)
     if form.outputs > 1 and free_bias and not isinstance(problem.loss, Simplex):
         offsets, decisions = offsets - offsets.mean(), decisions - offsets.mean()
-    return Outcome(
-        fit.alpha,
-        np.asarray(coefficients.reshape(rows, -1).any(axis=1)),
-        np.asarray(expansion),
-        offsets,
-        fit.rho,
-        decisions,
-        fit.certificate,
-        fit.status,
-        fit.solution.solver,
-        fit.solution.note,
-        form.lam,
-        2 * checked.ridge / form.lam if form.lam else np.nan,
-        fit.solution.steps,
+    return replace(
+        outcome_of(fit),
+        alpha=fit.alpha,
+        used=np.asarray(coefficients.reshape(rows, -1).any(axis=1)),
+        expansion=np.asarray(expansion),
+        offsets=offsets,
+        decisions=decisions,
     )
 
 
@@ -256,7 +216,7 @@ def _one_against_one(
     if len(found) < len(first):
         unknown = Certificate(np.inf, -np.inf, np.inf, np.inf)
         found += [replace(found[0], certificate=unknown, status=_interruption(monitor))]
-    record = _record(data, data.spread(decisions, np.nan), [])
+    record = record_of(data, data.spread(decisions, np.nan), [])
     return _model(
         trainer,
         data,
@@ -302,7 +262,7 @@ def _one_against_rest(
         rho=np.array([each.rho for each in found]),
         support=data.rows[alpha.any(axis=1)],
         _predictor=geometry.predictor(expansion),
-        _record=_record(data, data.spread(decisions, np.nan), found),
+        _record=record_of(data, data.spread(decisions, np.nan), found),
     )
 
 
@@ -320,35 +280,5 @@ def _interruption(monitor: Monitor) -> str:
     return "time_limit" if monotonic() >= monitor.deadline else ""
 
 
-def _record(data: Data, decisions: Array, found: list[Outcome]) -> Record:
-    return Record(
-        y=data.spread(data.y),
-        weights=data.spread(data.weights),
-        group=None if data.group is None else data.spread(data.group),
-        decisions=decisions,
-        lam=np.array([each.lam for each in found]),
-        squared_norm=np.array([each.squared_norm for each in found]),
-        steps=tuple(int(each.steps) for each in found),
-    )
-
-
-def _shortfall(found: Outcome) -> tuple[bool, float]:
-    return found.status not in ("optimal", "stationary"), found.certificate.violation
-
-
 def _model(trainer: Trainer, data: Data, found: list[Outcome], **fields: Any) -> Model:
-    certificate = combined([each.certificate for each in found])
-    worst = max(found, key=_shortfall)
-    telling = max(found, key=lambda each: len(each.solver))
-    return Model(
-        problem=trainer.problem,
-        classes=data.classes,
-        n_features=data.X.shape[1],
-        feature_names=data.feature_names,
-        solver=telling.solver,
-        reason=telling.note,
-        status=worst.status,
-        certificate=certificate,
-        history=trainer.monitor.history(certificate, len(data.rows)),
-        **fields,
-    )
+    return Model(**model_fields(trainer, data, found), _groups=data.groups, **fields)

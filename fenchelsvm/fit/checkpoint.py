@@ -52,7 +52,7 @@ class Checkpoint:
         if stored and np.array_equal(stored.get("problem", ""), digest):
             problem = problem._filled()
         else:
-            problem, data = with_defaults(problem, data)
+            problem = with_defaults(problem, data)
             digest = _problem_digest(problem)
         self.problem, self.data = problem, data
         self.arrays: dict[str, Any] = {
@@ -177,6 +177,9 @@ def _data_digest(data: Data, of_rows: list[str]) -> str:
         parts.append(
             _digest(np.asarray([] if values is None else values, "<f8").tobytes())
         )
+    for _, given in sorted(data.inputs.items()):
+        is_sparse = sparse.issparse(given)
+        parts.append(_rows_digest(given) if is_sparse else _digest(given.tobytes()))
     return _digest(" ".join([*parts, str(data.X.shape[1])]).encode())
 
 
@@ -203,7 +206,8 @@ def _rows_digest(X: Matrix) -> str:
 
 
 def _kernel_sample(problem: Problem, data: Data) -> Array:
-    kernel = problem.operator.kernel
-    if isinstance(kernel, Precomputed):
+    """Of the first function that is taken on the training rows."""
+    kernels = (s.kernel for s in problem.primal.spaces if s.is_on_training_rows)
+    if (kernel := next(kernels, None)) is None or isinstance(kernel, Precomputed):
         return np.zeros((0, 0))
     return np.asarray(kernel(data.X[data.rows[:SAMPLE_ROWS]]), np.float64)

@@ -105,6 +105,16 @@ def checked_numbers(values: Any, name: str, rows: int, remedy: str) -> Array:
     return values
 
 
+def checked_targets(y: Any, rows: int, remedy: str, takes_matrix: bool) -> Array:
+    """One number for each row, or where that is allowed, several."""
+    y = _numbers(y, "y", remedy)
+    if takes_matrix and y.ndim == 2 and y.shape[1] > 1:
+        return np.column_stack(
+            [checked_numbers(each, "y", rows, remedy) for each in y.T]
+        )
+    return checked_numbers(y, "y", rows, remedy)
+
+
 def checked_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.fit import checks
 from fenchelsvm.fit.dask_arrays import checked_on_cluster, computed, is_dask_array
+from fenchelsvm.fit.inputs import checked_inputs
 from fenchelsvm.fit.memory import check_memory
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
-from fenchelsvm.model.kernels import Linear, Precomputed
+from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
@@ -27,6 +28,7 @@ class Data:
 
     Where there are `classes`, `y` holds ranks into them. If the problem `is_streamed`,
     `X` may hold any type of real number. With a `client` it may be a `ClusterMatrix`.
+    `inputs` are the further data that the problem names, whole as X is.
     """
 
     X: Matrix
@@ -34,10 +36,12 @@ class Data:
     y: Array
     weights: Array
     group: Array | None
-    parameters: dict[str, Any]
+    inputs: dict[str, Any]
     classes: Array | None
     feature_names: tuple[str, ...] | None
     client: Any = None
+    groups: Array | None = None
+    """The labels that `group` holds ranks into."""
 
     @classmethod
     def checked(
@@ -48,11 +52,12 @@ class Data:
         sample_weight: Any,
         group: Any,
         client: Any = None,
+        data: Any = None,
     ) -> Data:
         if not isinstance(problem, Problem):
             raise TypeError(
                 f"the first argument must be a Problem, not {type(problem).__name__}; "
-                "make one with fenchelsvm.Problem(regularizer, operator, loss)"
+                "make one with fenchelsvm.Problem or fenchelsvm.minimize"
             )
         check_memory(problem, X)
         names = column_names(X)
@@ -64,7 +69,7 @@ class Data:
             computed(each, client) for each in (y, sample_weight, group)
         )
         count = X.shape[0]
-        if isinstance(problem.operator.kernel, Precomputed) and X.shape[1] != count:
+        if is_precomputed(problem) and X.shape[1] != count:
             raise ValueError(
                 f"a precomputed kernel matrix must be square, but its shape is "
                 f"{X.shape}; pass k(x_i, x_j) for all pairs of training rows"
@@ -73,13 +78,36 @@ class Data:
         rows = np.flatnonzero(weights > 0)
         y, classes = _targets(problem, y, count, rows)
         check_memory(problem, X, 0 if classes is None else len(classes))
+        needed, groups = problem.primal.inputs, None
+        if group is not None and "group" in needed:
+            data, group = {"group": group, **(data or {})}, None
         if group is not None:
-            if isinstance(problem.operator, Affine):
-                raise ValueError("group= has no meaning for Affine; use Pairwise()")
+            if not any(each.op == "design" for each in problem.primal.nodes):
+                raise ValueError(
+                    "group= has no meaning for this problem; use Pairwise(), or "
+                    "fs.Data('group') in a term"
+                )
             labels = checks.checked_labels(group, "group", count)
-            group = np.unique(labels[rows], return_inverse=True)[1]
-        parameters = _parameters(problem, count, rows)
-        return cls(X, rows, y, weights[rows], group, parameters, classes, names, client)
+            groups, group = np.unique(labels[rows], return_inverse=True)
+        inputs = checked_inputs(needed, data, count, "X", "y")
+        # The model keeps the data that its decision needs and that new rows do not have.
+        given = {
+            k: v for k, v in problem.primal.decision_inputs.items() if not v.per_row
+        }
+        given = {k: v for k, v in given.items() if data is not None and k in data}
+        inputs |= checked_inputs(given, data, count)
+        _check_parameters(problem, count)
+        return cls(
+            X, rows, y, weights[rows], group, inputs, classes, names, client, groups
+        )
+
+    def take(self, index: Index) -> Data:
+        """Some of the rows, by their places in `rows`."""
+        group = self.group
+        if group is not None:
+            group = np.unique(group[index], return_inverse=True)[1]
+        y, weights = self.y[index], self.weights[index]
+        return replace(self, rows=self.rows[index], y=y, weights=weights, group=group)
 
     @property
     def features(self) -> Matrix:
@@ -96,39 +124,52 @@ class Data:
         return whole
 
 
+def is_precomputed(problem: Problem) -> bool:
+    return any(isinstance(s.kernel, Precomputed) for s in problem.primal.spaces)
+
+
 def is_streamed(problem: Problem) -> bool:
     """Whether fits and predictions read X only in blocks of rows."""
-    is_given = isinstance(problem.operator.kernel, Precomputed)
-    return problem._penalties.subspace is not None and not is_given
+    space = problem.primal.only_space
+    return bool(space and space.subspace) and not is_precomputed(problem)
 
 
 def _has_features(problem: Problem) -> bool:
     """Whether each row's feature vector is explicit, and comes from that row alone."""
-    kernel = problem.operator.kernel
-    in_subspace = problem._penalties.subspace and not isinstance(kernel, Precomputed)
-    return isinstance(kernel, Linear) or bool(in_subspace)
+    space = problem.primal.only_space
+    return bool(space and space.is_linear) or is_streamed(problem)
 
 
 def _targets(
     problem: Problem, y: Any, count: int, rows: Index
 ) -> tuple[Array, Array | None]:
-    task, name = problem.loss._purpose(), type(problem.loss).__name__
-    ranking = isinstance(problem.operator, Pairwise)
-    if task == "unsupervised" and (y is None or isinstance(problem.operator, Affine)):
-        if y is not None and getattr(problem.loss, "task", "") is None:
+    primal, operator = problem.primal, getattr(problem, "operator", None)
+    losses = [term.function for term in primal.losses if term.is_on_target or operator]
+    task, name = primal.task, type(losses[0]).__name__ if losses else ""
+    if operator is None:
+        is_idle = "y" not in primal.inputs and (y is None or task == "unsupervised")
+    else:
+        is_idle = task == "unsupervised" and (y is None or isinstance(operator, Affine))
+    if is_idle:
+        if y is not None and losses and getattr(losses[0], "task", "") is None:
             warnings.warn(
-                f"y is ignored, since {problem.loss!r} does not mention it. For labels "
+                f"y is ignored, since {losses[0]!r} does not mention it. For labels "
                 "write y*t, and for targets t - y; or else pass no y",
                 stacklevel=2,
             )
         return np.zeros(len(rows)), None
     if y is None:
-        raise ValueError(f"y is None, but the loss {name} needs a target for each row")
-    if ranking or task not in ("classification", "multiclass"):
+        user = f"the loss {name}" if name else "the problem"
+        raise ValueError(f"y is None, but {user} needs a target for each row")
+    if isinstance(operator, Pairwise) or task not in ("classification", "multiclass"):
         remedy = "for labels, choose a classification loss such as Hinge()"
-        y = checks.checked_numbers(y, "y", count, remedy)[rows]
-        if isinstance(problem.loss, ScalarLoss):
-            problem.loss._check_targets(y)
+        if operator is None:
+            remedy += " on y itself, or give minimize task='classification'"
+        takes_matrix = operator is None or type(operator) is Affine
+        y = checks.checked_targets(y, count, remedy, takes_matrix)[rows]
+        for loss in losses:
+            if isinstance(loss, ScalarLoss):
+                loss._check_targets(y.ravel())
         return y, None
     labels = checks.checked_labels(y, "y", count)[rows]
     classes = np.unique(labels)
@@ -143,16 +184,14 @@ def _targets(
     if limit or (fractional and len(classes) > max(2, len(rows) / 4)):
         raise ValueError(
             f"y has {len(classes)} different values and looks continuous{limit}, but "
-            f"{name} is a classification loss; choose a regression loss such as "
+            f"{name or 'this'} is a classification loss; choose a regression loss such as "
             "EpsilonInsensitive()"
         )
     return np.searchsorted(classes, labels), classes
 
 
-def _parameters(problem: Problem, count: int, rows: Index) -> dict[str, Any]:
-    if not isinstance(problem.loss, ScalarLoss):
-        return {}
-    return {
-        name: checks.one_per_row(value, name, count)[rows] if np.ndim(value) else value
-        for name, value in problem.loss._parameters().items()
-    }
+def _check_parameters(problem: Problem, count: int) -> None:
+    if isinstance(loss := getattr(problem, "loss", None), ScalarLoss):
+        for name, value in loss._parameters().items():
+            if np.ndim(value):
+                checks.one_per_row(value, name, count)

@@ -11,7 +11,6 @@ from itertools import combinations
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 
@@ -20,15 +19,16 @@ Pair = tuple[int, int]
 
 def strategy(problem: Problem, classes: Array | None) -> str | None:
     """Either "ovo" or "ovr"; None if there is only one convex problem."""
-    operator, is_binary = problem.operator, isinstance(problem.loss, ScalarLoss)
-    if (
-        classes is not None
-        and len(classes) > 2
-        and is_binary
-        and isinstance(operator, Affine)
-    ):
-        return operator.multiclass or "ovo"
-    return None
+    if classes is None or len(classes) < 3 or not has_signs(problem):
+        return None
+    return getattr(getattr(problem, "operator", None), "multiclass", None) or "ovo"
+
+
+def has_signs(problem: Problem) -> bool:
+    """Whether the terms see labels as ±1. An operator's design gets their ranks."""
+    operator = getattr(problem, "operator", None)
+    by_row = operator is None or isinstance(operator, Affine)
+    return by_row and problem.primal.task == "classification"
 
 
 def class_pairs(problem: Problem, classes: Array | None) -> list[Pair]:

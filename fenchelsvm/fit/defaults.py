@@ -5,8 +5,8 @@ Each part's `_rules` say how its values follow from the facts that are measured 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +14,13 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.convex.evaluation import evaluate_slopes
-from fenchelsvm.convex.function import select
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.feature_space import on_sites
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
 from fenchelsvm.model.facts import Facts
 from fenchelsvm.model.kernels import Linear
 from fenchelsvm.model.loss import BaseLoss, ScalarLoss
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.operators import Pairwise
 from fenchelsvm.model.problem import Problem
 
@@ -29,18 +30,27 @@ TEXT_WIDTH, TEXT_DENSITY = 1000, 0.05
 CENTRAL_SHARE, CENTRAL_WIDTH = 0.8, 1.2815515655446004
 
 
-def with_defaults(problem: Problem, data: Data) -> tuple[Problem, Data]:
-    """The problem with every unset value filled in, and the data that go with it."""
-    filled = problem._filled(facts_of(problem, data))
-    if filled.loss is problem.loss or not isinstance(filled.loss, ScalarLoss):
-        return filled, data
-    numbers = {k: v for k, v in filled.loss._parameters().items() if not np.ndim(v)}
-    return filled, replace(data, parameters=data.parameters | numbers)
+def with_defaults(problem: Problem, data: Data) -> Problem:
+    """The problem with every unset value filled in."""
+    if not isinstance(problem, Minimization):
+        return problem._filled(facts_of(problem, data))
+    primal = problem.primal
+    on_y = next((term.function for term in primal.losses if term.is_on_target), None)
+    facts = DataFacts(data, on_y)
+    parts = tuple(part._filled(facts) for part in problem.parts)
+    kernels = tuple(
+        kernel
+        if kernel._filled() is kernel
+        else kernel._filled(DataFacts(on_sites(space, problem, data)))
+        for kernel, space in zip(problem.kernels, primal.spaces, strict=True)
+    )
+    is_same = all(map(operator.is_, kernels + parts, problem.kernels + problem.parts))
+    return problem if is_same else problem.replace(kernels=kernels, parts=parts)
 
 
 def facts_of(problem: Problem, data: Data) -> DataFacts:
     is_ranking = isinstance(problem.operator, Pairwise)
-    is_plain = not (problem._penalties.budget or problem._penalties.subspace)
+    is_plain = not (problem.primal.margins or problem.primal.spaces[0].subspace)
     is_linear = is_plain and isinstance(problem.operator.kernel, Linear)
     return DataFacts(data, None if is_ranking else problem.loss, is_linear)
 
@@ -72,7 +82,7 @@ class DataFacts(Facts):
     def spread(self) -> float:
         if not self._in_units_of_y:
             return 1.0
-        return _rounded(robust_spread(self.data.y, self.data.weights))
+        return _rounded(robust_spread(*self._targets))
 
     @cached_property
     def slope(self) -> float:
@@ -81,7 +91,7 @@ class DataFacts(Facts):
         assert isinstance(self.loss, ScalarLoss)
         loss, spread = self.loss._filled(self), self.spread
         values = {k: float(np.median(v)) for k, v in loss._parameters().items()}
-        y = weighted_quantile(self.data.y, self.data.weights, 0.5)
+        y = weighted_quantile(*self._targets, 0.5)
         ends = evaluate_slopes(
             loss._composite, [y - spread, y + spread], values | {"y": y}
         )
@@ -98,13 +108,20 @@ class DataFacts(Facts):
         return many and self.is_linear and is_wide and is_like_text(self._sample[0])
 
     @cached_property
+    def _targets(self) -> tuple[Array, Array]:
+        """With their weights. Several are pooled, each about its own median."""
+        y, weights = self.data.y, self.data.weights
+        if y.ndim == 1:
+            return y, weights
+        return (y - np.median(y, axis=0)).ravel(), weights.repeat(y.shape[1])
+
+    @cached_property
     def _in_units_of_y(self) -> bool:
         """Whether the loss compares t with y, which under a log link it does not."""
         loss, data = self.loss, self.data
         if not isinstance(loss, ScalarLoss) or loss._purpose() != "regression":
             return False
-        composite = loss._composite({**select(data.parameters, 0), "y": data.y[0]})
-        return "y" in composite.shift.symbols
+        return loss._is_of_residual(data.y.flat[0])
 
     @cached_property
     def _sample(self) -> tuple[Matrix, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ from scipy import sparse
 
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.predictor import Expansion, Hyperplane, Predictor
+from fenchelsvm.fit.values import checked_site
 from fenchelsvm.kernels.embeddings import centred_linear
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrices import Array, stacked
 from fenchelsvm.kernels.points import Gram
-from fenchelsvm.model.kernels import Linear, Precomputed
-from fenchelsvm.model.losses import Ball
-from fenchelsvm.model.operators import Affine, Pairwise
+from fenchelsvm.model.binding import Binding, Sample
+from fenchelsvm.model.kernels import Kernel, Precomputed
+from fenchelsvm.model.operators import Pairwise
+from fenchelsvm.model.primal import Space
 from fenchelsvm.model.problem import Problem
 
 CHECKED_ROWS = 1500  # a given kernel is checked on this many rows
@@ -43,20 +45,66 @@ class FeatureSpace:
 
 
 def feature_space_of(problem: Problem, data: Data) -> FeatureSpace:
-    kernel = problem.operator.kernel
-    if problem._penalties.subspace:
+    """That of a problem with one function."""
+    return feature_spaces_of(problem, data)[0]
+
+
+def feature_spaces_of(problem: Problem, data: Data) -> list[FeatureSpace]:
+    """One for each of the primal's spaces, over the rows of all its sites."""
+    return [
+        _feature_space(
+            space, on_sites(space, problem, data), _may_centre(problem, space)
+        )
+        for space in problem.primal.spaces
+    ]
+
+
+def on_sites(space: Space, problem: Problem, data: Data) -> Data:
+    """The data, with the sites of a space in place of X, one below the other."""
+    if space.is_on_training_rows:
+        return data
+    y = (
+        2.0 * (data.y == data.y.max()) - 1
+        if problem.primal.task == "classification"
+        else data.y
+    )
+    binding = Binding(problem.primal, replace(plain_sample(data), y=y))
+    tables = [checked_site(site, binding(site)) for site in space.sites]
+    if len({table.shape[1] for table in tables}) > 1:
+        widths = (
+            f"{s!r} has {t.shape[1]}" for s, t in zip(space.sites, tables, strict=True)
+        )
+        raise ValueError(
+            f"the tables of one function need the same features, but {', '.join(widths)}"
+        )
+    X = stacked(tables)
+    rows = np.arange(X.shape[0])
+    return replace(
+        data, X=X, rows=rows, y=0.0 * rows, weights=np.ones(len(rows)), client=None
+    )
+
+
+def plain_sample(data: Data, points: Any = None) -> Sample:
+    """The sample of all rows, with y as it is."""
+    given = data.y, data.weights, data.rows, data.X.shape[0], data.group
+    return Sample(points, *given, {**data.inputs, "X": data.X})
+
+
+def _feature_space(space: Space, data: Data, may_centre: bool) -> FeatureSpace:
+    kernel = space.kernel
+    if space.subspace:
         from fenchelsvm.fit.subspace import subspace_geometry
 
-        return subspace_geometry(problem, data)
-    if isinstance(kernel, Linear) and data.client is not None:
+        return subspace_geometry(space, data)
+    if space.is_linear and data.client is not None:
         from fenchelsvm.fit.cluster_linear import linear_on_cluster
 
-        spread, centre = linear_on_cluster(data, _ignores_translation(problem))
+        spread, centre = linear_on_cluster(data, may_centre)
         return FeatureSpace(spread, Hyperplane, centre=centre)
-    if isinstance(kernel, Linear) and _ignores_translation(problem):
+    if space.is_linear and may_centre:
         features, centre = centred_linear(data.features)
         return FeatureSpace(features, Hyperplane, centre=centre)
-    points = training_points(problem, data)
+    points = training_points(kernel, data)
     if isinstance(points, Features):
         return FeatureSpace(points, Hyperplane)
 
@@ -69,11 +117,10 @@ def feature_space_of(problem: Problem, data: Data) -> FeatureSpace:
         vectors = rows if isinstance(kernel, Precomputed) else data.X[rows]
         return Expansion(kernel, vectors, coefficients[used])
 
-    return FeatureSpace(points, expansion, is_convex(problem, points))
+    return FeatureSpace(points, expansion, is_convex(kernel, points))
 
 
-def training_points(problem: Problem, data: Data) -> Gram:
-    kernel = problem.operator.kernel
+def training_points(kernel: Kernel, data: Data) -> Gram:
     if isinstance(kernel, Precomputed):
         return kernel._points(data.X).take(data.rows)
     if data.client is not None:
@@ -83,16 +130,18 @@ def training_points(problem: Problem, data: Data) -> Gram:
     return kernel._points(data.features)
 
 
-def _ignores_translation(problem: Problem) -> bool:
-    operator, penalties = problem.operator, problem._penalties
-    if penalties.bias_cost or penalties.bias_penalty or isinstance(problem.loss, Ball):
+def _may_centre(problem: Problem, space: Space) -> bool:
+    """Whether a shift of all rows leaves the problem as it is, but for its bias."""
+    if not space.is_linear:
         return False
-    return type(operator) is Pairwise or (type(operator) is Affine and operator.bias)
+    if type(getattr(problem, "operator", None)) is Pairwise:
+        return True
+    return all(problem.primal.bias_of(f) is not None for f in space.functions)
 
 
-def is_convex(problem: Problem, points: Gram) -> bool:
+def is_convex(kernel: Kernel, points: Gram) -> bool:
     """Whether the kernel is positive semidefinite. One that the user gave is tested."""
-    known = problem.operator.kernel._is_semidefinite()
+    known = kernel._is_semidefinite()
     if known is not None:
         return known
     some = points.take(

@@ -13,9 +13,9 @@ from fenchelsvm.model.expressions import Data
 
 
 def checked_inputs(
-    needed: Mapping[str, Data], given: Any, rows: int | None
+    needed: Mapping[str, Data], given: Any, rows: int | None, *apart: str
 ) -> dict[str, Any]:
-    """The arrays that `needed` names, apart from X and y. Others are ignored."""
+    """The arrays that `needed` names, `apart` from some. Others are ignored."""
     given = {} if given is None else given
     if not (isinstance(given, Mapping) or hasattr(given, "columns")):
         raise TypeError(
@@ -23,7 +23,7 @@ def checked_inputs(
             f"{type(given).__name__}"
         )
     known = list(given) if isinstance(given, Mapping) else list(given.columns)
-    names = [name for name in needed if name not in ("X", "y")]
+    names = [name for name in needed if name not in apart]
     if missing := [name for name in names if name not in known]:
         example = ", ".join(f"{name!r}: ..." for name in missing)
         passed = f"; it has only {', '.join(map(repr, known))}" if known else ""

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from fenchelsvm.duality.states import STATES
 from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.kkt_terms import KKTResiduals, balances
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.solve import solve
 from fenchelsvm.fit.summary import as_text
+from fenchelsvm.fit.terms_model import TermsModel
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.operators import Affine, Pairwise
-
-STATES = np.array(["inactive", "free", "bound"])
 
 
 class _Table(pd.DataFrame):
@@ -55,7 +55,9 @@ class KKTTable(_Table):
         return "optimal biases: " + ", ".join(shown + ["..."] * (len(ends) > 6))
 
 
-def with_rows(model: Model, X: Any, y: Any, weights: Any, group: Any) -> Model:
+def with_rows(
+    model: Model, X: Any, y: Any, weights: Any, group: Any, data: Any
+) -> Model:
     """The model with its record, by a fit that stops as soon as it is as accurate."""
     X, then = model.transform(X), model.certificate
     other_rows = ValueError(
@@ -66,7 +68,9 @@ def with_rows(model: Model, X: Any, y: Any, weights: Any, group: Any) -> Model:
         raise other_rows
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         tol = max(1.01 * then.violation, 1e-10)
-        found = solve(model.problem, X, y, weights, group, tol=tol, warm_start=model)
+        found = solve(
+            model.problem, X, y, weights, group, data=data, tol=tol, warm_start=model
+        )
     now = found.certificate
     # Both certificates bracket the optimal value of the same problem.
     slack = (1e-6 + 10 * tol) * abs(min(then.dual, now.dual))
@@ -76,6 +80,30 @@ def with_rows(model: Model, X: Any, y: Any, weights: Any, group: Any) -> Model:
 
 
 def kkt(model: Model) -> KKTTable:
+    table = _by_term(model) if isinstance(model, TermsModel) else _by_sample(model)
+    with np.errstate(invalid="ignore"):
+        table.other_gap = float(model.certificate.gap - table["gap"].sum())
+    return table
+
+
+def _by_term(model: TermsModel) -> KKTTable:
+    tables, terms = [], model.problem.primal.terms
+    for pair, records in enumerate(model._terms):
+        for number, record in records.items():
+            columns = {
+                **({"pair": pair} if len(model._terms) > 1 else {}),
+                "term": repr(terms[number]),
+                "entry": np.arange(record.alpha.size),
+                "decision": record.argument.ravel(),
+                "alpha": record.alpha.ravel(),
+                "state": STATES[record.state.ravel()],
+                "gap": record.gap.ravel(),
+            }
+            tables.append(pd.DataFrame(columns))
+    return KKTTable(pd.concat(tables or [pd.DataFrame({"gap": []})], ignore_index=True))
+
+
+def _by_sample(model: Model) -> KKTTable:
     by_row = isinstance(model.problem.operator, Affine)
     gaps, states = np.zeros(len(model.alpha)), np.zeros(len(model.alpha), np.intp)
     intervals, columns = [], _of_rows(model) if by_row else {}
@@ -89,15 +117,17 @@ def kkt(model: Model) -> KKTTable:
         gaps *= 2 / model._record.lam[0]  # as the certificate, for the ball's objective
     table = KKTTable({**columns, "state": STATES[states], "gap": gaps})
     table.bias_interval = _bias_interval(intervals, np.ndim(model.bias) == 0)
-    with np.errstate(invalid="ignore"):
-        table.other_gap = float(model.certificate.gap - gaps.sum())
     return table
 
 
 def _of_rows(model: Model) -> dict[str, Any]:
     record, classes = model._record, model.classes
     columns, decisions = {}, record.decisions
-    if model.problem.loss._purpose() != "unsupervised":
+    if record.y.ndim > 1:
+        own = {"y": record.y, "decision": decisions, "alpha": model.alpha}
+        each = {f"{k}[{j}]": v for k, m in own.items() for j, v in enumerate(m.T)}
+        return {"weight": record.weights, **each}
+    if model.problem.primal.task != "unsupervised":
         y = record.y if classes is None else classes[record.y.astype(np.intp)]
         columns["y"] = pd.Series(y).where(record.weights > 0)
     if isinstance(model.problem.loss, Ball):

@@ -6,25 +6,22 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fenchelsvm.convex.function import select
 from fenchelsvm.duality.groups import Groups
-from fenchelsvm.duality.lower import Sample, _lower_loss, checked_design
-from fenchelsvm.duality.lower_terms import Lowered, lower_scalar, split_by_sign
-from fenchelsvm.duality.multiclass import MarginTerms
+from fenchelsvm.duality.lower_terms import Lowered, split_by_sign
+from fenchelsvm.duality.rows import conjugate
 from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.states import DUST, states_of
 from fenchelsvm.fit.decomposition import cells_of, class_pairs
 from fenchelsvm.fit.model import Model
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.binding import Binding, Sample
 from fenchelsvm.model.operators import Affine, Design
+from fenchelsvm.model.regularizers import BiasPenalty, NuBudget
 
-INACTIVE, FREE, BOUND = range(3)
-DUST = 1e-12  # a multiplier this close to a bound, relatively, is at it
 DEFAULT_TOL = 1e-6
 
 
@@ -46,17 +43,9 @@ class KKTResiduals:
     rho: float
 
     def states(self) -> Index:
-        """INACTIVE, FREE or BOUND for each term; of several outputs, the highest."""
-        terms, alpha = self.loss.terms, self.alpha
-        lower, upper = np.array([[-np.inf], [np.inf]])
-        if isinstance(terms, ScalarTerms):
-            lower, upper = terms.lower, terms.upper
-        elif isinstance(terms, MarginTerms):
-            lower, upper = terms.box
-        blur = DUST * np.abs(alpha)
-        at_end = (alpha <= lower + blur) | (alpha >= upper - blur)
-        states = np.where(alpha == 0, INACTIVE, np.where(at_end, BOUND, FREE))
-        return states.reshape(len(alpha), -1).max(axis=1)
+        """Each term's place in `STATES`; of several outputs, the highest."""
+        states = states_of(self.loss.terms, self.alpha.ravel())
+        return states.reshape(len(self.alpha), -1).max(axis=1)
 
     def gaps(self) -> Array:
         """ℓ(t) + f(α) + α·t for each term, with its weight."""
@@ -72,7 +61,7 @@ class KKTResiduals:
         """The least and the greatest optimal value of each unpenalised variable."""
         loss, _, E, alpha, t = self._with_budget
         count, terms = len(self.offsets), loss.terms
-        if count and self.model.problem._penalties.bias_penalty:
+        if count and self.model.problem._part(BiasPenalty):
             return np.column_stack([self.offsets, self.offsets])
         if not (count and isinstance(terms, ScalarTerms)):
             return None
@@ -95,7 +84,7 @@ class KKTResiduals:
     @property
     def _budget(self) -> Any:
         """The ν budget, if it is spent in full."""
-        budget = self.model.problem._penalties.budget
+        budget = self.model.problem._part(NuBudget)
         return budget if budget and (budget.equality or self.rho) else None
 
     @cached_property
@@ -134,7 +123,7 @@ def balances(model: Model) -> Iterator[KKTResiduals]:
         y = y.astype(np.intp)
     if not isinstance(problem.operator, Affine):
         yield _balance(model, rows, y[rows], slice(None), model.bias, model.rho)
-    elif problem.loss._purpose() != "classification":
+    elif problem.primal.task != "classification":
         yield _balance(model, rows, y[rows], rows, model.bias, model.rho)
     else:
         pairs = class_pairs(problem, model.classes)
@@ -149,19 +138,20 @@ def balances(model: Model) -> Iterator[KKTResiduals]:
 def _balance(
     model: Model, rows: Index, y: Array, cells: Any, bias: Any, rho: float
 ) -> KKTResiduals:
-    record, problem, loss = model._record, model.problem, model.problem.loss
+    record, problem, primal = model._record, model.problem, model.problem.primal
     alpha, weights = model.alpha[cells], record.weights[rows]
     group = None if record.group is None else record.group[rows].astype(np.intp)
-    given = loss._parameters() if isinstance(loss, ScalarLoss) else {}
-    values = {k: np.asarray(v) if np.ndim(v) else v for k, v in given.items()}
-    no_points: Any = None  # of the losses only a ball reads them, for its targets
-    outputs = alpha.size // len(alpha)
-    sample = Sample(no_points, y, weights, group, select(values, rows), outputs)
-    design = checked_design(problem, sample)
-    if isinstance(loss, Ball):
-        lowered = lower_scalar(loss, "t", {"y": y}, weights)
-    else:
-        lowered = _lower_loss(problem, sample, design)
+    outputs, no_points = alpha.size // len(alpha), cast(Any, None)
+    sample = Sample(no_points, y, weights, rows, len(record.y), group, outputs=outputs)
+    binding, term = Binding(primal, sample), primal.terms[0]
+    # The record of a ball holds k(x, x)/2 as its targets.
+    binding.known = {each: 2 * y for each in primal.nodes if each.op == "diagonal"}
+    design = Design(
+        y, weights, None, np.ones((len(y), len(primal.variables) - len(primal.margins)))
+    )
+    if not isinstance(problem.operator, Affine):
+        design = binding.design(problem.operator)
+    lowered = conjugate(term.function, binding.bound(term))[0]
     offsets = np.atleast_1d(bias)[: design.E.shape[1] * outputs]
     decisions = record.decisions[cells]
     return KKTResiduals(

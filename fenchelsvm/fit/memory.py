@@ -7,6 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from fenchelsvm.model.kernels import Linear, Precomputed
+from fenchelsvm.model.primal import Space
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.memory import ALWAYS_THERE, available
 
@@ -36,19 +37,26 @@ def check_memory(problem: Problem, X: Any, classes: int = 0) -> None:
 
 def _needs(problem: Problem, X: Any, classes: int) -> dict[str, float]:
     """Bytes, by the advice that would lower them."""
-    rows, width = map(float, X.shape)
-    kernel, subspace = problem.operator.kernel, problem._penalties.subspace
+    rows = float(X.shape[0])
     needs = {f"Most is for the {rows:,.0f} rows; train on fewer": PER_ROW * rows}
     if classes > 2:
         advice = f"Most is for the {classes} classes; merge some, or use fewer rows"
         needs[advice] = PER_CLASS_AND_ROW * rows * classes
+    for space in problem.primal.spaces:
+        if space.is_on_training_rows:
+            needs |= _of_space(space, X, classes, problem.primal.task == "multiclass")
+    return needs
+
+
+def _of_space(space: Space, X: Any, classes: int, is_joint: bool) -> dict[str, float]:
+    (rows, width), needs = map(float, X.shape), {}
+    kernel, subspace = space.kernel, space.subspace
     if subspace is not None:
         given = subspace.landmarks
         count = min(given, rows) if isinstance(given, int) else len(given)
         advice = f"Most is for the {count:,.0f} landmarks of Subspace; use fewer"
         needs[advice] = PER_LANDMARK_PAIR * float(count) ** 2
     elif isinstance(kernel, Linear):
-        is_joint = problem.loss._purpose() == "multiclass"
         columns = classes if is_joint else max(classes * (classes - 1) / 6, 1)
         advice = (
             f"Most is for the weights of {width:,.0f} features; drop the unused ones, "

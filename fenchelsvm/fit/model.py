@@ -13,20 +13,21 @@ from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.checks import (
     checked_features,
     checked_labels,
-    checked_numbers,
+    checked_targets,
     checked_weights,
     finite_decisions,
 )
 from fenchelsvm.fit.dask_arrays import by_blocks, is_dask_array
-from fenchelsvm.fit.data import is_streamed
+from fenchelsvm.fit.data import is_precomputed, is_streamed
 from fenchelsvm.fit.decomposition import strategy
+from fenchelsvm.fit.operator_offsets import offsets_of
 from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, standings
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.losses import Ball, Poisson
-from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.operators import Affine, Operator, Pairwise
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.tables.frames import by_name
 
@@ -97,6 +98,7 @@ class Model:
     history: Array
     _predictor: Predictor
     _record: Record
+    _groups: Array | None = None
     _encoder: Encoder | None = None
     _calibration: Calibration = UNCALIBRATED
 
@@ -108,9 +110,8 @@ class Model:
     @property
     def has_probabilities(self) -> bool:
         """Whether there is a `predict_proba`: after tuning, or from the loss."""
-        implied = self.problem.loss._probabilities(np.zeros((1, 2))) is not None
-        is_affine = isinstance(self.problem.operator, Affine)
-        return self._calibration.has_probabilities or (implied and is_affine)
+        implied = self._loss and self._loss._probabilities(np.zeros((1, 2))) is not None
+        return self._calibration.has_probabilities or bool(implied)
 
     @property
     def has_intervals(self) -> bool:
@@ -124,57 +125,67 @@ class Model:
             raise AttributeError("only a model with the Linear() kernel has a vector w")
         return self._predictor.w
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, data: Any = None) -> Array:
         """⟨w, φ(x)⟩ + b for each row; with more than two classes, a score for each.
 
         One against one, a class's score is its votes plus a fraction for the
         confidence; a tie for most votes stays one, and goes to the first class. For a
         ball it is R² − ‖φ(x) − centre‖². Other operators than `Affine` give ⟨w, φ(x)⟩.
+        After `minimize` it is the problem's decision, which may need further `data`.
         """
         if is_dask_array(X):
             return by_blocks(self, "decision_function", X)
-        decisions = self._decisions(self._checked(X))
+        decisions = self._decisions(self._checked(X), data)
         return standings(decisions, self._class_count) if self._votes else decisions
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, data: Any = None) -> Array:
         """Labels as they were given, targets, or ±1 for inliers and outliers."""
         if is_dask_array(X):
             return by_blocks(self, "predict", X)
-        operator = self.problem.operator
+        operator = getattr(self.problem, "operator", None)
         if isinstance(operator, Affine) and self._class_count == 2 > np.size(self.bias):
             assert self.classes is not None
             bias = self.bias - self.threshold
             scores = self._predictor.scores_beside(self._checked(X), -bias)
             return self.classes[1 * (finite_decisions(scores) + bias > 0)]
-        decisions = self.decision_function(X)
-        if not isinstance(operator, Affine):
-            found = np.asarray(operator.predict(decisions, np.atleast_1d(self.bias)))
-            is_rank = self.classes is not None and found.dtype.kind in "iub"
-            return self.classes[found.astype(np.intp)] if is_rank else found  # type: ignore[index]
+        decisions, loss = self.decision_function(X, data), self._loss
+        if operator is not None and not isinstance(operator, Affine):
+            if type(operator).predict is not Operator.predict:
+                found = np.asarray(
+                    operator.predict(decisions, np.atleast_1d(self.bias))
+                )
+                is_rank = self.classes is not None and found.dtype.kind in "iub"
+                return self.classes[found.astype(np.intp)] if is_rank else found  # type: ignore[index]
+            if np.ndim(self.bias):
+                decisions = decisions + offsets_of(self, len(decisions), data)
+            if self._class_count != 2:
+                return decisions
+        if self.classes is not None and decisions.ndim == 1:
+            if self._class_count > 2:
+                raise ValueError("the decision needs a column for each of the classes")
+            return self.classes[1 * (decisions > self.threshold)]
         if self.classes is not None:
             if self.threshold:  # between the two outputs of a multi-class loss
                 decisions[:, 1] -= self.threshold
             return self.classes[decisions.argmax(axis=1)]
-        if self.problem.loss._purpose() == "unsupervised":
+        if self.problem.primal.task == "unsupervised":
             # Points on the boundary are inliers, and are only within tol of it.
             return np.where(decisions >= -self._boundary_slack, 1, -1)
-        return (
-            np.exp(decisions) if isinstance(self.problem.loss, Poisson) else decisions
-        )
+        return np.exp(decisions) if isinstance(loss, Poisson) else decisions
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, data: Any = None) -> Array:
         """The probability of each of `classes`: calibrated by tuning, or the loss's."""
         if not self.has_probabilities:
             raise ValueError(
-                f"the loss {self.problem.loss!r} gives no probabilities here; get a "
+                f"{self._loss or 'the problem'} gives no probabilities here; get a "
                 "classifier from fenchelsvm.tune, or train with Logistic() or Softmax()"
             )
         if is_dask_array(X):
             return by_blocks(self, "predict_proba", X)
-        decisions = self._decisions(self._checked(X))
+        decisions = self._decisions(self._checked(X), data)
         if self._calibration.has_probabilities:
             return self._calibration.probabilities(decisions, self._votes)
-        found = self.problem.loss._probabilities(decisions)
+        found = self._loss._probabilities(decisions)
         assert found is not None
         if found.ndim == 2:
             return found
@@ -183,7 +194,7 @@ class Model:
         each = found[..., 1].clip(1e-300)
         return each / each.sum(axis=1, keepdims=True)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+    def predict_interval(self, X: Any, level: float = 0.9, data: Any = None) -> Array:
         """Conformal lower and upper bounds, as n × 2, from the residuals of tuning.
 
         They hold about the share `level` of new targets, and are infinite if too few
@@ -195,24 +206,24 @@ class Model:
                 "fenchelsvm.tune or fenchelsvm.grid"
             )
         width = self._calibration.width(level)
-        return self.predict(X)[:, None] + np.array([-width, width])
+        return self.predict(X, data)[..., None] + np.array([-width, width])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, data: Any = None
+    ) -> float:
         """A classifier's accuracy, or a regressor's R², as in scikit-learn."""
-        is_regressor = self.problem.loss._purpose() == "regression"
-        if self.classes is None and not (
-            is_regressor and isinstance(self.problem.operator, Affine)
-        ):
+        is_ranking = isinstance(getattr(self.problem, "operator", None), Pairwise)
+        if is_ranking or self.problem.primal.task == "unsupervised":
             raise ValueError(
                 "only a classifier or a regressor has a score; apply a metric of "
                 "scikit-learn to decision_function(X)"
             )
-        found = np.asarray(self.predict(X))
+        found = np.asarray(self.predict(X, data))
         weights = checked_weights(sample_weight, len(found))
         if self.classes is None:
             from sklearn.metrics import r2_score
 
-            y = checked_numbers(y, "y", len(found), "pass the targets")
+            y = checked_targets(y, len(found), "pass the targets", True)
             return float(r2_score(y, found, sample_weight=weights))
         y = checked_labels(y, "y", len(found))
         if self._encoder and self._encoder.target:  # the labels were read from text
@@ -223,6 +234,13 @@ class Model:
                 f"{found.tolist()[0]!r}; pass them as in training"
             )
         return float(np.average(found == y, weights=weights))
+
+    def value(self, e: Any, X: Any = None, data: Any = None) -> Any:
+        """After `minimize`: an unknown's or expression's value, or a term's multipliers."""
+        raise TypeError(
+            "value() is for a problem that minimize made; this model has w, bias, rho "
+            "and alpha"
+        )
 
     def transform(self, X: Any) -> Matrix:
         """The features that the kernel sees: raw rows, encoded and scaled."""
@@ -241,7 +259,9 @@ class Model:
 
     def decision_bound(self, X: Any) -> Array:
         """How far each ⟨w, φ(x)⟩ can be from that of the exact optimum."""
-        kernel = self.problem.operator.kernel
+        if len(functions := self.problem.primal.functions) != 1:
+            raise ValueError("decision_bound needs a problem with one function")
+        kernel = functions[0].kernel
         if isinstance(kernel, Precomputed):
             raise ValueError(
                 "a precomputed kernel does not give k(x, x); multiply its root by "
@@ -251,7 +271,12 @@ class Model:
         return self.certificate.distance * lengths
 
     def kkt(
-        self, X: Any = None, y: Any = None, sample_weight: Any = None, group: Any = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        group: Any = None,
+        data: Any = None,
     ) -> KKTTable:
         """The optimality conditions as a data frame, with a row for each sample.
 
@@ -259,7 +284,8 @@ class Model:
         "inactive" where α = 0, "bound" at an end of its range, and else "free". `gap`
         is the sample's share ℓ(t) + ℓ*(−α) + α·t of the certificate's gap. With more
         than two classes there is a decision and an α for each. Under operators other
-        than `Affine` there is a row for each term instead.
+        than `Affine` there is a row for each term instead, and after `minimize` one
+        for each entry of each term and constraint.
 
         The table's `bias_interval` holds the least and the greatest optimal bias,
         with a row for each if `bias` is an array; it is None without a bias, and
@@ -275,7 +301,9 @@ class Model:
                 "this model was saved without its training rows; pass them, as in "
                 "kkt(X, y), or save it with training=True"
             )
-        return kkt(self if X is None else with_rows(self, X, y, sample_weight, group))
+        return kkt(
+            self if X is None else with_rows(self, X, y, sample_weight, group, data)
+        )
 
     def save(self, path: str | PathLike[str], training: bool = False) -> None:
         """Write what prediction needs to one file, which `fenchelsvm.load` reads.
@@ -302,9 +330,11 @@ class Model:
             shown = [repr(label) for label in self.classes[:12].tolist()]
             labels = ", ".join(shown + ["..."] * (self._class_count > 12))
         facts = {
-            "regularizer": self.problem.regularizer,
-            "operator": self.problem.operator,
-            "loss": self.problem.loss,
+            **(
+                dict(self.problem)
+                if hasattr(self.problem, "loss")
+                else {"problem": self.problem}
+            ),
             "data": f"{len(self._record):,} rows × {self.n_features:,} features",
             "classes": labels,
             "support vectors": None
@@ -318,6 +348,15 @@ class Model:
         return summary(f"Model: {self.status}", facts)
 
     @property
+    def _loss(self) -> Any:
+        """The loss that compares the decision itself with y, if there is one."""
+        primal = self.problem.primal
+        direct = (
+            t for t in primal.losses if t.is_on_target and t.argument is primal.decision
+        )
+        return next((term.function for term in direct), None)
+
+    @property
     def _class_count(self) -> int:
         return 0 if self.classes is None else len(self.classes)
 
@@ -328,10 +367,10 @@ class Model:
 
     @property
     def _boundary_slack(self) -> float:
-        size = abs(self.bias) + float(self._record.squared_norm[0])
+        size = float(np.abs(self.bias).sum() + np.nansum(self._record.squared_norm))
         return min(self.certificate.violation, 1e-3) * min(size, 1.0) + 1e-12 * size
 
-    def _decisions(self, X: Matrix) -> Array:
+    def _decisions(self, X: Matrix, data: Any = None) -> Array:
         """One column for each output, or for each pair of classes."""
         scores = finite_decisions(self._predictor.scores(X))
         if not isinstance(self.problem.operator, Affine):
@@ -348,7 +387,7 @@ class Model:
             X = self._encoder.transform(X)
         X = checked_features(X, is_streamed(self.problem))
         if X.shape[1] != self.n_features:
-            precomputed = isinstance(self.problem.operator.kernel, Precomputed)
+            precomputed = is_precomputed(self.problem)
             each = "training row" if precomputed else "feature used in training"
             raise ValueError(
                 f"X has {X.shape[1]} features but the model expects {self.n_features}; "

@@ -36,8 +36,10 @@ class Slot:
 
     @property
     def role(self) -> str:
-        """Where it lies: "loss", "regularizer" or "operator"; or "class_weight"."""
-        return str(self.path[0])
+        """Where it lies: "loss", "regularizer" or "operator"; or "numbers", "class_weight"."""
+        if self.path[0] == "parts":
+            return "loss" if self.owner._role == "loss" else "regularizer"
+        return "operator" if self.path[0] == "kernels" else str(self.path[0])
 
 
 def slots_of(problem: Problem) -> list[Slot]:

@@ -24,6 +24,7 @@ from fenchelsvm.fit.solve import checked_data, shortfall
 from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.formulas import Radial
+from fenchelsvm.model.minimize import Minimization, Trainer
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L2
 from fenchelsvm.solvers.registry import find
@@ -37,6 +38,7 @@ def path(
     sample_weight: Any = None,
     group: Any = None,
     *,
+    data: Any = None,
     param: str = "lam",
     n_lams: int = 100,
     solver: Any = "auto",
@@ -68,13 +70,18 @@ def path(
     if not isinstance(n_lams, Integral) or n_lams < 1:
         raise ValueError(f"n_lams must be a positive whole number, not {n_lams!r}")
     monitor = Monitor.checked(tol, time_limit, max_steps, history, callback, progress)
-    data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
-    problem, data = with_defaults(problem, data)
+    data = checked_data(problem, X, y, sample_weight, group, client, warm_start, data)
+    problem = with_defaults(problem, data)
     slot = _varying(problem, param)
     models: dict[float, Model] = {}
     trails: dict[FormKey, PathState] = {}
     with closing(monitor), using_threads(n_jobs):
-        geometry = feature_space_of(problem, data)
+        # With several functions, Q itself changes with each ridge.
+        geometry = (
+            None
+            if isinstance(problem, Minimization)
+            else feature_space_of(problem, data)
+        )
         # A bisection over lam is no part of what the user watches.
         quiet = Monitor.checked(tol, time_limit, max_steps, False, None, False)
 
@@ -90,7 +97,8 @@ def path(
         descending = sorted(set(values), reverse=True)
         for number, lam in enumerate(descending):
             monitor.begin(number, len(descending))
-            trainer = PathTrainer(_at(problem, slot, lam), chosen, monitor, trails)
+            parts = _at(problem, slot, lam), chosen, monitor
+            trainer = PathTrainer(*parts, trails) if geometry else Trainer(*parts)
             models[lam] = warm_start = fit_model(trainer, data, geometry, warm_start)
     _warn_if_short(models, tol)
     return [models[lam] for lam in values]
@@ -118,7 +126,7 @@ def _varying(problem: Problem, param: str) -> Slot:
         return found[0]
     if not slots:
         raise ValueError(
-            f"the regularizer {problem.regularizer!r} has no lam to vary; add L2(lam)"
+            f"{getattr(problem, 'regularizer', problem)!r} has no lam to vary; add L2(lam)"
         )
     names = ", ".join(repr(slot.full_name) for slot in slots)
     fault = "is ambiguous" if found else "is no lam of the regularizer"

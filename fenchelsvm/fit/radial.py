@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from fenchelsvm.duality.lower import Sample
 from fenchelsvm.duality.lower_terms import tabulate
 from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.model.binding import Sample
 
 LOG_RANGE = 60.0  # θ is sought between e^−60 and e^60
 INNER_SHARE = 0.01  # of tol, for each solve, so that its error does not mislead

@@ -14,17 +14,17 @@ import numpy as np
 from fenchelsvm.errors import ConvergenceWarning
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive, checked_weights
-from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.data import Data, is_precomputed
 from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.defaults import with_defaults
-from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
 from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
-from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.kernels import Linear
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
@@ -49,6 +49,7 @@ def solve(
     sample_weight: Any = None,
     group: Any = None,
     *,
+    data: Any = None,
     preprocess: bool | str = False,
     solver: Any = "auto",
     tol: float = 1e-6,
@@ -73,6 +74,7 @@ def solve(
         y: labels or targets; None for one-class problems and balls.
         sample_weight: multiplies each row's loss. A weight of 0 drops the row.
         group: for ranking, the query that each row belongs to.
+        data: the further arrays that a problem of `minimize` names, by those names.
         preprocess: whether to encode categories, gaps, dates and free text, and to
             scale the numbers; the model then takes raw rows. "standard", "minmax",
             "maxabs" or "none" also names the scaling.
@@ -102,11 +104,11 @@ def solve(
         encoder, X = _encoded(problem, X, sample_weight, preprocess)
         if isinstance(warm_start, Model) and warm_start.n_features != encoder.width:
             # New categories or words leave the multipliers usable, but not w.
-            no_w = Expansion(problem.operator.kernel, X[:0], np.zeros(0))
+            no_w = Expansion(Linear(), X[:0], np.zeros(0))
             warm_start = replace(warm_start, n_features=encoder.width, _predictor=no_w)
-    data = checked_data(problem, X, y, sample_weight, group, client, warm_start)
+    data = checked_data(problem, X, y, sample_weight, group, client, warm_start, data)
     if checkpoint is None:
-        problem, data = with_defaults(problem, data)
+        problem = with_defaults(problem, data)
         trainer = Trainer(problem, chosen, monitor)
         model = solve_checked(trainer, data, warm_start, n_jobs)
     else:
@@ -126,9 +128,7 @@ def _encoded(problem: Problem, X: Any, weights: Any, scale: Any) -> tuple[Any, A
     """The encoder of X, and its features."""
     from fenchelsvm.tables.encoder import Encoder, raw_rows
 
-    if isinstance(problem, Problem) and isinstance(
-        problem.operator.kernel, Precomputed
-    ):
+    if isinstance(problem, Problem) and is_precomputed(problem):
         raise ValueError("a kernel matrix cannot be preprocessed; leave preprocess out")
     raw = raw_rows(X)
     weights = checked_weights(weights, raw.shape[0])
@@ -144,10 +144,11 @@ def checked_data(
     group: Any,
     client: Any,
     warm_start: Model | None,
+    inputs: Any = None,
 ) -> Data:
     """The data of a fit, with its client and its warm start checked too."""
     client = client if client is None else checked_client(client)
-    data = Data.checked(problem, X, y, sample_weight, group, client)
+    data = Data.checked(problem, X, y, sample_weight, group, client, inputs)
     if warm_start is not None:
         _check_warm_start(warm_start, problem, data)
     return data
@@ -158,9 +159,7 @@ def solve_checked(
 ) -> Model:
     """`solve` after its checks and before its warning, for callers with their own."""
     with closing(trainer.monitor), using_threads(n_jobs):
-        return fit_model(
-            trainer, data, feature_space_of(trainer.problem, data), warm_start
-        )
+        return fit_model(trainer, data, warm=warm_start)
 
 
 def shortfall(status: str, violation: float, tol: float) -> str | None:
@@ -181,18 +180,27 @@ def warn_if_short(model: Model, tol: float) -> None:
 def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
     if not isinstance(warm, Model):
         raise TypeError(f"warm_start must be a Model, not {type(warm).__name__}")
+    if isinstance(problem, Minimization) or isinstance(warm.problem, Minimization):
+        if (
+            type(warm.problem) is not type(problem)
+            or warm.n_features != data.X.shape[1]
+        ):
+            raise ValueError(
+                "warm_start must be a model of the same features, and of a problem that "
+                "was made in the same way: by minimize, or of three parts"
+            )
+        return
     same_kind = type(warm.problem.operator) is type(problem.operator)
     by_row = isinstance(problem.operator, Affine)
     rows, width = data.X.shape
-    is_given = isinstance(problem.operator.kernel, Precomputed)
+    is_given = is_precomputed(problem)
     layout = _layout(warm.problem, warm.classes)
     if not (
         same_kind
         and len(warm._record) <= rows
         and (warm.n_features == width or is_given)
         and (
-            not by_row
-            or layout == _layout(with_defaults(problem, data)[0], data.classes)
+            not by_row or layout == _layout(with_defaults(problem, data), data.classes)
         )
     ):
         raise ValueError(

@@ -24,7 +24,7 @@ from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.streamed import InBasis, KernelColumns, RowBlocks
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.model.kernels import Precomputed
-from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.primal import Space
 
 KEPT_BYTES = 2**29
 BLOCK_VALUES = 2**22  # of the data, or of the kernel values if those are kept
@@ -32,13 +32,12 @@ WORTH_KEEPING_NS = 1.0  # a kernel value that costs less is computed as fast as 
 MOST_CONDITION = 1e8  # of K_mm, up to which the basis is applied to sums of squares
 
 
-def landmarks_of(problem: Problem, data: Data) -> Matrix:
+def landmarks_of(space: Space, data: Data) -> Matrix:
     """The landmarks as `Expansion.vectors`: points, or row numbers if precomputed."""
-    assert problem._penalties.subspace is not None
-    given, (count, width) = problem._penalties.subspace.landmarks, data.X.shape
-    precomputed = isinstance(problem.operator.kernel, Precomputed)
+    given, (count, width) = space.subspace.landmarks, data.X.shape
+    precomputed = isinstance(space.kernel, Precomputed)
     if isinstance(given, int):
-        return chosen_landmarks(problem.operator.kernel, data, given)
+        return chosen_landmarks(space.kernel, data, given)
     if (rows := np.array(given)).ndim == 2:
         if precomputed or rows.shape[1] != width:
             raise ValueError(
@@ -54,13 +53,13 @@ def landmarks_of(problem: Problem, data: Data) -> Matrix:
     return rows if precomputed else as_matrix(data.X[rows])
 
 
-def subspace_geometry(problem: Problem, data: Data) -> FeatureSpace:
-    kernel, vectors = problem.operator.kernel, landmarks_of(problem, data)
+def subspace_geometry(space: Space, data: Data) -> FeatureSpace:
+    kernel, vectors = space.kernel, landmarks_of(space, data)
     everything = kernel._points(data.X) if isinstance(kernel, Precomputed) else None
     landmarks = (
         kernel._points(vectors) if everything is None else everything.take(vectors)
     )
-    if not is_convex(problem, landmarks):
+    if not is_convex(kernel, landmarks):
         raise ValueError("Subspace needs a positive semidefinite kernel, such as RBF")
     basis, condition = orthonormal_basis(landmarks)
     inside = basis if condition > MOST_CONDITION else None

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from fenchelsvm.duality.existence import UnboundedError, check_equalities
 from fenchelsvm.duality.form import DualForm, Solution
-from fenchelsvm.duality.lower import Lowering, Sample, lower
+from fenchelsvm.duality.lower import Lowering, lower
+from fenchelsvm.duality.rule import Dual, derive
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.errors import DeclinedError, NoSolutionError
 from fenchelsvm.fit.certificate import rescaled
@@ -17,12 +19,15 @@ from fenchelsvm.fit.certified import Certified, solve_certified
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.multipliers import multipliers_at
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.binding import Binding, Sample
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import Solver
 
 # From this tol on, float32 is enough for the recorded decisions of inactive rows.
 SCREENS_FROM = 1e-4
+
+Ridges = Mapping[int, float] | float | None
+"""Ridges in place of the declared ones: by the key of each function, or one for all."""
 
 FormKey = tuple[int, int, int]
 """Tells apart the forms of one fit: by their pair of classes, and by their number of
@@ -31,15 +36,17 @@ equalities, since a ν budget has a tight form and a slack one."""
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """A warm start: α for each term of the design, and w if it is explicit.
+    """A warm start: the multipliers of the first term, and of the `others` in order.
 
-    Where α was not kept, the `decisions` that were within `violation` stand in for it.
+    `weights` is w if that is explicit. Where α was not kept, the `decisions` that were
+    within `violation` stand in for it.
     """
 
     alpha: Array
     weights: Array | None = None
     decisions: Array | None = None
     violation: float = 0.0
+    others: tuple[Array, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,63 +54,87 @@ class Fit(Certified):
     lowering: Lowering
 
     @property
+    def multipliers(self) -> list[Array]:
+        """Those of each term that has some, in the shape of its argument."""
+        lowering, alpha = self.lowering, self.checked.alpha
+        return [lowering.multipliers(t, alpha) for t in lowering.dual.multipliers]
+
+    @property
     def alpha(self) -> Array:
-        return self.lowering.design_alpha(self.checked.alpha)
+        """The multipliers of the first term."""
+        lowering = self.lowering
+        return lowering.multipliers(lowering.dual.multipliers[0], self.checked.alpha)
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether there is a ν budget that is spent in full, with ρ the last offset."""
+        return any(
+            key in self.lowering.free for key in self.lowering.dual.primal.margins
+        )
 
     @property
     def offsets(self) -> Array:
-        """The operator's unpenalised variables, without ρ."""
-        return self.checked.offsets[: -1 if self.lowering.tight else None]
+        """The free variables, without ρ."""
+        return self.checked.offsets[: -1 if self.is_tight else None]
 
     @property
     def rho(self) -> float:
-        return float(self.checked.offsets[-1]) if self.lowering.tight else 0.0
+        return float(self.checked.offsets[-1]) if self.is_tight else 0.0
 
     @property
     def decisions(self) -> Array:
-        """The decision of each term of the design, without ρ."""
-        form, design = self.lowering.form, self.lowering.design
-        scores = form.columns(self.checked.scores)[: len(design.y)]
-        return scores + design.E @ form.columns(self.offsets)
+        """The argument of the first term, without ρ."""
+        lowering, checked = self.lowering, self.checked
+        t = checked.decisions
+        if self.is_tight:
+            t = checked.scores + lowering.form.lift(np.append(self.offsets, 0.0))
+        return lowering.blocks[0].arguments(t[lowering.places[0]])
 
     def as_start(self) -> Start:
-        return Start(self.alpha, self.checked.weights)
+        first, *others = self.multipliers or [np.zeros(0)]
+        return Start(first, self.checked.weights, others=tuple(others))
 
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """Reduces radial regularizers and ν budgets to solves of the one dual form."""
+    """Reduces a problem to solves of the one dual form."""
 
     problem: Problem
     solver: Solver
     monitor: Monitor
 
+    @cached_property
+    def dual(self) -> Dual:
+        return derive(self.problem.primal)
+
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
-        if self.problem._penalties.radial:
+        if self.dual.coupled:
             from fenchelsvm.fit.radial import fit_radial
 
             return fit_radial(self, sample, start)
-        return self.fit_at(
-            sample, self.problem._penalties.ridge, start, self.monitor.tol
-        )
+        return self.fit_at(sample, None, start, self.monitor.tol)
 
     def fit_at(
-        self, sample: Sample, lam: float, start: Start | None, tol: float
+        self, sample: Sample, ridges: Ridges, start: Start | None, tol: float
     ) -> Fit:
         """A budget is spent in full unless that needs ρ < 0, and is then slack."""
-        budget = self.problem._penalties.budget
-        if budget is not None:
-            try:
-                tight = self._solve(sample, lam, True, start, tol)
-            except UnboundedError:
-                if budget.equality:
-                    raise _infeasible_budget(budget.nu, sample) from None
-            else:
-                finished = tight.certificate.violation <= tol
-                if budget.equality or tight.rho >= 0:
-                    return tight
-                start = tight.as_start() if finished else start
-        return self._solve(sample, lam, False, start, tol)
+        dual = self.dual
+        if isinstance(ridges, float):
+            ridges = {f.key: ridges for f in dual.primal.functions}
+        is_bounded = any(map(dual.is_bound_on_margin, dual.multipliers))
+        try:
+            free = self._solve(lower(dual, sample, ridges), start, tol)
+        except UnboundedError:
+            if not dual.primal.margins:
+                raise
+            if not is_bounded:
+                raise _infeasible_budget(dual, sample) from None
+        else:
+            if not is_bounded or free.rho >= 0:
+                return free
+            start = free.as_start() if free.certificate.violation <= tol else start
+        fixed = dict.fromkeys(dual.primal.margins, 0.0)
+        return self._solve(lower(dual, sample, ridges, fixed), start, tol)
 
     def run_solver(
         self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
@@ -111,10 +142,7 @@ class Trainer:
         """Every solve passes here, so a subclass can carry state between them."""
         return self.solver.solve(form, stop, start)
 
-    def _solve(
-        self, sample: Sample, lam: float, tight: bool, start: Start | None, tol: float
-    ) -> Fit:
-        lowering = lower(self.problem, sample, lam, tight)
+    def _solve(self, lowering: Lowering, start: Start | None, tol: float) -> Fit:
         if tol >= SCREENS_FROM:
             lowering = replace(lowering, form=replace(lowering.form, _screens=True))
         form, solver = lowering.form, self.solver
@@ -124,22 +152,26 @@ class Trainer:
             raise DeclinedError(f"solver '{solver.name}' declines: {reason}{remedy}")
         hint = None
         if start is not None:
-            alpha, t = lowering.form_alpha(start.alpha), start.decisions
-            if t is not None and t.size == len(form) and form.lam and not tight:
+            alpha = lowering.form_alpha([start.alpha, *start.others])
+            t, is_tight = (
+                start.decisions,
+                lowering.dual.primal.margins.keys() & lowering.free,
+            )
+            if t is not None and t.size == len(form) and form.lam and not is_tight:
                 alpha = multipliers_at(form, t, start.violation)
             hint = Solution(alpha, None, start.weights)
-        # A ball's objective is declared in other units than the form's.
-        factor = 2 / form.lam if isinstance(self.problem.loss, Ball) else 1.0
-        stop = self.monitor.stop(form, tol, factor)
-        run = partial(self.run_solver, (*sample.pair, len(form.h)))
+        stop = self.monitor.stop(form, tol, lowering.factor)
+        run = partial(self.run_solver, (*lowering.binding.sample.pair, len(form.h)))
         found = solve_certified(form, run, stop, hint)
         self.monitor.count(found.solution.steps)
         named = replace(found.solution, solver=found.solution.solver or solver.name)
-        certificate = rescaled(found.certificate, factor)
+        certificate = rescaled(found.certificate, lowering.factor)
         return Fit(named, found.checked, certificate, self.monitor.tol, lowering)
 
 
-def _infeasible_budget(nu: float, sample: Sample) -> NoSolutionError:
+def _infeasible_budget(dual: Dual, sample: Sample) -> NoSolutionError:
+    [cost] = dual.conditions[next(iter(dual.primal.margins))].costs
+    nu = Binding(dual.primal, sample).factor(cost) / sample.total_weight
     limit = ""
     if set(np.unique(sample.y)) == {-1.0, 1.0}:
         share = sample.weights[sample.y > 0].sum() / sample.weights.sum()

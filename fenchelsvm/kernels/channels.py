@@ -144,7 +144,9 @@ class WithLongRows(Gram):
         return len(self.slots)
 
     def take(self, index: Index) -> WithLongRows:
-        return WithLongRows(self.short.take(index), self.columns[index], self.slots[index])
+        return WithLongRows(
+            self.short.take(index), self.columns[index], self.slots[index]
+        )
 
     def single(self) -> WithLongRows:
         return WithLongRows(self.short.single(), self.columns, self.slots)

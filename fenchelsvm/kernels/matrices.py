@@ -28,6 +28,13 @@ def dense(X: Matrix) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def stacked(tables: list[Any]) -> Any:
+    """One below the other, in CSR if any of them is sparse."""
+    if any(map(sparse.issparse, tables)):
+        return as_matrix(sparse.vstack([*map(sparse.csr_array, tables)]))
+    return np.concatenate(tables)
+
+
 def squared_norms(X: Matrix, axis: int = 1) -> Array:
     """Σ x² over each row (axis 1) or column (axis 0)."""
     if sparse.issparse(X):

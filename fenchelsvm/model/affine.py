@@ -37,7 +37,9 @@ class LinearMap:
         cls, parts: Sequence[tuple[int, LinearMap | None]], columns: int
     ) -> LinearMap:
         """One below the other. Each comes with its height, and None is zero."""
-        maps = [cls.of(sparse.csr_array((n, columns))) if m is None else m for n, m in parts]
+        maps = [
+            cls.of(sparse.csr_array((n, columns))) if m is None else m for n, m in parts
+        ]
         if len(maps) == 1:
             return maps[0]
         if not all(each.is_selection for each in maps):
@@ -70,13 +72,17 @@ class LinearMap:
             return LinearMap.of(sparse.diags_array(by_row) @ self.matrix)
         factor = by_row if self.factor is None else by_row * self.factor
         is_plain = (factor == 1).all()
-        return LinearMap(self.rows, self.columns, self.index, None if is_plain else factor)
+        return LinearMap(
+            self.rows, self.columns, self.index, None if is_plain else factor
+        )
 
     def over(self, by_row: Array) -> LinearMap:
         """`scaled` by the inverse, which leaves exact ones where the factors agree."""
         if self.matrix is not None:
             return self.scaled(1 / by_row)
-        return LinearMap(self.rows, self.columns, self.index).scaled(self.factors / by_row)
+        return LinearMap(self.rows, self.columns, self.index).scaled(
+            self.factors / by_row
+        )
 
     def placed(self, first: int, columns: int) -> LinearMap:
         """The same as a part of a wider matrix, from its column `first` on."""
@@ -96,7 +102,11 @@ class LinearMap:
             return LinearMap(rows, columns)
         index = self.index[::outputs] // outputs
         wanted = index[:, None] * outputs + np.arange(outputs)
-        return LinearMap(rows, columns, index) if (wanted.ravel() == self.index).all() else None
+        return (
+            LinearMap(rows, columns, index)
+            if (wanted.ravel() == self.index).all()
+            else None
+        )
 
     def __add__(self, other: LinearMap) -> LinearMap:
         is_simple = self.matrix is None and other.matrix is None

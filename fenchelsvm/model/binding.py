@@ -26,12 +26,13 @@ COORDINATES = -1
 class Sample:
     """Checked training data with positive weights, and labels already encoded.
 
-    `points` has an entry for each of the primal's spaces, with all of its sites in
-    order. `y` is ±1 for two classes, and ranks for any other classification. `inputs`
-    are whole, as the caller gave them, and `rows` are this sample's among their `count`.
+    `points` are those of the primal's first space, with all of its sites in order, and
+    `other_points` those of the rest. `y` is ±1 for two classes, and ranks for any other
+    classification. `inputs` are whole, as the caller gave them, and `rows` are this
+    sample's among their `count`.
     """
 
-    points: tuple[Gram, ...]
+    points: Gram
     y: Array
     weights: Array
     rows: Index
@@ -43,6 +44,11 @@ class Sample:
     is_convex: bool = True
     pair: tuple[int, int] = (0, 1)
     """The ranks of the two classes, in a fit of one against one."""
+    other_points: tuple[Gram, ...] = ()
+
+    @property
+    def all_points(self) -> tuple[Gram, ...]:
+        return () if self.points is None else (self.points, *self.other_points)
 
     @property
     def total_weight(self) -> float:
@@ -52,7 +58,7 @@ class Sample:
     def output_shape(self) -> tuple[int, ...]:
         return (self.outputs,) if self.outputs > 1 else ()
 
-    def take(self, index: Index, points: tuple[Gram, ...] = ()) -> Sample:
+    def take(self, index: Index, points: Any = None) -> Sample:
         """Some of the rows, with their `points`."""
         return replace(
             self,
@@ -106,12 +112,12 @@ class Binding(Evaluator):
                 operator, name = node.value
                 return self.design(operator).part(name, len(sample.y))
             case "diagonal":
-                return sample.points[0].diagonal()
+                return sample.points.diagonal()
             case "variable":
                 return self._variable(node)
         f, number = node.value, self.space_of(node.value)
         if node.op == "weights":
-            site, count = COORDINATES, sample.points[number].width  # type: ignore[attr-defined]
+            site, count = COORDINATES, sample.all_points[number].width  # type: ignore[attr-defined]
         else:
             site = self._site(number, node.args[0])
             count = self.site_rows(node.args[0])
@@ -133,8 +139,8 @@ class Binding(Evaluator):
 
     def design(self, operator: Any) -> Any:
         if id(operator) not in self._designs:
-            given = self.sample.y, self.sample.weights, self.sample.group
-            self._designs[id(operator)] = operator._checked_design(*given)
+            is_binary = self.primal.task == "classification"
+            self._designs[id(operator)] = operator._design_on(self.sample, is_binary)
         return self._designs[id(operator)]
 
     def space_of(self, f: Function) -> int:
@@ -198,11 +204,15 @@ class Binding(Evaluator):
             weights = weights * np.where(rows < 0, 1.0, self.sample.weights[rows])
         values = {name: _fitted(v, shape, name).ravel() for name, v in given.items()}
         if is_loss and "y" not in values:
-            values["y"] = np.full(weights.size, 1.0 * (part._purpose() == "classification"))
+            values["y"] = np.full(
+                weights.size, 1.0 * (part._purpose() == "classification")
+            )
         for name, value in getattr(part, "_parameters", dict)().items():
             values[name] = self._parameter(term, name, value, shape)
         margin = None if term.margin is None else self.affine(term.margin)
-        whole = BoundTerm(term, argument, weights.ravel(), values, margin, argument.shape)
+        whole = BoundTerm(
+            term, argument, weights.ravel(), values, margin, argument.shape
+        )
         return whole if weights.all() else _without_idle(whole, weights > 0)
 
     def _rows_of(self, term: Term, shape: tuple[int, ...], is_joint: bool) -> Index:

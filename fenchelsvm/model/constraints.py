@@ -18,6 +18,7 @@ class Indicator(ScalarLoss, abstract=True):
     """Zero where `_subject_to` holds, and +∞ elsewhere."""
 
     _task: ClassVar[Task] = "regression"
+    _role: ClassVar[str] = "constraint"
     _formula: ClassVar[str] = "0"
     _scale: ClassVar[str] = "1"
     _shift: ClassVar[str] = "0"
@@ -27,7 +28,7 @@ class Indicator(ScalarLoss, abstract=True):
         return self._source.format(repr(term.argument), repr(term.target))
 
 
-class NonNegative(Indicator, abstract=True):
+class NonNegativity(Indicator, abstract=True):
     _subject_to: ClassVar[str | None] = "t >= 0"
     _source: ClassVar[str] = "{} >= 0"
     _unit: ClassVar[ConvexFunction] = written("0 | 0 | inf", "-inf | 0 | 0")
@@ -67,10 +68,10 @@ def constraint_terms(constraint: Any) -> list[Term]:
         return [Term(Within(), left.argument, right, key=key)]
     if isinstance(left, Absolute):
         sides = right - left.argument, right + left.argument
-        return [Term(NonNegative(), side, key=key) for side in sides]
+        return [Term(NonNegativity(), side, key=key) for side in sides]
     if constraint.relation == "le":
         left, right = right, left
-    indicator = Zero() if constraint.relation == "eq" else NonNegative()
+    indicator = Zero() if constraint.relation == "eq" else NonNegativity()
     return [Term(indicator, _difference(left, right), key=key)]
 
 

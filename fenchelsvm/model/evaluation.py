@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.matrices import as_matrix, dense
+from fenchelsvm.kernels.matrices import as_matrix, dense, stacked
 from fenchelsvm.model.affine import AffineArray, LinearMap
 from fenchelsvm.model.expressions import ARGUMENT, Expression, walk
 from fenchelsvm.model.graphs import comparable_pairs, neighbour_edges
@@ -146,10 +146,8 @@ def _on_numbers(node: Expression, first: Any, *rest: Any) -> Any:
             return first.T
         case "sum" | "mean" | "max":
             return dense(getattr(first, op)(axis=node.value))
-        case "stack" if any(map(sparse.issparse, (first, *rest))):
-            return as_matrix(sparse.vstack([*map(sparse.csr_array, (first, *rest))]))
         case "stack":
-            return np.concatenate([first, *rest])
+            return stacked([first, *rest])
         case "edges":
             return neighbour_edges(as_matrix(first), rest[0])
         case "pairs":
@@ -164,7 +162,9 @@ def row_numbers(root: Expression, values: Evaluator, rows: int) -> Any:
     """
     numbers: dict[Expression, Any] = {}
     for node in walk(root):
-        numbers[node] = _row_numbers(node, [numbers[a] for a in node.args], values, rows)
+        numbers[node] = _row_numbers(
+            node, [numbers[a] for a in node.args], values, rows
+        )
     return numbers[root]
 
 

@@ -343,6 +343,8 @@ class Radial(BaseRegularizer):
     expr: Text
     lam: Positive = 1.0
 
+    _role: ClassVar[str] = "norm"
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._declared()

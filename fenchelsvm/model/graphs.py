@@ -35,3 +35,23 @@ def comparable_pairs(y: Array, group: Any, observed: Any) -> Any:
     return differences(upper[kept], lower[kept], len(y))
 
 
+def ordered_pairs(y: Array, group: Array) -> tuple[Index, Index]:
+    """Row numbers (i, j) of all pairs in one group with y_i > y_j."""
+    order = np.lexsort((y, group))
+    y, group, place = y[order], group[order], np.arange(len(y))
+    new_group = np.r_[True, group[1:] != group[:-1]]
+    new_level = new_group | np.r_[True, y[1:] != y[:-1]]
+    group_start = np.maximum.accumulate(place * new_group)
+    below = np.maximum.accumulate(place * new_level) - group_start
+    total = int(below.sum())
+    if total == 0:
+        raise ValueError(
+            "ranking needs two rows with different y in one group, and there are none"
+        )
+    if total > MAX_PAIRS:
+        raise ValueError(
+            f"ranking these rows takes {total:,} pairs and the limit is {MAX_PAIRS:,}; "
+            "pass group= to compare rows within groups only, or take a sample"
+        )
+    within = np.arange(total) - np.repeat(np.cumsum(below) - below, below)
+    return order[np.repeat(place, below)], order[np.repeat(group_start, below) + within]

@@ -57,7 +57,7 @@ def _flat(kernel: Any, kind: type[_Combination]) -> tuple[Any, ...]:
     return kernel.parts if isinstance(kernel, kind) else (kernel,)
 
 
-def _revive_kernel(value: Any) -> Any:
+def as_kernel(value: Any) -> Any:
     if isinstance(value, Real):
         return Constant(value)
     if callable(value) and not isinstance(value, Kernel | type):
@@ -65,7 +65,7 @@ def _revive_kernel(value: Any) -> Any:
     return revive(Kernel, "kernel", value)
 
 
-AnyKernel = Annotated[SerializeAsAny[Kernel], BeforeValidator(_revive_kernel)]
+AnyKernel = Annotated[SerializeAsAny[Kernel], BeforeValidator(as_kernel)]
 
 
 class Linear(Kernel):

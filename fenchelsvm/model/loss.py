@@ -13,6 +13,7 @@ from fenchelsvm.convex.expr import Expr, Values, symbol
 from fenchelsvm.convex.function import Composite, ConvexFunction
 from fenchelsvm.convex.parse import parse, parse_condition
 from fenchelsvm.model.part import Part, PositiveEach, revive
+from fenchelsvm.model.terms import is_symbolic, loss_term
 
 if TYPE_CHECKING:
     from fenchelsvm.convex.views import Conjugate, Subdifferential
@@ -25,6 +26,25 @@ class BaseLoss(Part, abstract=True):
     """The loss of one sample, before it is multiplied by the sample's weight."""
 
     _task: ClassVar[Task]
+    _role: ClassVar[str] = "loss"
+
+    def __call__(self, t: Any, y: Any = None, weights: Any = None) -> Any:
+        """Of an expression t, the term Σ weights·loss(t, y).
+
+        Without y, a label is 1 and any other target is 0. Of numbers, a scalar loss
+        gives its values, which are +∞ outside its domain; y is then 1 by default.
+        """
+        if is_symbolic(t, y, weights):
+            return loss_term(self, t, y, weights)
+        values = self._values(t, 1.0 if y is None else y)
+        return values if weights is None else values * weights
+
+    def _is_of_residual(self, y: float) -> bool:
+        """Whether t is compared with a target such as y, as under a log link it is not."""
+        return False
+
+    def _values(self, t: Any, y: Any) -> Any:
+        raise TypeError(f"{self!r} takes an expression, such as f(X) + b")
 
     def _purpose(self) -> Task:
         return self._task
@@ -63,6 +83,10 @@ class ScalarLoss(BaseLoss, abstract=True):
         """The loss with its conjugate, right for one sample's y and parameters."""
         return Composite(self._unit, parse(self._scale, "y"), parse(self._shift, "y"))
 
+    def _is_of_residual(self, y: float) -> bool:
+        first = {k: v[0] if np.ndim(v) else v for k, v in self._parameters().items()}
+        return "y" in self._composite({**first, "y": y}).shift.symbols
+
     def _check_targets(self, y: NDArray[np.float64]) -> None:
         """Raise ValueError if the loss is not meant for these targets."""
 
@@ -78,8 +102,7 @@ class ScalarLoss(BaseLoss, abstract=True):
 
         return Subdifferential(self._composite, self._parameters(), "ℓ", "t")
 
-    def __call__(self, t: Any, y: Any = 1.0) -> Any:
-        """The loss at the decisions t; +∞ outside its domain."""
+    def _values(self, t: Any, y: Any) -> Any:
         from fenchelsvm.convex.evaluation import evaluate
 
         return evaluate(self._composite, t, {**self._parameters(), "y": y})

@@ -21,12 +21,12 @@ from fenchelsvm.model.expressions import (
     walk,
 )
 from fenchelsvm.model.kernels import AnyKernel, Precomputed
-from fenchelsvm.model.loss import BaseLoss, Task
+from fenchelsvm.model.loss import Task
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.part import Finite, Part, nearest
 from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.model.terms import ONE, Objective, Term
+from fenchelsvm.model.terms import ONE, Objective
 
 
 def minimize(
@@ -49,22 +49,18 @@ def minimize(
     terms = (*Objective.of(objective).terms, *constraints)
     if task is not None and task not in get_args(Task):
         raise ValueError(f"unknown task {task!r}; {nearest(task, get_args(Task))}")
-    losses = sorted(filter(_is_loss, terms), key=lambda term: not term.is_on_target)
-    if decision is None and losses:
-        decision = losses[0].argument
+    draft = Primal(terms, None, "")
+    if decision is None and draft.losses:
+        decision = draft.losses[0].argument
     decision = None if decision is None else as_expression(decision)
-    primal = Primal(terms, decision, _task(task, losses, Primal(terms, None, "")))
+    primal = Primal(terms, decision, _task(task, draft))
     _check(primal)
     template = Template.of(primal, [each.right for each in given])
     return Minimization(*template.values(), template)
 
 
-def _is_loss(term: Term) -> bool:
-    is_loss = isinstance(term.function, BaseLoss) and isinstance(term.argument, Expression)
-    return is_loss and not isinstance(term.function, Indicator)
-
-
-def _task(given: str | None, losses: list[Term], primal: Primal) -> str:
+def _task(given: str | None, primal: Primal) -> str:
+    losses = primal.losses
     on_y = {term.function._purpose() for term in losses if term.is_on_target}
     if given in (None, "classification") and "multiclass" in on_y:
         return "multiclass"
@@ -77,7 +73,9 @@ def _task(given: str | None, losses: list[Term], primal: Primal) -> str:
 
 def _check(primal: Primal) -> None:
     if not primal.unknowns:
-        raise ValueError("the problem has no unknown; use a fs.Function or a fs.Variable")
+        raise ValueError(
+            "the problem has no unknown; use a fs.Function or a fs.Variable"
+        )
     for space in primal.spaces:
         if isinstance(space.kernel, Precomputed) and not space.is_on_training_rows:
             raise ValueError("a function of a Precomputed() kernel takes only X")
@@ -94,7 +92,7 @@ def _check(primal: Primal) -> None:
     for u in () if primal.decision is None else primal.decision.unknowns:
         if u.key not in keys:
             raise ValueError(f"the decision holds {u!r}, which no term determines")
-    nodes = *primal.nodes, *walk(*[primal.decision] * (primal.decision is not None))  # type: ignore[list-item]
+    nodes = *primal.nodes, *primal.decision_inputs.values()
     kinds = {(each.name, each.per_row) for each in nodes if isinstance(each, Data)}
     for name, count in Counter(name for name, _ in kinds).items():
         if count > 1:
@@ -137,7 +135,8 @@ class Template:
             if numbers[name] != each.value
         }
         roots = [e for term in primal.terms for e in term.expressions]
-        for each in walk(*roots, *[primal.decision] * (primal.decision is not None)):  # type: ignore[list-item]
+        roots += [] if primal.decision is None else [primal.decision]
+        for each in walk(*roots):
             value = each.value
             value = functions[value.key] if isinstance(value, Function) else value
             args = [new.get(arg, arg) for arg in each.args]
@@ -148,7 +147,11 @@ class Template:
         def swap(old: Any) -> Any:
             if isinstance(old, Function):
                 return functions[old.key]
-            return new.get(old, old) if isinstance(old, Expression) else changed.get(id(old), old)
+            return (
+                new.get(old, old)
+                if isinstance(old, Expression)
+                else changed.get(id(old), old)
+            )
 
         terms = tuple(term.mapped(swap) for term in primal.terms)
         return replace(primal, terms=terms, decision=swap(primal.decision))
@@ -212,7 +215,7 @@ class Minimization(Problem, abstract=True):
         primal = self.primal
         constraints = [t for t in primal.terms if isinstance(t.function, Indicator)]
         objective = Objective(tuple(t for t in primal.terms if t not in constraints))
-        listed = ", ".join(t.function.source(t) for t in constraints)
+        listed = ", ".join(map(repr, constraints))
         given = [repr(objective), *[f"subject_to=[{listed}]"] * bool(listed)]
         kernels = ", ".join(map(repr, self.kernels))
         return f"minimize({', '.join(given)})" + f" with {kernels}" * bool(kernels)

@@ -43,7 +43,10 @@ def pairs(y: Any, group: Any = None, observed: Any = None) -> Expression:
     be one of them.
     """
     return node(
-        "pairs", y, 0 if group is None else group, True if observed is None else observed
+        "pairs",
+        y,
+        0 if group is None else group,
+        True if observed is None else observed,
     )
 
 

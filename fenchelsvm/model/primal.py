@@ -70,6 +70,35 @@ class Primal:
         return tuple(u for u in self.unknowns if isinstance(u, Variable))
 
     @cached_property
+    def margins(self) -> dict[int, Any]:
+        """The ρ of a ν budget, if there is one, by its key."""
+        found = [term.margin for term in self.terms if term.margin is not None]
+        return {u.key: u for margin in found for u in margin.unknowns}
+
+    @cached_property
+    def losses(self) -> tuple[Term, ...]:
+        """The terms that are losses, with those on y itself first."""
+        found = [term for term in self.terms if term.is_loss]
+        return tuple(sorted(found, key=lambda term: not term.is_on_target))
+
+    def bias_of(self, f: Function) -> Variable | None:
+        """The b that can make up for any shift of X: f and b occur only in f(X) + b."""
+
+        def is_own(e: Any) -> bool:
+            return e.op == "apply" and e.value.key == f.key
+
+        sums = [n for n in self.nodes if any(map(is_own, n.args))]
+        if not sums or any(n.op != "add" for n in sums):
+            return None
+        b = sums[0].args[is_own(sums[0].args[0])]
+        if not (isinstance(b, Variable) and _alike(b.size, f.outputs)):
+            return None
+        users = [n for n in self.nodes if any(arg is b for arg in n.args)]
+        roots = [e for term in self.terms for e in term.expressions]
+        is_apart = any(e is b or is_own(e) for e in roots)
+        return b if set(users) == set(sums) and not is_apart else None
+
+    @cached_property
     def nodes(self) -> tuple[Expression, ...]:
         """Those of the terms. The decision may ask for other data."""
         sizes = [getattr(u, "size", getattr(u, "outputs", None)) for u in self.unknowns]
@@ -80,6 +109,28 @@ class Primal:
     def inputs(self) -> dict[str, Data]:
         """The data that training needs."""
         return {each.name: each for each in self.nodes if isinstance(each, Data)}
+
+    @cached_property
+    def decision_inputs(self) -> dict[str, Data]:
+        """The data that prediction needs."""
+        nodes = () if self.decision is None else walk(self.decision)
+        return {each.name: each for each in nodes if isinstance(each, Data)}
+
+    @cached_property
+    def only_space(self) -> Space | None:
+        """The one space, if its functions are taken on X and X serves nothing else."""
+        if len(self.spaces) != 1 or not self.spaces[0].is_on_training_rows:
+            return None
+        users = (
+            n
+            for n in self.nodes
+            if any(a.op == "data" and a.value == "X" for a in n.args)
+        )
+        return (
+            None
+            if any(n.op not in ("apply", "diagonal") for n in users)
+            else self.spaces[0]
+        )
 
     @cached_property
     def spaces(self) -> tuple[Space, ...]:
@@ -106,7 +157,13 @@ class Primal:
         return [t for t in self.terms if t.is_on_function and t.argument.key == f.key]
 
     def _subspace_of(self, f: Function) -> Any:
-        parts = [t.function for t in self.terms_on(f) if hasattr(t.function, "landmarks")]
+        parts = [t.function for t in self.terms_on(f) if t.function._role == "subspace"]
         if len(parts) > 1:
             raise ValueError("a function can have only one Subspace")
         return parts[0] if parts else None
+
+
+def _alike(size: Any, other: Any) -> bool:
+    return size is other or (
+        isinstance(size, tuple) and isinstance(other, tuple) and size == other
+    )

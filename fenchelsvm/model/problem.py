@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, model_validator
 
+from fenchelsvm.model.expressions import Expression, Function, Variable
 from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import AnyLoss
 from fenchelsvm.model.losses import Ball, Hinge
@@ -15,7 +17,20 @@ from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.operators import Affine, AnyOperator
 from fenchelsvm.model.part import Part
 from fenchelsvm.model.penalties import Penalties
-from fenchelsvm.model.regularizers import L2, AnyRegularizer
+from fenchelsvm.model.primal import OUTPUTS, TOTAL_WEIGHT, Primal, X
+from fenchelsvm.model.regularizers import L2, AnyRegularizer, BiasCost, NuBudget
+from fenchelsvm.model.terms import ONE, Term
+
+R = TypeVar("R")
+
+
+def _ball(loss: Term, f: Function, b: Any, cost: BiasCost | None) -> Primal:
+    """With the centre w and 2b = R² − ‖w‖², R² is twice ‖w‖²/2 + b."""
+    price = ONE if cost is None else cost.nu * TOTAL_WEIGHT
+    length = Expression("diagonal", (X,), f)
+    ridge, offset = Term(L2(1.0), f, factor=price), Term(None, b, factor=price)
+    terms = replace(loss, target=length / 2), ridge, offset
+    return Primal(terms, 2 * loss.argument - length, "unsupervised", 2 / price)
 
 
 class Problem(Part, abstract=True):
@@ -31,6 +46,31 @@ class Problem(Part, abstract=True):
     @cached_property
     def _penalties(self) -> Penalties:
         return Penalties.of(self.regularizer)
+
+    @cached_property
+    def primal(self) -> Primal:
+        """The problem as a sum of terms."""
+        f = Function(self.operator.kernel, OUTPUTS, "w")
+        loss, b = self.operator._loss_term(self.loss, f)
+        parts, decision = self.regularizer._summands(), loss.argument
+        if isinstance(self.loss, Ball):
+            return _ball(loss, f, b, self._part(BiasCost))
+        rho = Variable(name="rho") if self._part(NuBudget) else None
+        unknowns = {"w": f, "b": b, "rho": rho}
+        terms = [t for part in parts for t in part.terms(unknowns[part._variable])]
+        loss = replace(loss, margin=rho)
+        return Primal((loss, *terms), decision, self.loss._purpose())
+
+    @cached_property
+    def _ridge(self) -> float:
+        """The total lam of the L2 parts."""
+        parts = self.regularizer._summands()
+        return float(sum(part._value("lam") for part in parts if isinstance(part, L2)))
+
+    def _part(self, kind: type[R]) -> R | None:
+        """The regularizer's summand of one kind, if it has one."""
+        parts = self.regularizer._summands()
+        return next((part for part in parts if isinstance(part, kind)), None)
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Problem:

@@ -24,6 +24,9 @@ from pydantic import (
 from fenchelsvm.convex.expr import Expr, Values
 from fenchelsvm.convex.function import Composite, ConvexFunction, written
 from fenchelsvm.convex.parse import parse, parse_condition
+from fenchelsvm.model.constraints import NonNegativity
+from fenchelsvm.model.expressions import Expression, Function, Variable, as_expression
+from fenchelsvm.model.kernels import Linear
 from fenchelsvm.model.part import (
     Finite,
     NonNegative,
@@ -34,13 +37,45 @@ from fenchelsvm.model.part import (
     Rules,
     revive,
 )
+from fenchelsvm.model.primal import TOTAL_WEIGHT
+from fenchelsvm.model.terms import Objective, Term
 
 if TYPE_CHECKING:
     from fenchelsvm.convex.views import Conjugate, Subdifferential
 
 
 class BaseRegularizer(Part, abstract=True):
-    """A convex function of the model's variables."""
+    """A convex function of the model's variables.
+
+    In a problem of three parts it acts on the unknown that `_variable` names. Its
+    `_role` says how: on each of the "coordinates", as a "ridge", through the "norm" of
+    a whole function, as its "subspace", or as a linear "cost".
+    """
+
+    _variable: ClassVar[str] = "w"
+    _role: ClassVar[str] = "coordinates"
+
+    def __call__(self, e: Any) -> Objective:
+        """The term of this regularizer on a function, or on an affine expression."""
+        e = e if isinstance(e, Function) else as_expression(e)
+        return Objective(tuple(t for part in self._summands() for t in part.terms(e)))
+
+    def terms(self, e: Any) -> list[Term]:
+        """What it adds to a sum of terms."""
+        if self._role == "coordinates":
+            return [Term(self, self._coordinates(e) if isinstance(e, Function) else e)]
+        whole = e.value if getattr(e, "op", None) == "weights" else e
+        if self._role != "ridge" and not isinstance(whole, Function):
+            raise TypeError(f"{self!r} takes a function f, not {e!r}")
+        return [Term(self, whole)]
+
+    def _coordinates(self, f: Function) -> Expression:
+        if not isinstance(f.kernel, Linear):
+            raise ValueError(
+                f"{type(self).__name__} acts on the coordinates of w, so it cannot be "
+                "kernelised; use the Linear() kernel, on explicit features if need be"
+            )
+        return f.w
 
     def _summands(self) -> tuple[BaseRegularizer, ...]:
         return (self,)
@@ -93,7 +128,6 @@ class RegularizerSum(BaseRegularizer):
 class Separable(BaseRegularizer, abstract=True):
     """A sum of one scalar function over coordinates, stated as a scalar loss is."""
 
-    _variable: ClassVar[str] = "w"
     _formula: ClassVar[str]
     _unit: ClassVar[ConvexFunction]
 
@@ -129,6 +163,7 @@ class L2(Separable):
     lam: NonNegative | None = None
 
     _rules: ClassVar[Rules] = {"lam": lambda facts: facts.slope / facts.spread}
+    _role: ClassVar[str] = "ridge"
     _formula: ClassVar[str] = "lam*w**2/2"
     _unit: ClassVar[ConvexFunction] = written(
         "-inf | lam*x**2/2 | inf", "-inf | x**2/(2*lam) | inf", "lam"
@@ -265,6 +300,12 @@ class BiasCost(BaseRegularizer):
 
     nu: Annotated[float, Field(gt=0, le=1)] = 0.5
 
+    _variable: ClassVar[str] = "b"
+    _role: ClassVar[str] = "cost"
+
+    def terms(self, e: Any) -> list[Term]:
+        return [Term(None, as_expression(e), factor=self.nu * TOTAL_WEIGHT)]
+
 
 class NuBudget(BaseRegularizer):
     """nu·S·ρ, where every decision may move by up to ρ before its loss is taken.
@@ -275,6 +316,15 @@ class NuBudget(BaseRegularizer):
 
     nu: Positive = 0.5
     equality: bool = False
+
+    _variable: ClassVar[str] = "rho"
+    _role: ClassVar[str] = "cost"
+
+    def terms(self, e: Any) -> list[Term]:
+        if not isinstance(e, Variable) or e.size is not None:
+            raise TypeError(f"{self!r} takes the one variable ρ, not {e!r}")
+        cost = Term(None, e, factor=self.nu * TOTAL_WEIGHT)
+        return [cost] if self.equality else [cost, Term(NonNegativity(), e)]
 
 
 class Subspace(BaseRegularizer):
@@ -289,6 +339,8 @@ class Subspace(BaseRegularizer):
         | Annotated[tuple[tuple[Finite, ...], ...], Field(min_length=1)],
         Plain,
     ]
+
+    _role: ClassVar[str] = "subspace"
 
     @model_validator(mode="after")
     def _not_ragged(self) -> Subspace:

@@ -55,9 +55,17 @@ class Term:
         return isinstance(self.argument, Function)
 
     @property
+    def is_loss(self) -> bool:
+        return getattr(self.function, "_role", None) == "loss"
+
+    @property
     def is_on_target(self) -> bool:
         """Whether its target is y itself."""
-        return getattr(self.target, "name", None) == "y"
+        return (
+            self.target is not None
+            and self.target.op == "data"
+            and self.target.value == "y"
+        )
 
     def mapped(self, swap: Callable[[Any], Any]) -> Term:
         """The same term, with its part and each of its arguments passed through."""
@@ -65,6 +73,8 @@ class Term:
         return replace(self, **{name: swap(getattr(self, name)) for name in names})
 
     def __repr__(self) -> str:
+        if hasattr(self.function, "source"):
+            return str(self.function.source(self))
         given = [repr(e) for e in (self.argument, self.target) if e is not None]
         text = ", ".join(given)
         text = text if self.function is None else f"{self.function!r}({text})"

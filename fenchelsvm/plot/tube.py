@@ -68,7 +68,7 @@ def _tube(fit: Fitted, y: Array, predicted: Array) -> tuple[Array, Array]:
     rho = 0.0
     if fit.is_model:
         rho = max(fit.core.rho, 0.0)
-    elif fit.problem._penalties.budget and fit.holds_support_vectors():
+    elif fit.problem.primal.margins and fit.holds_support_vectors():
         # An estimator does not keep ρ, but its nearest support vector is on the tube.
         rho = min(np.abs(y - predicted)[fit.core.support_], default=0.0)
     return y - high - rho, y - low + rho

@@ -98,7 +98,7 @@ class Settings:
         )
         data = Data.checked(problem, X, y, weights, None)
         if self.fills_unset:
-            problem, data = with_defaults(problem, data)
+            problem = with_defaults(problem, data)
         trainer = (kind or Trainer)(problem, find(self.solver), monitor)
         return self._judged(solve_checked(trainer, data, None, self.n_jobs))
 

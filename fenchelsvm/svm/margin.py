@@ -12,13 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fenchelsvm.duality.lower import Sample
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.certificate import Certificate, rescaled
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.binding import Sample
+from fenchelsvm.model.regularizers import NuBudget
 from fenchelsvm.svm.inputs import Labels
 
 ROUNDS = 16
@@ -37,11 +38,11 @@ class MarginTrainer(Trainer):
     """Its certificates have the violation after the division."""
 
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
-        penalties, total = self.problem._penalties, float(sample.weights.sum())
-        assert penalties.budget is not None
-        nu = penalties.budget.nu
+        budget, total = self.problem._part(NuBudget), sample.total_weight
+        assert budget is not None
+        nu = budget.nu
         fit = self._fit_with_margin(sample, start, nu)
-        stretch = fit.lowering.form.lam / penalties.ridge
+        stretch = fit.lowering.form.lam / self.problem._ridge
         certificate = _stretched(fit, nu * total, stretch)
         return replace(fit, certificate=certificate)
 

@@ -85,12 +85,12 @@ def _in_terms(
 ) -> Adjoint:
     """u + QHu/λ + E·u₀ = ∂E/∂α and EᵀHu = ∂E/∂b, solved on the curved terms."""
     lowering = trained.fit.lowering
-    form, A = lowering.form, lowering.design.A
+    form, A, origin = lowering.form, trained.design.A, lowering.blocks[0].origin
     pull = product(trained.sample.points, held, on_scores) / form.lam
     if A is not None:
         pull = as_map(A, len(pull)) @ pull
-    if lowering.origin is not None:
-        pull = pull[lowering.origin]
+    if origin is not None:
+        pull = pull[origin]
     pull = np.pad(pull.ravel(), (0, len(form) - pull.size))
     if not len(H.index):  # nothing determines b, so it is taken to stay
         return Adjoint(np.zeros(len(form)), np.zeros(len(form.h)), lambda: pull)

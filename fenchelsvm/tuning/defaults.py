@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.duality.lower import lower
-from fenchelsvm.fit.assemble import sample_of
+from fenchelsvm.duality.rule import derive
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, with_changes
+from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms
 from fenchelsvm.model.kernels import RBF, Polynomial
@@ -84,9 +85,15 @@ def _strength_axis(slot: Slot, problem: Problem, data: Data) -> Axis:
 
     A penalty with a kink starts near what noise alone pulls on a coordinate.
     """
+    primal = problem.primal
     sample, _ = sample_of(problem, data, feature_space_of(problem, data))
-    lowering = lower(problem, sample, 1.0, False)
-    terms = len(lowering.design.y) * sample.outputs
+    lowering = lower(
+        derive(primal),
+        sample,
+        {primal.functions[0].key: 1.0},
+        dict.fromkeys(primal.margins, 0.0),
+    )
+    terms = len(lowering.blocks[0])
     slope = float(lowering.form.terms.magnitudes(sample.scale)[:terms].mean()) or 1.0
     if not isinstance(problem.operator, Affine):
         slope *= terms / len(sample.y)

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from fenchelsvm.convex.function import select
-from fenchelsvm.duality.lower import Sample, checked_design
-from fenchelsvm.fit.assemble import sample_of
-from fenchelsvm.fit.checks import one_per_row
 from fenchelsvm.fit.continuation import PathState, PathTrainer
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import class_pairs
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import as_map
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
-from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.operators import Affine, Design
+from fenchelsvm.model.binding import Binding, Sample
+from fenchelsvm.model.operators import Affine, Design, Operator
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
@@ -72,8 +70,8 @@ def contests_of(
             )
             design = Design(np.zeros(0), np.zeros(0), None, np.zeros((0, 0)))
             if len(held):
-                design = checked_design(problem, _part(whole, held))
-            sample = _part(whole, train)
+                design = design_of(problem, whole.take(held))
+            sample = whole.take(train)
             contests.append(
                 BinarySubproblem(
                     fold, number, rows[train], rows[held], split.held, sample, design
@@ -100,23 +98,8 @@ def by_fold(
     ]
 
 
-def _part(sample: Sample, index: Index) -> Sample:
-    group = None if sample.group is None else sample.group[index]
-    chosen = {"y": sample.y[index], "weights": sample.weights[index], "group": group}
-    return replace(sample, points=None, parameters={}, **chosen)  # type: ignore[arg-type]
-
-
-def data_for(problem: Problem, data: Data, class_weight: Array | None = None) -> Data:
-    """The data with the loss parameters of another problem, and with class weights."""
-    values = problem.loss._parameters() if isinstance(problem.loss, ScalarLoss) else {}
-    parameters = {
-        name: one_per_row(value, name, data.X.shape[0])[data.rows]
-        if isinstance(value, tuple)
-        else value
-        for name, value in values.items()
-    }
-    factors = 1.0 if class_weight is None else class_weight[data.y]
-    return replace(data, parameters=parameters, weights=data.weights * factors)
+def design_of(problem: Problem, sample: Sample) -> Design:
+    return Binding(problem.primal, sample).design(problem.operator)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +110,12 @@ class Trained:
     sample: Sample
     fit: Fit
     coefficients: Array
-    is_affine: bool
+    operator: Operator
+
+    @cached_property
+    def design(self) -> Design:
+        """That of the training rows."""
+        return self.fit.lowering.binding.design(self.operator)  # type: ignore[no-any-return]
 
     def scores(self, targets: Gram) -> Array:
         """⟨w, φ(x)⟩ for points of the same geometry."""
@@ -142,7 +130,7 @@ class Trained:
         Under `Affine`, the rows may be any.
         """
         design, offsets = self.contest.design, self.fit.offsets
-        if self.is_affine:
+        if type(self.operator) is Affine:
             return scores + offsets if len(offsets) else scores
         if design.E.shape[1] * self.sample.outputs != len(offsets):
             raise ValueError(
@@ -177,7 +165,6 @@ class Candidate:
             contest.sample,
             points=self.geometry.points.take(contest.train),
             weights=self.data.weights[contest.train],
-            parameters=select(self.data.parameters, contest.train),
             is_convex=self.geometry.is_convex,
         )
         monitor = Monitor(self.tol, progress=False)
@@ -187,8 +174,8 @@ class Candidate:
         fit = trainer.fit(sample, start)
         if fit.solution.status == "time_limit":
             raise OutOfTimeError
-        totals = fit.lowering.row_coefficients(fit.checked.alpha, len(sample.y))
-        coefficients = totals / (fit.lowering.form.lam or 1.0)
-        return Trained(
-            contest, sample, fit, coefficients, type(self.problem.operator) is Affine
+        totals = fit.lowering.coefficients(
+            self.problem.primal.functions[0], fit.checked.alpha
         )
+        coefficients = totals / (fit.lowering.form.lam or 1.0)
+        return Trained(contest, sample, fit, coefficients, self.problem.operator)

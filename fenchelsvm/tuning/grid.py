@@ -19,7 +19,6 @@ from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
-from fenchelsvm.tuning.folds import data_for
 from fenchelsvm.tuning.held_out import HeldOut, Reading
 from fenchelsvm.tuning.lattice import Cell, cells_of
 from fenchelsvm.tuning.losses import Mean, compares_with_target
@@ -85,7 +84,7 @@ def grid(
     if len(study.data.y) <= FEW_ROWS:
         fold_tol = min(fold_tol, EXACT)
     cells, studies = cells_of(problem, params), [study]
-    filled, data = with_defaults(problem, study.data)
+    filled, data = with_defaults(problem, study.data), study.data
     measure = scoring_of(scoring, filled, data, study.sample_weights)
     if study.is_rare:
         measure = replace(measure, name="balanced_accuracy")
@@ -129,10 +128,7 @@ def grid(
 
 def _filled(cells: list[Cell], study: Study) -> list[Cell]:
     """With their unset values filled in, and with one way to train many classes."""
-    problems = [
-        with_defaults(cell.problem, data_for(cell.problem, study.data))[0]
-        for cell in cells
-    ]
+    problems = [with_defaults(cell.problem, study.data) for cell in cells]
     if len({getattr(each.operator, "multiclass", None) for each in problems}) > 1:
         problems = [
             with_changes(p, {("operator", "multiclass"): "ovo"}) for p in problems
@@ -174,7 +170,7 @@ class _Table:
                 Sweep(data, splits, cells, tol, self._judge).run(deadline, cluster)
             return
         for cell in cells:  # there is no work to share
-            own = data_for(cell.problem, data)
+            own = data
             try:
                 folds = held_out_by_fits(cell.problem, own, splits, tol, deadline)
             except NoSolutionError as error:

@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.duality.lower import loss_values
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, Path, Slot
-from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import as_map
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
 from fenchelsvm.model.regularizers import (
     L2,
     BiasCost,
-    BiasPenalty,
     GroupLasso,
     NuBudget,
 )
@@ -61,7 +58,7 @@ class Slopes:
     def _adjoint(self) -> Adjoint:
         trained, candidate = self.trained, self.candidate
         on_offsets = (trained.contest.design.E.T @ self.pull).ravel()
-        if trained.fit.lowering.tight:  # ρ has no part in predictions
+        if trained.fit.is_tight:  # ρ has no part in predictions
             on_offsets = np.append(on_offsets, 0.0)
         limits = candidate.tol, candidate.deadline
         return adjoint_of(trained, self.held, self._on_scores, on_offsets, *limits)
@@ -76,7 +73,7 @@ class Slopes:
 
     def _by_nu(self, part: NuBudget | BiasCost) -> float:
         """h holds ν times the total weight."""
-        if isinstance(part, NuBudget) and not self.trained.fit.lowering.tight:
+        if isinstance(part, NuBudget) and not self.trained.fit.is_tight:
             return 0.0
         multiplier = self._adjoint.offsets[0 if isinstance(part, BiasCost) else -1]
         return float(multiplier * self.trained.sample.weights.sum())
@@ -84,14 +81,13 @@ class Slopes:
     @cached_property
     def _loss_terms(self) -> Array:
         """For each of the loss's terms in the form, its term of the design."""
-        lowering = self.trained.fit.lowering
-        whole = np.arange(len(lowering.design.y))
-        return whole if lowering.origin is None else lowering.origin
+        origin = self.trained.fit.lowering.blocks[0].origin
+        return np.arange(len(self.trained.design.y)) if origin is None else origin
 
     def _by_loss(self, name: str) -> float:
         problem, fit = self.candidate.problem, self.trained.fit
-        design, terms = fit.lowering.design, self._loss_terms
-        values = loss_values(problem, self.trained.sample, design)
+        design, terms = self.trained.design, self._loss_terms
+        values = fit.lowering.blocks[0].bound.values  # type: ignore[union-attr]
         values = {k: v[terms] if np.ndim(v) else v for k, v in values.items()}
         own = slice(len(terms))
         # Where α = 0 the loss is flat, or is the idle half of one that a budget split.
@@ -138,32 +134,17 @@ class Slopes:
         return each if np.ndim(slot.value) else each.sum()
 
     def _terms_of(self, part: Any) -> slice:
-        penalties, form = (
-            self.candidate.problem._penalties,
-            self.trained.fit.lowering.form,
-        )
-        start = len(self._loss_terms)
-        for each in filter(None, (penalties.bias_penalty, *penalties.coordinates)):
-            if isinstance(each, BiasPenalty):
-                count = 1
-            elif isinstance(each, GroupLasso):
-                count = sum(map(len, each.groups))
-            else:
-                assert isinstance(form.points, Features)
-                count = form.points.width
-            if each is part:
-                break
-            start += count
-        return slice(start * form.outputs, (start + count) * form.outputs)
+        lowering = self.trained.fit.lowering
+        term = next(t for t in lowering.dual.multipliers if t.function is part)
+        return lowering.rows_of(term)[1]  # type: ignore[index]
 
     @cached_property
     def _by_kernel(self) -> dict[Path, Any]:
         """The held-out rows and the adjoint weigh the change of the kernel's rows."""
         assert self.kernel is not None
         trained, contest = self.trained, self.trained.contest
-        eta = trained.fit.lowering.row_coefficients(
-            self._adjoint.eta, len(contest.train)
-        )
+        [f] = self.candidate.problem.primal.functions
+        eta = trained.fit.lowering.coefficients(f, self._adjoint.eta)
         rows = np.concatenate([contest.held, contest.train])
         a = np.concatenate([self._on_scores, -eta])
         # Single precision will do if it blurs the decisions less than the fit's tol.

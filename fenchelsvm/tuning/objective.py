@@ -33,7 +33,6 @@ from fenchelsvm.tuning.folds import (
     Place,
     by_fold,
     contests_of,
-    data_for,
 )
 from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.hypergradient import Slopes
@@ -51,7 +50,9 @@ def applied(setting: Setting, problem: Problem, data: Data) -> tuple[Problem, Da
     changes = dict(setting)
     class_weight = changes.pop((CLASS_WEIGHT,), None)
     problem = with_changes(problem, changes)
-    return problem, data_for(problem, data, class_weight)
+    if class_weight is not None:
+        data = replace(data, weights=data.weights * class_weight[data.y])
+    return problem, data
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from fenchelsvm.convex.function import select
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.kernels.threads import side_by_side
@@ -29,18 +27,12 @@ def held_out_by_fits(
 
     def fold(split: Split) -> HeldOut:
         whole, train = split.view(data), split.train
-        own = replace(
-            whole,
-            rows=whole.rows[train],
-            y=whole.y[train],
-            weights=whole.weights[train],
-            parameters=select(whole.parameters, train),
-        )
+        own = whole.take(train)
         monitor = Monitor(tol, progress=False)
         monitor.deadline = deadline
         trainer = Trainer(problem, find("auto"), monitor)
         if monotonic() < deadline:
-            model = fit_model(trainer, own, feature_space_of(problem, own), None)
+            model = fit_model(trainer, own)
             if model.status != "time_limit":
                 unseen = whole.X[whole.rows[split.held]]
                 return HeldOut(split.held, model._decisions(unseen))

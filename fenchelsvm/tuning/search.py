@@ -21,7 +21,6 @@ from fenchelsvm.tuning.axes import Space, with_bounds, with_start
 from fenchelsvm.tuning.compass import compass_search, descend_ladder
 from fenchelsvm.tuning.defaults import default_axes
 from fenchelsvm.tuning.descent import Descent
-from fenchelsvm.tuning.folds import data_for
 from fenchelsvm.tuning.losses import Mean
 from fenchelsvm.tuning.objective import CrossValidation, Setting
 from fenchelsvm.tuning.refits import Refits
@@ -56,7 +55,7 @@ class Search:
 
     def __init__(self, problem: Problem, study: Study, request: Request) -> None:
         self.study, self.request = study, request
-        problem, data = with_defaults(problem, study.data)
+        problem, data = with_defaults(problem, study.data), study.data
         self.declared, self.has_gradient = problem, tunable.has_gradient(problem, data)
         if not (self.has_gradient or decides_by_row(problem)):
             raise ValueError(
@@ -78,7 +77,7 @@ class Search:
             judge = losses.smooth_twin(judge, data, scale)
         self.problem, self.judge, self.tol = problem, judge, max(tol, FINEST_FOLD_TOL)
         self.slots = tunable.chosen_slots(problem, data, request.params)
-        self.data = data_for(problem, data)
+        self.data = data
         start, bounds = request.start, request.bounds
         if tunable.is_cost(slots_of(problem)):
             start, bounds = _as_lam(start, "start"), _as_lam(bounds, "bounds")

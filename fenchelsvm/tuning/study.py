@@ -20,7 +20,6 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
-from fenchelsvm.tuning.folds import data_for
 from fenchelsvm.tuning.held_out import HeldOut, Reading, pooled
 from fenchelsvm.tuning.preparation import Preparation
 from fenchelsvm.tuning.result import Predictions, Tuning
@@ -124,7 +123,7 @@ class Study:
         Without a `threshold`, one is chosen if a class is rare.
         """
         trainer = Trainer(problem, find("auto"), monitor)
-        model = solve_checked(trainer, data_for(problem, data), None, None)
+        model = solve_checked(trainer, data, None, None)
         predictions, notes = None, [*self.preparation.notes]
         if folds and decides_by_row(problem):
             reading, held, weights = (

@@ -28,7 +28,6 @@ from fenchelsvm.tuning.folds import (
     Trails,
     by_fold,
     contests_of,
-    data_for,
 )
 from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.lattice import Cell
@@ -70,11 +69,11 @@ class _Chain:
         start, sizes = None, contest.sample.weights
         trails: dict[tuple[int, bool], Trails] = defaultdict(dict)
         for problem, family in zip(self.problems, self._families, strict=True):
-            own, ridge = data_for(problem, data), problem._penalties.ridge
+            ridge = problem._ridge
             try:
                 while True:  # twice, if the multipliers turn out larger than the last
                     used = self._fine_enough(geometry, contest, sizes, ridge)
-                    candidate = Candidate(problem, own, used, self.tol, deadline)
+                    candidate = Candidate(problem, data, used, self.tol, deadline)
                     trail = trails[family, used is geometry]
                     trained = candidate.train(contest, start, trail)
                     start, sizes = trained.fit.as_start(), trained.coefficients * ridge
@@ -107,7 +106,7 @@ class _Chain:
         """The task of a cluster's worker."""
         first, data = self.problems[0], splits[fold].view(data)
         geometry = self.geometry(Geometries(data))
-        contests = contests_of(first, data_for(first, data), geometry, [splits[fold]])
+        contests = contests_of(first, data, geometry, [splits[fold]])
         found = side_by_side(
             lambda contest: list(self.follow(data, geometry, contest, deadline)),
             contests,
@@ -139,10 +138,9 @@ class Sweep:
     ) -> None:
         self.data, self.splits, self.judge, self.lock = data, splits, judge, Lock()
         first = cells[0].problem
-        own = data_for(first, data)
-        self.contests = contests_of(first, own, feature_space_of(first, own), splits)
+        self.contests = contests_of(first, data, feature_space_of(first, data), splits)
         alike: dict[Any, list[Cell]] = {}
-        for cell in sorted(cells, key=lambda cell: -cell.problem._penalties.ridge):
+        for cell in sorted(cells, key=lambda cell: -cell.problem._ridge):
             alike.setdefault(_geometry_key(cell.problem), []).append(cell)
         self.chains = [
             _Progress(each, _Chain([cell.problem for cell in each], tol))
@@ -197,6 +195,9 @@ def _with_unit_ridge(problem: Problem) -> Problem:
 
 def _geometry_key(problem: Problem) -> Any:
     """Explicit features are centred unless the bias has a price."""
-    penalties = problem._penalties
-    priced = bool(penalties.bias_cost or penalties.bias_penalty)
-    return problem.operator.kernel, penalties.subspace, priced
+    [space] = problem.primal.spaces
+    return (
+        space.kernel,
+        space.subspace,
+        problem.primal.bias_of(space.functions[0]) is None,
+    )

@@ -14,11 +14,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fenchelsvm.duality.existence import UnboundedError
-from fenchelsvm.duality.lower import Sample, lower
+from fenchelsvm.duality.lower import lower
 from fenchelsvm.duality.optimality import rounding_level
+from fenchelsvm.duality.rule import derive
 from fenchelsvm.errors import DeclinedError, NoSolutionError
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Fit, Trainer
+from fenchelsvm.model.binding import Sample
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.reference.objective import SLACK, Point, Primal
 from fenchelsvm.solvers.reference.primal import solve_primal
@@ -50,7 +52,12 @@ class Comparison:
 
     def __init__(self, problem: Problem, sample: Sample) -> None:
         self.problem, self.sample = problem, sample
-        self.form = lower(problem, sample, problem._penalties.ridge, False).form
+        self.form = lower(
+            derive(problem.primal),
+            sample,
+            None,
+            dict.fromkeys(problem.primal.margins, 0.0),
+        ).form
         if (reason := find("cvxpy").declines(self.form)) is not None:
             raise DeclinedError(
                 f"cvxpy cannot verify this problem: {reason}; try fewer classes or "
@@ -115,7 +122,7 @@ class Comparison:
         except Exception as failure:  # a plug-in may raise anything
             return failure
         form, checked = fit.lowering.form, fit.checked
-        terms, w = len(fit.lowering.design.y), checked.weights
+        terms, w = len(fit.alpha), checked.weights
         point = Point(
             scores=checked.scores.reshape(-1, form.outputs)[:terms],
             w=None if w is None else w.reshape(-1, form.outputs),

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from fenchelsvm.convex.function import select
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.operators import Affine, Design
@@ -25,7 +23,7 @@ def sampled(problem: Problem, data: Data) -> Data:
     least = max(2, 2 * classes)
     count = min(len(order), max(MAX_ROWS, 4 * classes))
     while True:
-        some = _taken(data, np.sort(order[:count]))
+        some = data.take(np.sort(order[:count]))
         if count <= least or _terms(problem, some) <= MAX_TERMS:
             return some
         count = max(least, count * 9 // 10)
@@ -85,17 +83,3 @@ def _places(labels: Array) -> Index:
         labels[order], labels[order]
     )
     return places
-
-
-def _taken(data: Data, index: Index) -> Data:
-    group = data.group
-    return replace(
-        data,
-        rows=data.rows[index],
-        y=data.y[index],
-        weights=data.weights[index],
-        group=None
-        if group is None
-        else np.unique(group[index], return_inverse=True)[1],
-        parameters=select(data.parameters, index),
-    )

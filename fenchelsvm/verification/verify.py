@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.fit.assemble import sample_of
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import class_pairs, strategy
 from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.feature_space import feature_space_of
+from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.verification.compare import Comparison
@@ -41,7 +41,7 @@ def verify(
     problem that has no solution raises `NoSolutionError`.
     """
     whole = Data.checked(problem, X, y, sample_weight, group)
-    problem, whole = with_defaults(problem, whole)
+    problem = with_defaults(problem, whole)
     data = sampled(problem, whole)
     report = Report(repr(problem), len(data.rows), (), (), ())
     notes = []

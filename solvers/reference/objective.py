@@ -74,7 +74,14 @@ class Primal:
             self.y, self.factor = sample.points.diagonal() / 2, 2 / self.ridge
         self.offset, self.losses = 0.0, []
         if isinstance(problem.loss, ScalarLoss):
-            values = {**select(sample.parameters, _rows(design.A)), "y": self.y}
+            given = {
+                k: np.asarray(v) if np.ndim(v) else v
+                for k, v in problem.loss._parameters().items()
+            }
+            values = {
+                **select(select(given, sample.rows), _rows(design.A)),
+                "y": self.y,
+            }
             self.losses = _declared(problem.loss, "t", values, self.weights, self.scale)
         self.summands = [*self._loss_summands(), *self._penalty_summands()]
 

@@ -1,0 +1,132 @@
+"""Fitting a problem that `minimize` made, and turning its solutions into a model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fenchelsvm.duality.states import states_of
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import Pair, cells_of, class_pairs
+from fenchelsvm.fit.feature_space import FeatureSpace, feature_spaces_of
+from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.outcome import model_fields, outcome_of, record_of
+from fenchelsvm.fit.samples import sample_of
+from fenchelsvm.fit.terms_model import TermRecord, TermsModel
+from fenchelsvm.fit.training import Fit, Start, Trainer
+from fenchelsvm.kernels.matrices import Index
+from fenchelsvm.model.binding import Binding
+from fenchelsvm.model.primal import X
+
+
+def fit_terms(trainer: Trainer, data: Data, warm: Model | None) -> TermsModel:
+    problem, primal = trainer.problem, trainer.problem.primal
+    pairs = class_pairs(problem, data.classes)
+    earlier = getattr(warm, "_terms", ())
+
+    def fit_pair(number: int, pair: Pair) -> tuple[Any, ...]:
+        own = data.take(cells_of(pair, data.y)[0]) if len(pairs) > 1 else data
+        spaces, start = feature_spaces_of(problem, own), None
+        if len(earlier) == len(pairs) and earlier[number]:
+            first, *others = (each.alpha for each in earlier[number].values())
+            start = Start(first, others=tuple(others))
+        fit = trainer.fit(sample_of(problem, own, spaces, pair)[0], start)
+        inputs = _training(fit.lowering.binding) if len(pairs) == 1 else None
+        return (
+            outcome_of(fit),
+            _unknowns(fit, spaces),
+            _terms(fit),
+            _support(fit),
+            inputs,
+        )
+
+    results = [fit_pair(number, pair) for number, pair in enumerate(pairs)]
+    found, unknowns, terms, support, inputs = zip(*results, strict=True)
+    variables = [
+        np.concatenate(
+            [np.zeros(0), *(v.ravel() for v in own if isinstance(v, np.ndarray))]
+        )
+        for own in unknowns
+    ]
+    bias = variables[0] if len(pairs) == 1 else np.array(variables)
+    alpha = next((each.alpha for each in terms[0].values()), np.zeros(0))
+    if len(pairs) == 1 and alpha.shape[:1] == data.rows.shape:
+        alpha = data.spread(alpha)
+    whole = [k for k, each in primal.decision_inputs.items() if not each.per_row]
+    return TermsModel(
+        **model_fields(trainer, data, list(found)),
+        alpha=alpha if len(pairs) == 1 else None,
+        bias=float(bias.sum()) if bias.size <= 1 else bias,
+        rho=0.0,
+        support=np.unique(np.concatenate(support)),
+        _predictor=None,  # type: ignore[arg-type]
+        _record=replace(record_of(data, np.zeros(0), list(found)), group=None),
+        _unknowns=unknowns,
+        _terms=terms,
+        _constants={k: data.inputs[k] for k in whole if k in data.inputs},
+        _training=inputs[0],
+    )
+
+
+def _unknowns(fit: Fit, spaces: list[FeatureSpace]) -> tuple[Any, ...]:
+    lowering, primal = fit.lowering, fit.lowering.dual.primal
+    found = {v.key: lowering.variable(v, fit.checked.offsets) for v in primal.variables}
+    for space, own in zip(primal.spaces, spaces, strict=True):
+        for f in space.functions:
+            w = lowering.weights(f, fit.checked)
+            found[f.key] = own.predictor(w)
+            if own.centre is not None and (b := primal.bias_of(f)) is not None:
+                found[b.key] = np.asarray(found[b.key] - own.centre @ w)
+    return tuple(found[u.key] for u in primal.unknowns)
+
+
+def _terms(fit: Fit) -> dict[int, TermRecord]:
+    lowering, alpha, t = fit.lowering, fit.checked.alpha, fit.checked.decisions
+    records = {}
+    for term in lowering.dual.multipliers:
+        number = lowering.dual.primal.terms.index(term)
+        if (found := lowering.rows_of(term)) is None:
+            zero = lowering.multipliers(term, alpha)
+            records[number] = TermRecord(zero, zero, zero, zero.astype(np.int8))
+            continue
+        rows, place = found
+        a, own, lowered = alpha[place], t[place], rows.lowered
+        gaps = lowered.losses(own, math.inf) + lowered.terms.values(a) + a * own
+        multipliers = rows.multipliers(a)
+        at_end = rows.collected(1.0 * (states_of(lowered.terms, a) == 2)) > 0
+        state = np.where(multipliers == 0, 0, 1 + at_end).astype(np.int8)
+        records[number] = TermRecord(
+            multipliers, rows.arguments(own), rows.collected(gaps), state
+        )
+    return records
+
+
+def _support(fit: Fit) -> Index:
+    """The training rows whose feature vectors some function is built from."""
+    lowering, sample = fit.lowering, fit.lowering.binding.sample
+    used = np.zeros(len(sample.rows), bool)
+    for space in lowering.dual.primal.spaces:
+        sites = [
+            k
+            for k, site in enumerate(space.sites)
+            if site.op == "data" and site.per_row
+        ]  # type: ignore[attr-defined]
+        for f in space.functions:
+            if sites and (own := lowering.functions.get(f.key)):
+                sums = lowering.coefficients(f, fit.checked.alpha)
+                is_used = sums.reshape(len(sums), -1).any(axis=1)
+                for k in sites:
+                    used |= is_used[own.starts[k] :][: len(used)]
+    return sample.rows[used]
+
+
+def _training(binding: Binding) -> dict[str, Any]:
+    """The data as the terms saw them. A table that streams is not kept."""
+    primal = binding.primal
+    inputs = {k: binding(each) for k, each in primal.inputs.items() if k != X.name}
+    table = binding.sample.inputs[X.name]
+    is_local = hasattr(table, "dtype") and not isinstance(table, np.memmap)
+    return {**inputs, X.name: binding(X)} if is_local else inputs

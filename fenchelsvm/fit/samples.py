@@ -1,0 +1,53 @@
+"""The sample of one convex problem: its rows, their targets, and the unit of tol."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fenchelsvm.duality.units import ball_unit, decision_unit
+from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import Pair, cells_of, has_signs, strategy
+from fenchelsvm.fit.feature_space import FeatureSpace, plain_sample
+from fenchelsvm.kernels.matrices import Index
+from fenchelsvm.model.binding import Sample
+from fenchelsvm.model.problem import Problem
+
+
+def sample_of(
+    problem: Problem,
+    data: Data,
+    spaces: FeatureSpace | list[FeatureSpace],
+    pair: Pair = (0, 1),
+) -> tuple[Sample, Index]:
+    """The sample of the whole problem or of one pair of classes, and its rows."""
+    spaces = spaces if isinstance(spaces, list) else [spaces]
+    first, *others = [each.points for each in spaces] or [None]
+    primal, rows = problem.primal, np.arange(len(data.y))
+    sample = plain_sample(data, first)
+    if strategy(problem, data.classes) == "ovo":
+        rows = cells_of(pair, data.y)[0]
+    if len(rows) < len(data.y):
+        sample = sample.take(rows, sample.points.take(rows))
+    y, outputs, scale = sample.y, 1, 1.0
+    if has_signs(problem):
+        y = 2.0 * (y == pair[1]) - 1
+    elif primal.task == "multiclass":
+        assert data.classes is not None
+        outputs = len(data.classes)
+    elif primal.task == "regression":
+        outputs, scale = (*y.shape, 1)[1], _target_unit(problem, data)
+    elif any(each.op == "diagonal" for each in primal.nodes):
+        scale = ball_unit(sample.points)
+    is_convex = all(each.is_convex for each in spaces)
+    settled = {"outputs": outputs, "scale": scale, "is_convex": is_convex, "pair": pair}
+    return replace(sample, y=y, other_points=tuple(others), **settled), rows
+
+
+def _target_unit(problem: Problem, data: Data) -> float:
+    """The least spread of any target, so that tol means the same in any unit."""
+    columns, losses = data.y.reshape(len(data.y), -1).T, problem.primal.losses
+    is_direct = bool(losses) and (losses[0].is_on_target or hasattr(problem, "loss"))
+    are_decisions = is_direct and losses[0].function._is_of_residual(columns[0, 0])
+    return min(decision_unit(each, are_decisions) for each in columns)
