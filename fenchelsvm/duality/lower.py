@@ -74,7 +74,7 @@ class Lowering:
     def form_alpha(self, given: Sequence[Array]) -> Array:
         """The inverse of `multipliers`, for the first few terms; zero for the rest."""
         known = dict(zip(map(id, self.dual.multipliers), given, strict=False))
-        parts = [r.start(r.bound and known.get(id(r.bound.term))) for r in self.blocks]
+        parts = [r.start(known.get(id(r.bound and r.bound.term))) for r in self.blocks]
         return self.form.terms.project(np.concatenate(parts))
 
     def variable(self, variable: Any, offsets: Array) -> Array:
@@ -97,7 +97,9 @@ class Lowering:
             return self.coefficients(f, checked.alpha) / own.ridge
         if checked.weights is None:  # beside a kernel function
             parts = zip(self.layout, self.places, strict=True)
-            pull = sum(own.explicit(m, n).T @ checked.alpha[at] for (n, m), at in parts)
+            pull: Any = sum(
+                own.explicit(m, n).T @ checked.alpha[at] for (n, m), at in parts
+            )
             return self._by_output(f, pull / own.ridge)
         sizes = {key: each.size for key, each in self.functions.items()}
         first = sum([*sizes.values()][: [*sizes].index(f.key)])
@@ -176,8 +178,8 @@ def _cost(dual: Dual, binding: Binding) -> AffineArray:
     for term in dual.costs:
         if (value := binding.affine(term.argument)).size != 1:
             raise ValueError(
-                f"the objective must be one number, but {term.argument!r} has the shape "
-                f"{value.shape}; write fs.sum(...) around it"
+                f"the objective must be one number, but {term.argument!r} has the "
+                f"shape {value.shape}; write fs.sum(...) around it"
             )
         costs.append(replace(value, shape=()).times(binding.factor(term)))
     return reduce(AffineArray.plus, costs) if costs else AffineArray((), {})
@@ -204,9 +206,7 @@ def _weights(
         starts = (0, *accumulate(map(binding.site_rows, space.sites[:-1])))
         for f in space.functions:
             if not (ridges[f.key] > 0 or isinstance(points, Features)):
-                raise ValueError(
-                    f"nothing regularizes {f!r}; add fs.L2(lam) with lam > 0"
-                )
+                raise ValueError(f"nothing regularizes {f!r}; its L2 needs lam > 0")
             channels = math.prod(binding.shape_of(f.outputs))
             found.append(Weights(f.key, points, starts, channels, ridges[f.key]))
     if not any(f.ridge for f in found):
@@ -271,7 +271,7 @@ def _equalities(
         h[places[key]] = price
         if (h.reshape(-1, outputs).any(axis=1) & ~E.any(axis=0)).any():
             raise UnboundedError(
-                f"the objective is unbounded below: {dual.conditions[key].unknown!r} has "
-                "a linear cost, and no loss or constraint holds it back"
+                f"the objective is unbounded below: {dual.conditions[key].unknown!r} "
+                "has a linear cost, and no loss or constraint holds it back"
             )
     return E, h, places

@@ -24,7 +24,7 @@ class Lowered:
     """Dual terms, with the declared primal function that they are conjugate to."""
 
     terms: Any
-    losses: Callable[[Array, float], Array]
+    losses: Callable[[Array, Any], Array]
 
 
 def lower_scalar(

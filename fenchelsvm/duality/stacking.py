@@ -111,9 +111,9 @@ def _kernel_points(
     sharing: Sequence[Weights], blocks: Sequence[tuple[int, Maps]], stretch: Any
 ) -> Gram:
     first = sharing[0]
-    if len(sharing) == first.channels == 1 and stretch[first.key] == 1:
-        if (A := on_points(first, blocks)).is_selection:
-            return mapped(first.points, A.index)
+    is_plain = len(sharing) == first.channels == 1 and stretch[first.key] == 1
+    if is_plain and (A := on_points(first, blocks)).is_selection:
+        return mapped(first.points, A.index)
     maps = [(stretch[f.key] * on_points(f, blocks).csr(), f.channels) for f in sharing]
     return with_channels(first.points, maps)
 
@@ -122,9 +122,10 @@ def _features(
     functions: Sequence[Weights], blocks: Sequence[tuple[int, Maps]], stretch: Any
 ) -> Features:
     """Rows on single coordinates come last, and stay apart for the solvers to see."""
-    head, coordinates = list(blocks), []
-    firsts = np.cumsum([0, *(f.size for f in functions)])
-    firsts = {f.key: first for f, first in zip(functions, firsts, strict=False)}
+    head = list(blocks)
+    coordinates: list[Array] = []
+    ends = np.cumsum([0, *(f.size for f in functions)])
+    firsts = {f.key: first for f, first in zip(functions, ends, strict=False)}
     while len(head) > 1 and is_on_coordinates(head[-1][1]):
         [((key, _), each)] = head[-1][1].items()
         if stretch.get(key) != 1:
@@ -164,7 +165,7 @@ def _matrix(
 
 
 def expansion(f: Weights, blocks: Sequence[tuple[int, Maps]], alpha: Array) -> Array:
-    """Aᵀα: the multiple of each point's feature vector in λw, with a column an output."""
+    """Aᵀα: the multiple of each point's feature vector in λw, for each output."""
     A = on_points(f, blocks)
     sums = A.adjoint(alpha) if alpha.ndim == 1 else A.csr().T @ alpha
     return sums.reshape(len(f.points), -1)

@@ -1,4 +1,4 @@
-"""The conjugate of a function whose argument is scaled or shifted, or that is tilted."""
+"""The conjugate of a function whose argument is scaled or shifted, or of its tilt."""
 
 from __future__ import annotations
 

@@ -73,7 +73,9 @@ def fit_terms(trainer: Trainer, data: Data, warm: Model | None) -> TermsModel:
 
 def _unknowns(fit: Fit, spaces: list[FeatureSpace]) -> tuple[Any, ...]:
     lowering, primal = fit.lowering, fit.lowering.dual.primal
-    found = {v.key: lowering.variable(v, fit.checked.offsets) for v in primal.variables}
+    found: dict[int, Any] = {
+        v.key: lowering.variable(v, fit.checked.offsets) for v in primal.variables
+    }
     for space, own in zip(primal.spaces, spaces, strict=True):
         for f in space.functions:
             w = lowering.weights(f, fit.checked)
@@ -109,15 +111,11 @@ def _support(fit: Fit) -> Index:
     lowering, sample = fit.lowering, fit.lowering.binding.sample
     used = np.zeros(len(sample.rows), bool)
     for space in lowering.dual.primal.spaces:
-        sites = [
-            k
-            for k, site in enumerate(space.sites)
-            if site.op == "data" and site.per_row
-        ]  # type: ignore[attr-defined]
+        sites = [k for k, s in enumerate(space.sites) if getattr(s, "per_row", False)]
         for f in space.functions:
             if sites and (own := lowering.functions.get(f.key)):
                 sums = lowering.coefficients(f, fit.checked.alpha)
-                is_used = sums.reshape(len(sums), -1).any(axis=1)
+                is_used = np.count_nonzero(sums.reshape(len(sums), -1), axis=1) > 0
                 for k in sites:
                     used |= is_used[own.starts[k] :][: len(used)]
     return sample.rows[used]

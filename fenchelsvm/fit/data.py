@@ -90,7 +90,7 @@ class Data:
             labels = checks.checked_labels(group, "group", count)
             groups, group = np.unique(labels[rows], return_inverse=True)
         inputs = checked_inputs(needed, data, count, "X", "y")
-        # The model keeps the data that its decision needs and that new rows do not have.
+        # The model keeps what its decision needs, if new rows will not bring it.
         given = {
             k: v for k, v in problem.primal.decision_inputs.items() if not v.per_row
         }
@@ -184,8 +184,8 @@ def _targets(
     if limit or (fractional and len(classes) > max(2, len(rows) / 4)):
         raise ValueError(
             f"y has {len(classes)} different values and looks continuous{limit}, but "
-            f"{name or 'this'} is a classification loss; choose a regression loss such as "
-            "EpsilonInsensitive()"
+            f"{name or 'this'} is a classification loss; choose a regression loss "
+            "such as EpsilonInsensitive()"
         )
     return np.searchsorted(classes, labels), classes
 

@@ -75,7 +75,7 @@ def on_sites(space: Space, problem: Problem, data: Data) -> Data:
             f"{s!r} has {t.shape[1]}" for s, t in zip(space.sites, tables, strict=True)
         )
         raise ValueError(
-            f"the tables of one function need the same features, but {', '.join(widths)}"
+            f"one function takes tables of one width, but {', '.join(widths)}"
         )
     X = stacked(tables)
     rows = np.arange(X.shape[0])

@@ -43,7 +43,7 @@ def _checked(data: Data, given: Any, rows: int | None) -> Any:
     if data.per_row and rows is not None and values.shape[:1] != (rows,):
         raise ValueError(
             f"{title} has the shape {values.shape}, but X has {rows} rows; give one "
-            f"entry for each row, or declare it as fs.Data({data.name!r}, per_row=False)"
+            f"entry for each row, or write fs.Data({data.name!r}, per_row=False)"
         )
     return values
 

@@ -61,7 +61,7 @@ class KKTResiduals:
         """The least and the greatest optimal value of each unpenalised variable."""
         loss, _, E, alpha, t = self._with_budget
         count, terms = len(self.offsets), loss.terms
-        if count and self.model.problem._part(BiasPenalty):
+        if count and self.model.problem._part(BiasPenalty) is not None:
             return np.column_stack([self.offsets, self.offsets])
         if not (count and isinstance(terms, ScalarTerms)):
             return None

@@ -236,7 +236,7 @@ class Model:
         return float(np.average(found == y, weights=weights))
 
     def value(self, e: Any, X: Any = None, data: Any = None) -> Any:
-        """After `minimize`: an unknown's or expression's value, or a term's multipliers."""
+        """After `minimize`, the value of an expression, or a term's multipliers."""
         raise TypeError(
             "value() is for a problem that minimize made; this model has w, bias, rho "
             "and alpha"

@@ -36,7 +36,7 @@ class Slot:
 
     @property
     def role(self) -> str:
-        """Where it lies: "loss", "regularizer" or "operator"; or "numbers", "class_weight"."""
+        """One of "loss", "regularizer", "operator", "numbers" and "class_weight"."""
         if self.path[0] == "parts":
             return "loss" if self.owner._role == "loss" else "regularizer"
         return "operator" if self.path[0] == "kernels" else str(self.path[0])

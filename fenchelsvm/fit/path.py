@@ -24,7 +24,7 @@ from fenchelsvm.fit.solve import checked_data, shortfall
 from fenchelsvm.fit.training import FormKey, Trainer
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.formulas import Radial
-from fenchelsvm.model.minimize import Minimization, Trainer
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L2
 from fenchelsvm.solvers.registry import find
@@ -90,10 +90,10 @@ def path(
             trainer = Trainer(_at(problem, slot, lam), chosen, quiet)
             return fit_model(trainer, data, geometry, None)
 
-        is_ridge = isinstance(slot.owner, L2 | Radial)
-        values = values or default_values(
-            None if is_ridge else trial, geometry.points, data, n_lams
-        )
+        if not values:
+            is_ridge = isinstance(slot.owner, L2 | Radial)
+            points = (geometry or feature_space_of(problem, data)).points
+            values = default_values(None if is_ridge else trial, points, data, n_lams)
         descending = sorted(set(values), reverse=True)
         for number, lam in enumerate(descending):
             monitor.begin(number, len(descending))
@@ -126,7 +126,7 @@ def _varying(problem: Problem, param: str) -> Slot:
         return found[0]
     if not slots:
         raise ValueError(
-            f"{getattr(problem, 'regularizer', problem)!r} has no lam to vary; add L2(lam)"
+            f"{getattr(problem, 'regularizer', problem)!r} has no lam; add L2(lam)"
         )
     names = ", ".join(repr(slot.full_name) for slot in slots)
     fault = "is ambiguous" if found else "is no lam of the regularizer"

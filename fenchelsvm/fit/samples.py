@@ -23,9 +23,9 @@ def sample_of(
 ) -> tuple[Sample, Index]:
     """The sample of the whole problem or of one pair of classes, and its rows."""
     spaces = spaces if isinstance(spaces, list) else [spaces]
-    first, *others = [each.points for each in spaces] or [None]
+    points = tuple(each.points for each in spaces)
     primal, rows = problem.primal, np.arange(len(data.y))
-    sample = plain_sample(data, first)
+    sample = plain_sample(data, *points[:1])
     if strategy(problem, data.classes) == "ovo":
         rows = cells_of(pair, data.y)[0]
     if len(rows) < len(data.y):
@@ -37,15 +37,23 @@ def sample_of(
         assert data.classes is not None
         outputs = len(data.classes)
     elif primal.task == "regression":
-        outputs, scale = (*y.shape, 1)[1], _target_unit(problem, data)
+        outputs, scale = (*y.shape, 1)[1], target_unit(problem, data)
     elif any(each.op == "diagonal" for each in primal.nodes):
         scale = ball_unit(sample.points)
     is_convex = all(each.is_convex for each in spaces)
-    settled = {"outputs": outputs, "scale": scale, "is_convex": is_convex, "pair": pair}
-    return replace(sample, y=y, other_points=tuple(others), **settled), rows
+    sample = replace(
+        sample,
+        y=y,
+        outputs=outputs,
+        scale=scale,
+        is_convex=is_convex,
+        pair=pair,
+        other_points=points[1:],
+    )
+    return sample, rows
 
 
-def _target_unit(problem: Problem, data: Data) -> float:
+def target_unit(problem: Problem, data: Data) -> float:
     """The least spread of any target, so that tol means the same in any unit."""
     columns, losses = data.y.reshape(len(data.y), -1).T, problem.primal.losses
     is_direct = bool(losses) and (losses[0].is_on_target or hasattr(problem, "loss"))

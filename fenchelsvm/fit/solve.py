@@ -186,8 +186,8 @@ def _check_warm_start(warm: Model, problem: Problem, data: Data) -> None:
             or warm.n_features != data.X.shape[1]
         ):
             raise ValueError(
-                "warm_start must be a model of the same features, and of a problem that "
-                "was made in the same way: by minimize, or of three parts"
+                "warm_start must be a model of the same features, and of a problem "
+                "that was made in the same way: by minimize, or of three parts"
             )
         return
     same_kind = type(warm.problem.operator) is type(problem.operator)

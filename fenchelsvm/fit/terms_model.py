@@ -123,8 +123,8 @@ class TermsModel(Model):
         ]
         if len(places) != 1:
             raise ValueError(
-                f"{unknown!r} is not an unknown of this model's problem. A model from a "
-                "file knows its unknowns by their names, as in fs.Variable(name='b')"
+                f"{unknown!r} is not an unknown of this model's problem. A model from "
+                "a file knows its unknowns by their names, as in fs.Variable(name='b')"
             )
         return places[0]
 

@@ -232,7 +232,7 @@ class Binding(Evaluator):
             if shape[:1] != value.shape:
                 raise ValueError(
                     f"{name} of {title} has {len(value)} values but its argument has "
-                    f"{(*shape, 1)[0]} features; give one number, or one for each feature"
+                    f"{(*shape, 1)[0]} features; give one number, or one for each"
                 )
             return np.repeat(value, math.prod(shape[1:]))
         if len(value) == self.sample.count:

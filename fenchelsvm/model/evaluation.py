@@ -18,7 +18,7 @@ _ELEMENTWISE = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide,
     "pow": np.float_power, "neg": np.negative, "abs": np.abs,
 }  # fmt: skip
-_LOGICAL = {
+_LOGICAL: dict[str, Any] = {
     "le": operator.le, "ge": operator.ge, "lt": operator.lt, "gt": operator.gt,
     "eq": operator.eq, "ne": operator.ne,
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,

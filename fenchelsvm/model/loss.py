@@ -40,7 +40,7 @@ class BaseLoss(Part, abstract=True):
         return values if weights is None else values * weights
 
     def _is_of_residual(self, y: float) -> bool:
-        """Whether t is compared with a target such as y, as under a log link it is not."""
+        """Whether t is compared with a target such as y; not so under a log link."""
         return False
 
     def _values(self, t: Any, y: Any) -> Any:

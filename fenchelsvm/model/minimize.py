@@ -202,7 +202,7 @@ class Minimization(Problem, abstract=True):
     template: InstanceOf[Template]
 
     @cached_property
-    def primal(self) -> Primal:
+    def _primal(self) -> Primal:
         return self.template.filled(self.kernels, self.parts, self.numbers)
 
     def _conflicts(self) -> list[tuple[object, str]]:

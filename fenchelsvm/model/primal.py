@@ -148,7 +148,7 @@ class Primal:
             else:
                 shared.append((kind, [f], sites))
         return tuple(
-            Space(*kind, tuple(functions), tuple(sites.values()))
+            Space(kind[0], kind[1], tuple(functions), tuple(sites.values()))
             for kind, functions, sites in shared
         )
 

@@ -47,9 +47,17 @@ class Problem(Part, abstract=True):
     def _penalties(self) -> Penalties:
         return Penalties.of(self.regularizer)
 
-    @cached_property
+    @property
     def primal(self) -> Primal:
         """The problem as a sum of terms."""
+        return self._primal
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, so that using a problem does not change its hash."""
+        return {**super().__getstate__(), "__dict__": dict(self)}
+
+    @cached_property
+    def _primal(self) -> Primal:
         f = Function(self.operator.kernel, OUTPUTS, "w")
         loss, b = self.operator._loss_term(self.loss, f)
         parts, decision = self.regularizer._summands(), loss.argument

@@ -1,4 +1,4 @@
-"""A term is a convex function of an affine expression; an objective is a sum of them."""
+"""A term is a convex function of an affine expression; an objective sums terms."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ class Objective(Operand):
         )
 
     def __mul__(self, factor: Any) -> Objective:
-        if isinstance(factor, Objective) or getattr(factor, "unknowns", ()):
+        if isinstance(factor, Objective) or bool(getattr(factor, "unknowns", ())):
             raise NotConvexError(
                 f"the product of {self!r} and {factor!r} is not convex; scale a term "
                 "by a number"

@@ -99,7 +99,7 @@ def by_fold(
 
 
 def design_of(problem: Problem, sample: Sample) -> Design:
-    return Binding(problem.primal, sample).design(problem.operator)  # type: ignore[no-any-return]
+    return Binding(problem.primal, sample).design(problem.operator)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ class Trained:
     @cached_property
     def design(self) -> Design:
         """That of the training rows."""
-        return self.fit.lowering.binding.design(self.operator)  # type: ignore[no-any-return]
+        return self.fit.lowering.binding.design(self.operator)
 
     def scores(self, targets: Gram) -> Array:
         """⟨w, φ(x)⟩ for points of the same geometry."""

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.fit.assemble import _target_scale
 from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, slots_of
+from fenchelsvm.fit.samples import target_unit
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, GroupLasso
@@ -68,7 +68,7 @@ class Search:
         )
         judge = losses.checked_validation(judge, problem, data, "validation")
         is_regression = problem.loss._purpose() == "regression"
-        scale = _target_scale(problem, data) if is_regression else 1.0
+        scale = target_unit(problem, data) if is_regression else 1.0
         tol = FOLD_TOL * min(request.min_gain / MIN_GAIN, 1)
         if self.has_gradient:
             problem = problem.replace(
