@@ -82,6 +82,9 @@ class Shifted(DualFunction):
     def magnitudes(self, reach: float) -> Array:
         return self.inner.magnitudes(reach)
 
+    def is_pointwise(self, outputs: int) -> bool:
+        return self.inner.is_pointwise(outputs)
+
     @property
     def is_smooth(self) -> bool:
         return self.inner.is_smooth

@@ -52,12 +52,10 @@ class Comparison:
 
     def __init__(self, problem: Problem, sample: Sample) -> None:
         self.problem, self.sample = problem, sample
-        self.form = lower(
-            derive(problem.primal),
-            sample,
-            None,
-            dict.fromkeys(problem.primal.margins, 0.0),
-        ).form
+        dual = derive(problem.primal)
+        ridges = {u.key: 1.0 for term in dual.coupled for u in term.unknowns}
+        fixed = dict.fromkeys(problem.primal.margins, 0.0)
+        self.form = lower(dual, sample, ridges, fixed).form
         if (reason := find("cvxpy").declines(self.form)) is not None:
             raise DeclinedError(
                 f"cvxpy cannot verify this problem: {reason}; try fewer classes or "

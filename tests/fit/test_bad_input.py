@@ -61,7 +61,7 @@ CASES = {
     "NaN weight": ({"sample_weight": spoilt(ONES, 6, np.nan)}, "weight holds NaN"),
     "no weight": ({"sample_weight": 0 * ONES}, "zero; give some row a positive"),
     "weights overflow": ({"sample_weight": 1e308 * ONES}, "sum.*divide"),
-    "group": ({"group": LABELS}, "no meaning for Affine; use Pairwise"),
+    "group": ({"group": LABELS}, "no meaning for this problem; use Pairwise"),
     "oblong kernel": ({"problem": problems.svc(fs.Precomputed())}, "must be square"),
     "zero tol": ({"tol": 0}, "tol must be a positive number"),
     "NaN tol": ({"tol": np.nan}, "tol must be a positive number"),

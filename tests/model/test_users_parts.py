@@ -88,7 +88,11 @@ def test_an_operator_with_fields_and_general_matrices(layout):
     system = np.block([[top, E], [E.T, np.zeros((3, 3))]])
     exact = np.linalg.solve(system, np.r_[np.diff(y), 0, 0, 0])
     np.testing.assert_allclose(np.r_[model.alpha, model.bias], exact, atol=1e-7)
-    np.testing.assert_allclose(model.predict(X), RBF(X) @ A.T @ model.alpha / 0.3)
+    np.testing.assert_allclose(
+        model.decision_function(X), RBF(X) @ A.T @ model.alpha / 0.3
+    )
+    with pytest.raises(ValueError, match="define predict"):
+        model.predict(X)
 
 
 @pytest.mark.parametrize("call", [fs.solve, fs.verify])
@@ -96,7 +100,7 @@ def test_an_operator_with_fields_and_general_matrices(layout):
     ("design", "message"),
     [
         (lambda y, c: (y, c), "must return a fenchelsvm.Design"),
-        (lambda y, c: fs.Design(y, c), "targets of ±1"),
+        (lambda y, c: fs.Design(y + 1, c), "targets of ±1"),
         (lambda y, c: fs.Design(2 * y - 1, c[1:]), "one value for each term"),
         (lambda y, c: fs.Design(2 * y - 1, c, A=y + 99), "row number"),
         (lambda y, c: fs.Design(2 * y - 1, -c), "positive weights"),
@@ -202,7 +206,7 @@ def test_the_certificate_does_not_take_a_solver_at_its_word():
     X, y, _ = sample("binary")
     with pytest.warns(fs.ConvergenceWarning):
         model = fs.solve(fs.problems.svc(), X, y, solver=Idle())
-    assert model.status != "optimal" and model.certificate.gap == len(y)
+    assert model.status != "optimal" and model.certificate.gap == pytest.approx(len(y))
 
 
 def test_what_cannot_be_registered():
