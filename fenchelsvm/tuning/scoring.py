@@ -89,9 +89,10 @@ def _amid(decisions: Array, threshold: float) -> float:
 
 
 def rare_class_threshold(reading: Reading, held: HeldOut, weights: Array) -> float:
-    """Of the thresholds within a standard error of the best accuracy, that of best F1.
+    """Of the thresholds of nearly the best accuracy, the one with the best F1 score.
 
-    The best accuracy alone is often that of never predicting the rare class.
+    The best accuracy alone is often that of never predicting the rare class. Nearly is
+    within half a standard error.
     """
     t, y = np.diff(reading.scores(held.decisions))[:, 0], reading.data.y[held.rows]
     shares = weights[held.rows] / weights[held.rows].sum()
@@ -101,9 +102,8 @@ def rare_class_threshold(reading: Reading, held: HeldOut, weights: Array) -> flo
     flagged, found = np.cumsum(shares[order]), np.cumsum((shares * (y == rare))[order])
     errors = (flagged - found) + (found[-1] - found)
     least = max(float(errors.min()), 0.0)
-    allowed = (
-        errors <= least + math.sqrt(least * (1 - least) * (shares @ shares)) + 1e-12
-    )
+    error = math.sqrt(least * (1 - least) * (shares @ shares))
+    allowed = errors <= least + error / 2 + 1e-12
     last = int(np.argmax(allowed * found / (flagged + found[-1])))
     return float(t[order[last : last + 2]].mean())
 

@@ -19,18 +19,20 @@ from fenchelsvm.model.regularizers import L1, GroupLasso
 from fenchelsvm.tuning import losses, tunable
 from fenchelsvm.tuning.axes import Space, with_bounds, with_start
 from fenchelsvm.tuning.compass import compass_search, descend_ladder
-from fenchelsvm.tuning.defaults import default_axes
+from fenchelsvm.tuning.defaults import default_axes, is_strength
 from fenchelsvm.tuning.descent import Descent
+from fenchelsvm.tuning.held_out import Reading
 from fenchelsvm.tuning.losses import Mean
 from fenchelsvm.tuning.objective import CrossValidation, Setting
 from fenchelsvm.tuning.refits import Refits
 from fenchelsvm.tuning.scan import scanned_start
-from fenchelsvm.tuning.scoring import Scoring
+from fenchelsvm.tuning.scoring import CALIBRATED, Scoring
 from fenchelsvm.tuning.study import Study, decides_by_row
-from fenchelsvm.tuning.trials import Trials
+from fenchelsvm.tuning.trials import Best, Trials
 from fenchelsvm.tuning.tunable import COST
 
 MIN_GAIN = 0.03
+WIDER = 10.0
 FOLD_TOL, FINEST_FOLD_TOL = 3e-3, 1e-9
 
 
@@ -136,6 +138,35 @@ class Search:
             trials.cost(self.space.start if has_start else self.scan()[0])
         if trials.best and (trials.scoring or not self.has_gradient):
             compass_search(trials.cost, self.space, trials.best.x, min_gain)
+        elif self._start_is_better(trials):
+            yield (
+                "The least validation loss came from a nearly linear kernel. This "
+                "setting has a lower log loss after calibration, and was chosen."
+            )
+
+    def _start_is_better(self, trials: Trials) -> bool:
+        """Whether the classifier's plain start has replaced a far wider kernel.
+
+        On separable rows the hinge falls as a kernel widens, even if errors grow.
+        """
+        best, on_gamma = trials.best, self.space.direction(tunable.is_bandwidth)
+        is_classifier = self.data.classes is not None and decides_by_row(self.problem)
+        is_open = self.request.validation is None and not self.pinned
+        if not (best and is_classifier and is_open and on_gamma.sum() == 1):
+            return False
+        if trials.is_spent or on_gamma @ (self.own.start - best.x) < math.log(WIDER):
+            return False
+        on_lam = self.space.direction(is_strength)
+        x = np.where(
+            on_gamma + on_lam, self.own.start - math.log(WIDER) * on_lam, best.x
+        )
+        found, reading = trials.evaluate(x), Reading(self.problem, self.data)
+        measure = Scoring(CALIBRATED, CALIBRATED, self.data.weights)
+        plain, wide = (measure.of(reading, e.held_out()).value for e in (found, best))
+        if trials.best is not best or not plain < wide:
+            return False
+        trials.best = Best(x, found.loss, None, found.held_out)
+        return True
 
     def named(self, setting: Setting) -> dict[str, Any]:
         params = {slot.name: setting[slot.path] for slot in self.slots}

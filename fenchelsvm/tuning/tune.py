@@ -32,6 +32,7 @@ from fenchelsvm.tuning.spreading import cluster_of
 from fenchelsvm.tuning.study import Study, gathered
 from fenchelsvm.tuning.trials import Trials
 
+CLOSE_CALL = 0.25  # standard errors, within which scaled features are the safer choice
 _WIDTH = "loss", "delta"
 
 
@@ -190,9 +191,11 @@ def _best_scaled(problem: Problem, search: Search) -> Search:
         return search
     others = study.preparation.other_scales(study.data.X)
     rivals = [Search(problem, study.prepared(each), search.request) for each in others]
-    if not rivals:
-        return search
-    return min([search, *rivals], key=lambda each: each.scan(must_judge=True)[1].value)
+    for rival in rivals:
+        own, scaled = (each.scan(must_judge=True)[1] for each in (search, rival))
+        if scaled.value < own.value + CLOSE_CALL * own.error:
+            search = rival
+    return search
 
 
 def _run(search: Search, trials: Trials, client: Any) -> list[str]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -188,3 +189,10 @@ def test_a_loss_with_an_offset_for_each_row(params):
     peer = PoissonRegressor(alpha=result.params["lam"] / years.sum(), tol=1e-10)
     want = peer.fit(X, y / years, sample_weight=years).coef_
     np.testing.assert_allclose(result.model.w, want, atol=1e-4)
+
+
+def test_on_separable_rows_the_search_keeps_up_with_the_plain_default(shared):
+    X, y = load_svmlight_file(shared / "data" / "dna.svm.gz")
+    tuned = fs.tune(svc(), X[:400], y[:400]).model
+    plain = fs.solve(svc(), X[:400], y[:400])
+    assert tuned.score(X[400:], y[400:]) > plain.score(X[400:], y[400:]) - 0.005
