@@ -14,19 +14,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fenchelsvm.duality.existence import UnboundedError
-from fenchelsvm.duality.lower import lower
 from fenchelsvm.duality.optimality import rounding_level
-from fenchelsvm.duality.rule import derive
+from fenchelsvm.duality.rows import conjugate
 from fenchelsvm.errors import DeclinedError, NoSolutionError
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Fit, Trainer
+from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.binding import Sample
+from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.solvers.reference.objective import SLACK, Point, Primal
+from fenchelsvm.solvers.reference.objective import SLACK, DeclaredObjective
 from fenchelsvm.solvers.reference.primal import solve_primal
+from fenchelsvm.solvers.reference.terms import Point, affine
 from fenchelsvm.solvers.registry import find, plug_in_names
 from fenchelsvm.verification.conjugate import conjugate_error
 from fenchelsvm.verification.report import Result
+from fenchelsvm.verification.sample import too_large
 
 PRIMAL, DUAL = "cvxpy, primal", "cvxpy, derived dual"
 FAST = "smo", "newton", "linear"
@@ -52,29 +55,22 @@ class Comparison:
 
     def __init__(self, problem: Problem, sample: Sample) -> None:
         self.problem, self.sample = problem, sample
-        dual = derive(problem.primal)
-        ridges = {u.key: 1.0 for term in dual.coupled for u in term.unknowns}
-        fixed = dict.fromkeys(problem.primal.margins, 0.0)
-        self.form = lower(dual, sample, ridges, fixed).form
-        if (reason := find("cvxpy").declines(self.form)) is not None:
-            raise DeclinedError(
-                f"cvxpy cannot verify this problem: {reason}; try fewer classes or "
-                "features"
-            )
-        self.primal = Primal(problem, sample)
+        self.primal = DeclaredObjective(problem.primal, sample)
         self.results: list[Result] = []
         self.failures: list[str] = []
         self.notes: list[str] = []
+        self.slopes = 0.0  # the sum of the losses' typical slopes
 
     def run(self) -> None:
-        if self.primal.losses and (error := conjugate_error(self.primal, self.form)):
-            self.failures.append(error)
-        names = {DUAL: "cvxpy"} | {name: name for name in (*FAST, *plug_in_names())}
-        found = {PRIMAL: self._reference()}
-        for method, name in names.items():
-            found[method] = self._trained(method, name)
-            if method == DUAL:
-                self._raise_if_unsolvable(found[PRIMAL], found[DUAL])
+        self._check_conjugates()
+        dual = self._trained(DUAL, "cvxpy")
+        if isinstance(dual, DeclinedError):
+            raise too_large(str(dual).partition(": ")[2].partition("; try")[0])
+        if type(dual) is ValueError and not self.failures:
+            raise dual  # a mistake in the declaration or in the data
+        found = {PRIMAL: self._reference(), DUAL: dual}
+        self._raise_if_unsolvable(found[PRIMAL], dual)
+        found |= {name: self._trained(name, name) for name in (*FAST, *plug_in_names())}
         answers = [each for each in found.values() if isinstance(each, _Answer)]
         best = min(answers, key=lambda a: a.value + a.allowed, default=None)
         for method, answer in found.items():
@@ -88,6 +84,16 @@ class Comparison:
                 "no method solved the dual accurately, so nothing is confirmed; scale "
                 "the features and targets, or raise lam."
             )
+
+    def _check_conjugates(self) -> None:
+        scale = self.sample.scale
+        for bound in map(self.primal.binding.bound, self.problem.primal.losses):
+            if bound.argument.size:
+                terms = conjugate(bound.term.function, bound)[0].terms
+                self.slopes += float(terms.magnitudes(scale).sum())
+                is_scalar = isinstance(bound.term.function, ScalarLoss)
+                if is_scalar and (error := conjugate_error(bound, terms, scale)):
+                    self.failures.append(error)
 
     def _is_confirmed(self, best: _Answer) -> bool:
         """Whether some dual value has closed the gap."""
@@ -114,33 +120,27 @@ class Comparison:
 
     def _trained(self, method: str, name: str) -> _Answer | Exception:
         try:
-            seconds = 10 + len(self.form) / 100 if method == DUAL else MAX_SECONDS
+            entries = sum(each.size for each in self.primal.arguments)
+            seconds = 10 + entries / 100 if method == DUAL else MAX_SECONDS
             monitor = Monitor(TOL, seconds, MAX_STEPS, progress=False)
             fit = Trainer(self.problem, find(name), monitor).fit(self.sample)
         except Exception as failure:  # a plug-in may raise anything
             return failure
-        form, checked = fit.lowering.form, fit.checked
-        terms, w = len(fit.alpha), checked.weights
-        point = Point(
-            scores=checked.scores.reshape(-1, form.outputs)[:terms],
-            w=None if w is None else w.reshape(-1, form.outputs),
-            squared_norm=2 * checked.ridge / form.lam if form.lam else 0.0,
-            offsets=fit.offsets.reshape(-1, form.outputs),
-            rho=fit.rho,
+        lowering, checked, primal = fit.lowering, fit.checked, self.problem.primal
+        point = self.primal.trained(
+            {f.key: lowering.weights(f, checked) for f in primal.functions}
+            | {v.key: lowering.variable(v, checked.offsets) for v in primal.variables}
         )
-        error = min(fit.certificate.violation, FINISHED) + rounding_level(
-            form, checked.alpha
-        )
+        error = min(fit.certificate.violation, FINISHED)
+        error += rounding_level(lowering.form, checked.alpha)
         pull = float(np.abs(checked.alpha).sum())
         return replace(self._answer(method, point, max(error, SLACK), pull), fit=fit)
 
     def _answer(self, method: str, point: Point, error: float, pull: float) -> _Answer:
         """`error` is that of the decisions, and `pull` sums the losses' slopes."""
-        primal, form = self.primal, self.form
+        primal, pull = self.primal, pull + self.slopes
         parts = primal.parts(point, error)
-        t = primal.decisions(point)[:, 0]
-        noise = sum(loss.noise(t[rows]).sum() for rows, loss in primal.losses)
-        pull += form.terms.magnitudes(form.scale)[: point.scores.size].sum()
+        noise = sum(s.function.noise(s.argument(point)).sum() for s in primal.scalars)
         allowed = AGREEMENT * np.abs(parts[np.isfinite(parts)]).sum()
         allowed += primal.factor * (noise + 2 * error * primal.scale * pull)
         return _Answer(method, point, float(parts.sum()), float(allowed))
@@ -188,18 +188,34 @@ class Comparison:
         for name, value in ("primal", answer.value), ("dual", certificate.dual):
             if not abs(value - best.value) <= allowed:
                 return f"its {name} value is {value:.10g}, but the optimum is {optimum}"
-        moved = np.abs(answer.point.scores - best.point.scores).max()
-        if self.primal.ridge and form.lam:  # w is unique, and near if the value is
-            squared = 8 * allowed / self.primal.factor / self.primal.ridge
-            if moved > math.sqrt(squared * self.form.diagonal.max()):
+        primal = self.primal
+        for key, basis in primal.bases.items():
+            if not primal.ridges[key]:
+                continue
+            sites = [(key, k) for k in range(len(basis.sites))]
+            moved = np.vstack(
+                [abs(answer.point[k] - best.point[k]) for k in sites]
+            ).max()
+            squared = 8 * allowed / primal.factor / primal.ridges[key]
+            # Under a ridge w is unique, and near if the value is.
+            if moved > math.sqrt(squared * basis.points.diagonal().max()):
                 return f"its decisions are off by {moved:.1e}, though w is unique"
         return None
 
+    def _decisions(self, point: Point) -> Array:
+        """The arguments of the losses, or of all terms if there is no loss."""
+        losses = [
+            self.primal.binding.affine(t.argument) for t in self.problem.primal.losses
+        ]
+        own = (affine(each)(point) for each in losses or self.primal.arguments)
+        return np.concatenate([np.zeros(1), *own])
+
     def _distance(self, answer: _Answer, best: _Answer) -> float:
         """The difference in the decisions, leaving out a bias that is not unique."""
-        own, other = (self.primal.decisions(each.point) for each in (answer, best))
-        whole = float(np.abs(own - other).max())
-        scores = float(np.abs(answer.point.scores - best.point.scores).max())
+        whole, scores = (
+            float(np.abs(of(answer.point) - of(best.point)).max())
+            for of in (self._decisions, self.primal.scores)
+        )
         tied = answer.value <= best.value + answer.allowed + best.allowed
         visible = 1e-3 * self.sample.scale
         if not tied or whole <= visible:

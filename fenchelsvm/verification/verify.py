@@ -10,13 +10,17 @@ import numpy as np
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import class_pairs, strategy
 from fenchelsvm.fit.defaults import with_defaults
-from fenchelsvm.fit.feature_space import feature_space_of
-from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.verification.compare import Comparison
 from fenchelsvm.verification.report import Report, Result
-from fenchelsvm.verification.sample import MAX_PAIRS, pairs_of, sampled
+from fenchelsvm.verification.sample import (
+    MAX_PAIRS,
+    check_size,
+    pairs_of,
+    sample_for,
+    sampled,
+)
 
 _NOT_CONVEX = (
     "the kernel is not positive semidefinite, so the problem is not convex and has no "
@@ -30,6 +34,8 @@ def verify(
     y: Any = None,
     sample_weight: Any = None,
     group: Any = None,
+    *,
+    data: Any = None,
 ) -> Report:
     """Solve `problem` in independent ways, and report whether they agree.
 
@@ -40,7 +46,7 @@ def verify(
     The report prints, and has `ok`, `failures`, `notes`, `results` and `rows`. A
     problem that has no solution raises `NoSolutionError`.
     """
-    whole = Data.checked(problem, X, y, sample_weight, group)
+    whole = Data.checked(problem, X, y, sample_weight, group, data=data)
     problem = with_defaults(problem, whole)
     data = sampled(problem, whole)
     report = Report(repr(problem), len(data.rows), (), (), ())
@@ -62,15 +68,13 @@ def verify(
     results: list[Result] = []
     failures: list[str] = []
     with using_threads(1), np.errstate(all="ignore"):
-        geometry = feature_space_of(problem, data)
-        if not geometry.is_convex:
-            return replace(report, failures=(_NOT_CONVEX,))
         for pair in pairs:
-            comparison = Comparison(
-                problem, sample_of(problem, data, geometry, pair)[0]
-            )
+            check_size(sample := sample_for(problem, data, pair))
+            if not sample.is_convex:
+                return replace(report, failures=(_NOT_CONVEX,))
+            comparison = Comparison(problem, sample)
             comparison.run()
-            labels = tuple(data.classes[list(pair)].tolist()) if by_pairs else ()  # type: ignore[index]
+            labels = tuple(data.classes[list(pair)].tolist()) if by_pairs else ()
             prefix = "classes {} and {}: ".format(*labels) if labels else ""
             prefix = f"class {labels[0]}: " if by_pairs == "ovr" else prefix
             results += [replace(each, pair=labels) for each in comparison.results]

@@ -199,6 +199,9 @@ class Half:
     def __call__(self, x: Array, slack: Any = 0.0) -> Array:
         return self.whole(self._side(x, self.whole.minimiser), slack)
 
+    def noise(self, x: Array) -> Array:
+        return self.whole.noise(self._side(x, self.whole.minimiser))
+
     def slopes(self, x: Array, side: Array) -> Array:
         beyond = self.sign * (x - self.whole.minimiser[:, None])
         flat = (beyond > 0) | ((beyond == 0) & (side == self.sign))

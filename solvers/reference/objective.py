@@ -2,204 +2,141 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.convex.function import select
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.matrices import Array, Index, dense
-from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.losses import Ball
-from fenchelsvm.model.problem import Problem
-from fenchelsvm.model.regularizers import GroupLasso
-from fenchelsvm.solvers.reference import conic, joint
-from fenchelsvm.solvers.reference.declared import Declared, Half, by_statement
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.affine import AffineArray
+from fenchelsvm.model.binding import COORDINATES, Binding, Sample
+from fenchelsvm.model.expressions import Function
+from fenchelsvm.model.primal import Primal, Space
+from fenchelsvm.solvers.reference import conic
+from fenchelsvm.solvers.reference.terms import Conic, Point, Ridge, Summand, summands
 
 SLACK = 1e-8  # relative: constraints are met as nearly as an interior point meets them
 
 
-@dataclass(frozen=True, eq=False)
-class Point:
-    """Numbers or cvxpy expressions, with a column for each output.
+class Basis:
+    """Orthonormal coordinates w for the functions of a space, whose values are F·w."""
 
-    `scores` has a row for each term. `w` is read only by regularizers on coordinates.
-    """
-
-    scores: Any
-    w: Any
-    squared_norm: Any
-    offsets: Any
-    rho: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Summand:
-    """A scalar function, summed over the entries of its argument."""
-
-    function: Declared | Half
-    argument: Callable[[Point], Any]
-    unit: Array
-
-
-class Primal:
-    """A problem on one sample, which has the fields of the dualizer's `Sample`."""
-
-    def __init__(self, problem: Problem, sample: Any) -> None:
-        self.problem, self.penalties = problem, problem._penalties
-        self.outputs, self.scale = sample.outputs, sample.scale
-        design = problem.operator.design(sample.y, sample.weights, sample.group)
-        self.y, self.weights = (
-            np.asarray(v, float) for v in (design.y, design.weights)
-        )
-        self.E = np.zeros((len(self.y), 0))
-        if design.E is not None:
-            self.E = np.asarray(dense(design.E), float)
-        self.F = _mapped(design.A, self._features(sample.points))
+    def __init__(self, binding: Binding, space: Space, points: Any) -> None:
+        keys = {f.key for f in space.functions}
+        self.points = points
+        if any(n.op == "weights" and n.value.key in keys for n in binding.primal.nodes):
+            self.F = points.rows(np.arange(len(points)))
+        else:
+            self.F = conic.features_of(points)
         self.columns = conic.column_sizes(self.F)
-        self.total = float(sample.weights.sum())
-        cost, self.ridge, self.factor = (
-            self.penalties.bias_cost,
-            self.penalties.ridge,
-            1.0,
-        )
-        self.bias_cost = cost.nu * self.total if cost else 0.0
-        if isinstance(problem.loss, Ball):
-            # With w the centre and 2b = R² − ‖w‖², R² is twice this objective.
-            self.ridge = self.bias_cost = self.bias_cost or 1.0
-            self.y, self.factor = sample.points.diagonal() / 2, 2 / self.ridge
-        self.offset, self.losses = 0.0, []
-        if isinstance(problem.loss, ScalarLoss):
-            given = {
-                k: np.asarray(v) if np.ndim(v) else v
-                for k, v in problem.loss._parameters().items()
-            }
-            values = {
-                **select(select(given, sample.rows), _rows(design.A)),
-                "y": self.y,
-            }
-            self.losses = _declared(problem.loss, "t", values, self.weights, self.scale)
-        self.summands = [*self._loss_summands(), *self._penalty_summands()]
+        ends = accumulate(map(binding.site_rows, space.sites), initial=0)
+        self.sites = [slice(*pair) for pair in pairwise(ends)]
 
-    def _features(self, points: Any) -> Any:
-        if self.penalties.coordinates:
-            assert isinstance(points, Features)
-            return points.rows(np.arange(len(points)))
-        return conic.features_of(points)
+    def entries(self, key: int, w: Any, values: Any) -> Point:
+        """A function's part of a point."""
+        on_sites = {(key, k): values[rows] for k, rows in enumerate(self.sites)}
+        return {key: w, (key, COORDINATES): w, **on_sites}
 
-    def decisions(self, point: Point) -> Any:
-        return point.scores + self.E @ point.offsets if self.E.size else point.scores
 
-    def _loss_summands(self) -> Iterator[Summand]:
-        """Under a budget, ρ moves each half of a loss towards the minimiser."""
+class DeclaredObjective:
+    """A primal on one sample. Its value is `factor` times the sum of its summands."""
 
-        def summand(function: Declared | Half, rows: Index, sign: int) -> Summand:
-            def argument(point: Point) -> Any:
-                return self.decisions(point)[rows, 0] + sign * point.rho
+    def __init__(self, primal: Primal, sample: Sample) -> None:
+        self.binding, self.scale = Binding(primal, sample), sample.scale
+        self.factor = float(self.binding(primal.factor))
+        self.bases: dict[int, Basis] = {}
+        for space, points in zip(primal.spaces, sample.all_points, strict=True):
+            basis = Basis(self.binding, space, points)
+            self.bases |= {f.key: basis for f in space.functions}
+        self.shapes = {u.key: self._shape(u) for u in primal.unknowns}
+        found = [each for term in primal.terms for each in summands(term, self)]
+        self.scalars = [each for each in found if isinstance(each, Summand)]
+        self.conics = [each for each in found if isinstance(each, Conic)]
+        self.ridges = dict.fromkeys(self.bases, 0.0)
+        for each in found:
+            if isinstance(each, Ridge):
+                self.ridges[each.key] += each.lam
+        self.arguments = [
+            self.binding.affine(term.argument)
+            for term in primal.terms
+            if not term.is_on_function and term.function is not None
+        ]
 
-            return Summand(function, argument, np.full(len(rows), self.scale))
+    def _shape(self, unknown: Any) -> tuple[int, int]:
+        if not isinstance(unknown, Function):
+            return math.prod(self.binding.shape_of(unknown.size)), 1
+        outputs = math.prod(self.binding.shape_of(unknown.outputs))
+        return len(self.bases[unknown.key].columns), outputs
 
-        for rows, whole in self.losses:
-            if not self.penalties.budget:
-                yield summand(whole, rows, 0)
-                continue
-            for sign in 1, -1:
-                if len(some := np.flatnonzero(sign * whole.minimiser > -np.inf)):
-                    yield summand(Half(whole.take(some), sign), rows[some], sign)
-            both = np.isfinite(whole.minimiser)
-            self.offset -= whole(np.where(both, whole.minimiser, 0.0))[both].sum()
+    def point(self, unknowns: Mapping[int, Array]) -> Point:
+        """The point at which each function has the coordinates w."""
+        point: Point = dict(unknowns)
+        for key, basis in self.bases.items():
+            point |= basis.entries(key, unknowns[key], basis.F @ unknowns[key])
+        return point
 
-    def _penalty_summands(self) -> Iterator[Summand]:
-        outputs, penalties = self.outputs, self.penalties
-        units = np.repeat(self.scale / self.columns, outputs)
-        for part in penalties.coordinates:
-            if isinstance(part, GroupLasso):
-                continue
-            values = {
-                name: np.repeat(value, outputs) if np.ndim(value) else value
-                for name, value in part._parameters().items()
-            }
-            reach = float(np.median(units))
-            for rows, f in _declared(part, "w", values, np.ones(len(units)), reach):
-                yield Summand(f, _entries_of_w(rows, outputs), units[rows])
-        if bias := penalties.bias_penalty:
-            values, ones = bias._parameters(), np.ones(outputs)
-            for _, f in _declared(bias, "b", values, ones, self.scale):
-                yield Summand(f, lambda point: point.offsets[0], self.scale * ones)
+    def trained(self, unknowns: Mapping[int, Array]) -> Point:
+        """The same for explicit weights, or for the coefficients of an expansion."""
+        point: Point = {
+            key: np.reshape(value, (-1, self.shapes[key][1]))
+            for key, value in unknowns.items()
+        }
+        for key, basis in self.bases.items():
+            given, points = point[key], basis.points
+            if isinstance(points, Features):
+                point |= basis.entries(key, given, points.forward(given))
+            else:
+                values = points.block(points) @ given
+                point |= basis.entries(key, basis.F.T @ given, values)
+        return point
+
+    def scores(self, point: Point) -> Array:
+        """The values of all functions on all their sites."""
+        keys = [k for k in point if isinstance(k, tuple) and k[1] != COORDINATES]
+        return np.concatenate([np.zeros(1), *(np.ravel(point[k]) for k in keys)])
+
+    def units(self, argument: AffineArray) -> Array:
+        """How far each entry moves when the functions' values move by one unit."""
+        on_values, on_weights = np.zeros((2, argument.size))
+        for key, each in argument.maps.items():
+            if isinstance(key, tuple) and key[1] == COORDINATES:
+                sizes = np.repeat(self.bases[key[0]].columns, self.shapes[key[0]][1])
+                on_weights += abs(each.csr()) @ (1 / sizes)
+            elif isinstance(key, tuple) and each.columns:
+                largest = abs(each.csr()).max(axis=1).toarray().ravel()
+                on_values = np.maximum(on_values, largest)
+        found = np.where(on_values > 0, on_values, on_weights)
+        return self.scale * np.where(found > 0, found, 1.0)
+
+    def levers(self, key: int) -> Array:
+        """The typical size of each entry's coefficients, for a free variable."""
+        maps = [each.maps[key].csr() for each in self.arguments if key in each.maps]
+        if not sum(each.shape[0] for each in maps):
+            return np.ones(self.shapes[key][0])
+        E = sparse.vstack(maps, format="csr")
+        used = np.maximum((E != 0).sum(axis=0), 1)
+        sizes = np.sqrt((E * E).sum(axis=0) / used)
+        return np.where(sizes > 0, sizes, 1.0)
 
     def parts(self, point: Point, slack: float = SLACK) -> Array:
         """Numbers that sum to the declared objective at a point."""
-        parts = [self.offset, self.ridge / 2 * point.squared_norm, self.linear(point)]
-        rounding = SLACK / 100 * np.abs(point.scores).max()
-        for each in self.summands:
+        parts = [lam / 2 * np.square(point[k]).sum() for k, lam in self.ridges.items()]
+        rounding = SLACK / 100 * np.abs(self.scores(point)).max()
+        for each in self.scalars:
             leeway = slack * np.maximum(each.unit, self.scale) + rounding
             parts.append(each.function(each.argument(point), leeway).sum())
-        if radial := self.penalties.radial:
-            s = radial.lam / 2 * max(point.squared_norm, 0.0)
-            parts.append(radial._declared().evaluate({"s": s}))
-        costs, constraints = self.joint(point, cp.Constant)
-        with np.errstate(all="ignore"):
-            parts += [cost.value for cost in costs]
-        budget = self.penalties.budget
-        if any(np.max(each.violation()) > slack for each in constraints) or (
-            budget and not budget.equality and point.rho < -slack * self.scale
-        ):
-            parts.append(np.inf)
+        for joint in self.conics:
+            cost, constraints = joint.build(point)
+            with np.errstate(all="ignore"):
+                parts.append(cost.value if isinstance(cost, cp.Expression) else cost)
+            if any(np.max(each.violation()) > slack for each in constraints):
+                parts.append(np.inf)
         return self.factor * np.nan_to_num(parts, nan=np.inf, posinf=np.inf)
 
     def value(self, point: Point, slack: float = SLACK) -> float:
         return float(self.parts(point, slack).sum())
-
-    def linear(self, point: Point) -> Any:
-        budget = self.penalties.budget
-        cost = self.bias_cost * point.offsets[0, 0] if self.bias_cost else 0.0
-        return cost + budget.nu * self.total * point.rho if budget else cost
-
-    def joint(
-        self, point: Point, wrap: Callable[[Any], Any]
-    ) -> tuple[list[Any], list[Any]]:
-        """The costs and constraints that are not sums of scalar functions."""
-        costs = [
-            joint.group_norms(part, wrap(point.w))
-            for part in self.penalties.coordinates
-            if isinstance(part, GroupLasso)
-        ]
-        if isinstance(self.problem.loss, ScalarLoss):
-            return costs, []
-        t = wrap(self.decisions(point))
-        losses, constraints = joint.multiclass_losses(self.problem.loss, t, self.y)
-        return [*costs, self.weights @ losses], constraints
-
-    def point(self, w: Array, offsets: Array, rho: float) -> Point:
-        return Point(self.F @ w, w, float(np.square(w).sum()), offsets, rho)
-
-
-def _declared(
-    part: Any, variable: str, values: dict[str, Any], weights: Array, reach: float
-) -> list[tuple[Index, Declared]]:
-    return [
-        (
-            rows,
-            Declared(statement, variable, select(values, rows), weights[rows], reach),
-        )
-        for rows, statement in by_statement(part, values, len(weights))
-    ]
-
-
-def _entries_of_w(flat: Index, outputs: int) -> Callable[[Point], Any]:
-    return lambda point: point.w[flat // outputs, flat % outputs]
-
-
-def _rows(A: Any) -> Any:
-    """Each term's row, where it has just one."""
-    return np.asarray(A) if A is not None and np.ndim(A) == 1 else slice(None)
-
-
-def _mapped(A: Any, F: Any) -> Any:
-    if A is None or np.ndim(A) == 1:
-        return F[_rows(A)]
-    return sparse.csr_array(A, dtype=float) @ F

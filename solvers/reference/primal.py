@@ -14,14 +14,14 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.convex.parse import parse_condition
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.reference import conic
 from fenchelsvm.solvers.reference.atoms import in_atoms
-from fenchelsvm.solvers.reference.declared import Declared, Half
-from fenchelsvm.solvers.reference.objective import Point, Primal, Summand
+from fenchelsvm.solvers.reference.declared import Half
+from fenchelsvm.solvers.reference.objective import DeclaredObjective
 from fenchelsvm.solvers.reference.pieces import add_model, next_radius
+from fenchelsvm.solvers.reference.terms import Point, Ridge, Summand
 
 MAX_ROUNDS = 30
 SETTLED = 1e-9  # a relative gain below this ends the rounds
@@ -34,10 +34,10 @@ _NO_SOLUTION = {
 }
 
 
-def solve_primal(primal: Primal) -> Point:
+def solve_primal(primal: DeclaredObjective) -> Point:
     """The best point found. Raises NoSolutionError if cvxpy proves there is none."""
     rounds, quiet, outcomes = _Rounds(primal), 0, []
-    curved = any(each.function.is_curved for each in rounds.summands)
+    curved = any(each.function.is_curved for each in primal.scalars)
     for number in range(MAX_ROUNDS):
         before, size = primal.value(rounds.best), rounds.size
         outcomes.append(outcome := rounds.advance(atoms=number == 0))
@@ -59,107 +59,105 @@ def solve_primal(primal: Primal) -> Point:
 class _Rounds:
     """`size` is that of the objective, and `stretch`·scale that of the scores."""
 
-    def __init__(self, primal: Primal) -> None:
-        self.primal, self.radial = primal, primal.penalties.radial
-        shapes = [(each.shape[1], primal.outputs) for each in (primal.F, primal.E)]
-        self.best = primal.point(np.zeros(shapes[0]), np.zeros(shapes[1]), 0.0)
-        spreads = [loss.start.std() / primal.scale for _, loss in primal.losses]
+    def __init__(self, primal: DeclaredObjective) -> None:
+        self.primal = primal
+        self.best = primal.point({k: np.zeros(s) for k, s in primal.shapes.items()})
+        self.centres = [each.function.start for each in primal.scalars]
+        self.units = [each.unit for each in primal.scalars]
+        self.radii = [unit / 8 for unit in self.units]
+        spreads = [
+            np.std((each.function.start - each.argument(self.best)) / each.unit)
+            for each in primal.scalars
+        ]
         self.stretch = float(max([1.0, *spreads]))
-        # Of a w that moves the decisions by about one unit:
-        reach = self.stretch * primal.scale
-        squared_norm = reach**2 / float(np.square(primal.columns).sum())
-        self.size, self.summands = primal.ridge * squared_norm, list(primal.summands)
-        if radial := self.radial:
-            self.s_unit = min(radial.lam / 2 * squared_norm, 1.0)
-            statement = radial._declared(), parse_condition("s >= 0", "s")
-            h = Declared(statement, "s", {}, np.ones(1), self.s_unit)
-            self.summands.append(Summand(h, self._s, np.array([self.s_unit])))
-        self.centres = [each.function.start for each in self.summands]
-        self.radii = [each.unit / 8 for each in self.summands]
+        # The ridges of weights that move the decisions by about one unit:
+        self.size = (self.stretch * primal.scale) ** 2 * sum(
+            primal.ridges[key] / float(np.square(basis.columns).sum())
+            for key, basis in primal.bases.items()
+        )
         if not self.size or math.isfinite(primal.value(self.best)):
-            self.size = float(primal.weights.sum()) * primal.scale
+            self.size = primal.binding.sample.total_weight * primal.scale
         self.least_size = 0.0
         self._rescale()
         self.least_size = 1e-10 * self.size
 
-    def _s(self, point: Point) -> Array:
-        assert self.radial is not None
-        return np.array([self.radial.lam / 2 * point.squared_norm])
-
     def advance(self, atoms: bool) -> conic.Outcome:
         programme = conic.Programme()
-        point = self._add_variables(programme)
-        self._add_summands(programme, point, atoms)
-        costs, constraints = self.primal.joint(point, lambda expression: expression)
-        programme.add(
-            (sum(costs) + self.primal.linear(point)) / self.size, *constraints
-        )
+        point = self._add_unknowns(programme)
+        self._add_scalars(programme, point, atoms)
+        for each in self.primal.conics:
+            cost, constraints = each.build(point)
+            programme.add(cost / self.size, *constraints)
         outcome = programme.solve()
         if outcome == "solved":
-            found = point.w, point.offsets, point.rho
-            self._move_towards([getattr(each, "value", each) for each in found])
+            self._move_towards({key: point[key].value for key in self.primal.shapes})
         elif outcome == "failed":
             self.radii = [radius / 32 for radius in self.radii]
         else:
             self.stretch, self.size = WIDER * self.stretch, WIDER**1.5 * self.size
         return outcome
 
-    def _add_variables(self, programme: conic.Programme) -> Point:
-        """Each is in a unit that moves neither the decisions nor the ridge far."""
-        primal, size = self.primal, self.size
-        scale, stiffness = self.stretch * primal.scale, primal.ridge / size
-        if self.radial:
-            stiffness += self.radial.lam / (2 * self.s_unit)
-        units = 1 / np.sqrt(np.square(primal.columns / scale) + stiffness)
-        free = cp.Variable(self.best.w.shape)
-        scores = cp.Variable(self.best.scores.shape)
-        programme.add(
-            cp.sum((primal.ridge / (2 * size) * units**2) @ cp.square(free)),
-            scores == (primal.F * (units / scale)) @ free,
-        )
-        offsets, rho = self.best.offsets, 0.0
-        if primal.E.size:
-            levers = np.diag(scale / conic.column_sizes(primal.E))
-            offsets = offsets + levers @ cp.Variable(offsets.shape)
-        if budget := primal.penalties.budget:
-            rho = scale * cp.Variable(nonneg=not budget.equality)
-        return Point(
-            scale * scores, sparse.diags_array(units) @ free, None, offsets, rho
-        )
+    def _add_unknowns(self, programme: conic.Programme) -> Point:
+        """Each is in a unit that moves neither the decisions nor a ridge far."""
+        primal, point = self.primal, Point()
+        scale = self.stretch * primal.scale
+        for key, shape in primal.shapes.items():
+            free = cp.Variable(shape)
+            if (basis := primal.bases.get(key)) is None:
+                programme.add(0 * cp.sum(free))  # no term need hold all of it
+                move = sparse.diags_array(scale / primal.levers(key)) @ free
+                point[key] = self.best[key] + move
+                continue
+            ridge = primal.ridges[key] / self.size
+            stiffness = ridge + sum(
+                each.argument.lam / (2 * unit[0])
+                for each, unit in zip(primal.scalars, self.units, strict=True)
+                if isinstance(each.argument, Ridge) and each.argument.key == key
+            )
+            units = 1 / np.sqrt(np.square(basis.columns / scale) + stiffness)
+            values = cp.Variable((basis.F.shape[0], shape[1]))
+            programme.add(
+                cp.sum((ridge / 2 * units**2) @ cp.square(free)),
+                values == (basis.F * (units / scale)) @ free,
+            )
+            w = sparse.diags_array(units) @ free
+            point |= basis.entries(key, w, scale * values)
+        return point
 
-    def _add_summands(
+    def _add_scalars(
         self, programme: conic.Programme, point: Point, atoms: bool
     ) -> None:
         def model(k: int, unit: Array) -> Any:
             given = self.centres[k], self.radii[k], unit, self.size
-            return add_model(programme, self.summands[k].function, *given)
+            return add_model(programme, self.primal.scalars[k].function, *given)
 
-        for k, each in enumerate(self.primal.summands):
-            x, unit = each.argument(point), self.stretch * each.unit
+        for k, each in enumerate(self.primal.scalars):
+            if isinstance(ridge := each.argument, Ridge):
+                unit = self.units[k]
+                w = math.sqrt(ridge.lam / 2 / unit[0]) * point[ridge.key]
+                programme.add(0.0, cp.sum_squares(w) <= model(k, unit) / unit)
+                continue
+            x, unit = cp.Constant(0) + each.argument(point), self.stretch * each.unit
             if not (atoms and _add_atoms(programme, each, x, unit, self.size)):
                 programme.add(0.0, (x - model(k, unit)) / unit == 0)
-        if self.radial:
-            root = math.sqrt(self.radial.lam / 2 / self.s_unit)
-            s = model(-1, np.array([self.s_unit])) / self.s_unit
-            programme.add(0.0, cp.sum_squares(root * point.w) <= s)
 
-    def _move_towards(self, found: list[Any]) -> None:
-        primal, old = self.primal, (self.best.w, self.best.offsets, self.best.rho)
+    def _move_towards(self, found: dict[int, Array]) -> None:
+        primal, old = self.primal, self.best
 
         def between(step: float) -> Point:
-            ends = zip(old, found, strict=True)
-            return primal.point(*(a + step * (b - a) for a, b in ends))
+            return primal.point({k: old[k] + step * (found[k] - old[k]) for k in found})
 
         step, value = conic.best_step(lambda step: primal.value(between(step)))
         self.best = between(step if math.isfinite(value) else 1.0)
-        for k, each in enumerate(self.summands):
+        for k, each in enumerate(primal.scalars):
             knots = each.function.knots
             centre = np.clip(each.argument(self.best), knots[:, 0], knots[:, -1])
             self.radii[k] = next_radius(self.radii[k], centre - self.centres[k])
             self.centres[k] = centre
-        if self.radial:
-            self.s_unit = max(float(self.centres[-1][0]), 1e-4 * self.s_unit)
-        self.stretch = max(1.0, float(np.abs(self.best.scores).mean()) / primal.scale)
+            if isinstance(each.argument, Ridge):
+                self.units[k] = np.maximum(centre, 1e-4 * self.units[k])
+        scores = np.abs(primal.scores(self.best))
+        self.stretch = max(1.0, float(scores.mean()) / primal.scale)
         self._rescale()
 
     def _rescale(self) -> None:

@@ -194,7 +194,8 @@ def test_the_targets_may_have_any_unit(unit):
     X, y, _ = sample("real")
     problem = fs.problems.svr(fs.RBF(0.3), lam=0.3 / unit, eps=0.1 * unit)
     report = fs.verify(problem, X, y * unit)
-    plain = fs.solve(fs.problems.svr(fs.RBF(0.3), lam=0.3), X, y).certificate.primal
+    plain = fs.problems.svr(fs.RBF(0.3), lam=0.3, eps=0.1)
+    plain = fs.solve(plain, X, y).certificate.primal
     assert report.ok
     for each in report.results:
         assert each.primal / unit == pytest.approx(plain, rel=1e-5)
@@ -220,6 +221,63 @@ def test_cvxpy_declines_what_it_cannot_hold():
 def test_the_primal_reference_does_not_import_the_dualizer():
     script = (
         "import sys, fenchelsvm.solvers.reference.primal;"
-        "assert not [name for name in sys.modules if '.dualize' in name]"
+        "own = 'rule', 'rows', 'stacking', 'lower';"
+        "assert not {f'fenchelsvm.duality.{name}' for name in own} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
+
+
+TABLE, TARGET = fs.Data("X"), fs.Data("y")
+
+
+def weighted_hinge(weights):
+    f = fs.Function(fs.RBF(0.3))
+    t = f(TABLE) + fs.Variable()
+    return fs.minimize(fs.L2(0.3)(f) + fs.Hinge()(t, TARGET, weights=weights))
+
+
+def test_per_row_data_follow_the_sampled_rows():
+    X, y, weights = sample("binary", rows=400)
+    report = fs.verify(weighted_hinge(fs.Data("c")), X, y, data={"c": weights})
+    plain = fs.verify(SVC, X, y, weights)
+    assert report.ok and report.rows == plain.rows == 200
+    assert report.results[0].primal == pytest.approx(plain.results[0].primal)
+
+
+def test_a_problem_that_is_tied_to_its_rows_is_verified_whole_or_declined():
+    X, y, weights = sample("binary", rows=230)
+    report = fs.verify(weighted_hinge(weights), X, y)
+    assert report.ok and report.rows == 230
+    X, y, weights = sample("binary", rows=1500)
+    with pytest.raises(fs.DeclinedError, match="tied to their number"):
+        fs.verify(weighted_hinge(weights), X, y)
+    with pytest.raises(ValueError, match=r"\(1500,\), but weights has \(7,\)"):
+        fs.verify(weighted_hinge(weights[:7]), X, y)
+
+
+def test_whole_data_that_cvxpy_cannot_hold_are_declined():
+    X, y, _ = sample("binary")
+    f = fs.Function(fs.RBF(0.3))
+    balance = fs.mean(f(fs.Data("U", per_row=False))) == 0
+    problem = fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(f(TABLE), TARGET), [balance])
+    assert fs.verify(problem, X, y, data={"U": X + 1}).ok
+    with pytest.raises(fs.DeclinedError, match="passed whole"):
+        fs.verify(problem, X, y, data={"U": np.tile(X, (300, 1))})
+
+
+def test_a_matrix_of_targets_is_the_sum_of_its_columns():
+    X, y, _ = sample("real")
+    problem, Y = fs.problems.svr(fs.RBF(0.3), lam=0.3, eps=0.1), np.c_[y, X[:, 0]]
+    apart = sum(fs.solve(problem, X, each).certificate.primal for each in Y.T)
+    report = fs.verify(problem, X, Y)
+    assert report.ok and report.results[0].primal == pytest.approx(apart, rel=1e-5)
+
+
+def test_a_lost_offset_in_a_sum_of_terms_is_caught(monkeypatch):
+    from fenchelsvm.duality import rows
+
+    f = fs.Function(fs.RBF(0.3))
+    problem = fs.minimize(fs.L2(0.3)(f) + fs.Hinge()(f(TABLE) + 0.5, TARGET))
+    right = rows.composed
+    monkeypatch.setattr(rows, "composed", lambda terms, s, c: right(terms, s, 0 * c))
+    assert not fs.verify(problem, *sample("binary")).ok
