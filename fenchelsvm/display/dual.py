@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from fenchelsvm.convex.notation import Row, Sheet, labelled
+from fenchelsvm.display.notation import Row, Sheet, labelled
 from fenchelsvm.model.problem import Problem
 
 if TYPE_CHECKING:

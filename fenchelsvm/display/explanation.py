@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.function import Composite
-from fenchelsvm.convex.listing import Listed
-from fenchelsvm.convex.notation import (
+from fenchelsvm.display.lagrangian import lagrangian_steps
+from fenchelsvm.display.listing import Listed
+from fenchelsvm.display.notation import (
     Math,
     Prose,
     Row,
@@ -19,15 +20,19 @@ from fenchelsvm.convex.notation import (
     times,
     total,
 )
-from fenchelsvm.convex.printing import show
-from fenchelsvm.convex.tables import ARGUMENT, arranged, conjugate_table, function_table
-from fenchelsvm.convex.views import by_regime
-from fenchelsvm.display.lagrangian import lagrangian_steps
+from fenchelsvm.display.penalty_text import Wording
+from fenchelsvm.display.printing import show
+from fenchelsvm.display.scalar_text import ScalarText
+from fenchelsvm.display.scalar_views import by_regime
 from fenchelsvm.display.statement import Statement
 from fenchelsvm.display.steps import Step
+from fenchelsvm.display.tables import (
+    ARGUMENT,
+    arranged,
+    conjugate_table,
+    function_table,
+)
 from fenchelsvm.model.losses import Ball
-from fenchelsvm.model.penalty_text import Wording
-from fenchelsvm.model.scalar_text import ScalarText
 
 
 @dataclass(frozen=True, repr=False)

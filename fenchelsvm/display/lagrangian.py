@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from fenchelsvm.convex.notation import (
+from fenchelsvm.display.notation import (
     Math,
     Prose,
     join,
@@ -14,12 +14,12 @@ from fenchelsvm.convex.notation import (
     summed,
     total,
 )
-from fenchelsvm.convex.printing import show
+from fenchelsvm.display.penalty_text import Wording, Written
+from fenchelsvm.display.printing import show
 from fenchelsvm.display.programme import Programme, joint_programme, scalar_programme
+from fenchelsvm.display.scalar_text import ScalarText
 from fenchelsvm.display.statement import Statement
 from fenchelsvm.display.steps import Step
-from fenchelsvm.model.penalty_text import Wording, Written
-from fenchelsvm.model.scalar_text import ScalarText
 
 
 def lagrangian_steps(statement: Statement) -> list[Step]:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from fenchelsvm.convex.expr import ONE, ZERO, Expr
 from fenchelsvm.convex.function import Composite
-from fenchelsvm.convex.listing import listed
-from fenchelsvm.convex.notation import Math, join, math, over, times
-from fenchelsvm.convex.printing import Glyphs, Names, setting, show
 from fenchelsvm.convex.regime import is_infinite
+from fenchelsvm.display.listing import listed
+from fenchelsvm.display.multiclass_views import JOINT_LOSSES, JointLoss
+from fenchelsvm.display.notation import Math, join, math, over, times
+from fenchelsvm.display.printing import Glyphs, Names, setting, show
+from fenchelsvm.display.scalar_text import ScalarText, Term
 from fenchelsvm.model.loss import BaseLoss, ScalarLoss, Smoothed
 from fenchelsvm.model.multiclass import MulticlassLoss
-from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointLoss
-from fenchelsvm.model.scalar_text import ScalarText, Term
 
 _SUM_RULES = (
     "`sum over samples:`  (Σᵢ ℓᵢ(tᵢ))* = Σᵢ ℓᵢ*(vᵢ)",

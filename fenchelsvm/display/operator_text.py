@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fenchelsvm.convex.notation import Math, math, verbatim
+from fenchelsvm.display.notation import Math, math, verbatim
+from fenchelsvm.display.penalty_text import Wording
 from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.operators import Affine, Pairwise
-from fenchelsvm.model.penalty_text import Wording
 from fenchelsvm.model.problem import Problem
 
 

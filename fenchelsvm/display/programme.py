@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.conjugation import formula_of, is_affine
 from fenchelsvm.convex.expr import ZERO, Expr, X, symbol
-from fenchelsvm.convex.listing import Listed
-from fenchelsvm.convex.notation import Math, cases, math, summed, times, total
-from fenchelsvm.convex.printing import Names, show
 from fenchelsvm.convex.regime import Regime, is_infinite
-from fenchelsvm.convex.tables import ARGUMENT, arranged
-from fenchelsvm.model.multiclass_views import JointLoss
+from fenchelsvm.display.listing import Listed
+from fenchelsvm.display.multiclass_views import JointLoss
+from fenchelsvm.display.notation import Math, cases, math, summed, times, total
+from fenchelsvm.display.printing import Names, show
+from fenchelsvm.display.tables import ARGUMENT, arranged
 
 _MULTIPLIER = symbol("|a")
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from fenchelsvm.convex.expr import ONE, symbol
-from fenchelsvm.convex.notation import (
+from fenchelsvm.display.loss_text import loss_text
+from fenchelsvm.display.notation import (
     NOTHING,
     Math,
     Row,
@@ -19,18 +20,17 @@ from fenchelsvm.convex.notation import (
     total,
     verbatim,
 )
-from fenchelsvm.convex.printing import Glyphs, show
-from fenchelsvm.display.loss_text import loss_text
 from fenchelsvm.display.operator_text import operator_text
-from fenchelsvm.model.losses import Ball
-from fenchelsvm.model.part import nearest
-from fenchelsvm.model.penalty_text import (
+from fenchelsvm.display.penalty_text import (
     LETTERS,
     PenaltyText,
     Wording,
     Written,
     for_all,
 )
+from fenchelsvm.display.printing import Glyphs, show
+from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.part import nearest
 from fenchelsvm.model.problem import Problem
 
 _SCALES = {"lambda": ONE, "C": symbol("#C"), "C/n": symbol("#C") / symbol("#n")}

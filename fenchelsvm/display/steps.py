@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 
-from fenchelsvm.convex.notation import Prose, Row, rows_as_latex, rows_as_text
+from fenchelsvm.display.notation import Prose, Row, rows_as_latex, rows_as_text
 
 _INDENT = "   "
 

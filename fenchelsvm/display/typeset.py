@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from fenchelsvm.convex.expr import ONE
-from fenchelsvm.convex.notation import (
+from fenchelsvm.display.loss_text import loss_text
+from fenchelsvm.display.notation import (
     Math,
     Row,
     join,
@@ -13,9 +14,9 @@ from fenchelsvm.convex.notation import (
     total,
     verbatim,
 )
-from fenchelsvm.convex.printing import Glyphs
-from fenchelsvm.display.loss_text import loss_text
 from fenchelsvm.display.operator_text import operator_text
+from fenchelsvm.display.penalty_text import LETTERS, PenaltyText, Wording
+from fenchelsvm.display.printing import Glyphs
 from fenchelsvm.display.statement import Statement
 from fenchelsvm.model import kernels
 from fenchelsvm.model.loss import BaseLoss
@@ -23,7 +24,6 @@ from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.operators import Operator
 from fenchelsvm.model.part import Part
 from fenchelsvm.model.penalties import Penalties
-from fenchelsvm.model.penalty_text import LETTERS, PenaltyText, Wording
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BaseRegularizer
 

@@ -26,6 +26,7 @@ from fenchelsvm.convex.invariance import is_of_margin, is_of_residual
 from fenchelsvm.convex.parse import RESERVED, parse, parse_condition
 from fenchelsvm.convex.terms import denominators, stable
 from fenchelsvm.errors import FormulaError
+from fenchelsvm.late import late
 from fenchelsvm.model.loss import ScalarLoss, Task
 from fenchelsvm.model.losses import logistic_probabilities
 from fenchelsvm.model.part import FiniteEach, Part, Positive, _Elided, _is_long, nearest
@@ -34,7 +35,6 @@ from fenchelsvm.model.regularizers import BaseRegularizer, Separable
 if TYPE_CHECKING:
     from fenchelsvm.convex.derive import Declaration
     from fenchelsvm.convex.regime import Regimes
-    from fenchelsvm.convex.views import Conjugate, Subdifferential
 
 _TRUSTED = ContextVar("trusted", default=False)
 _TRIAL_TARGETS = (0.7, 1.7)
@@ -56,7 +56,7 @@ def _as_text(value: Any) -> Any:
             raise ValueError("give a formula as text, not as a Python function")
         return value
     from fenchelsvm.convex.algebra import from_sympy
-    from fenchelsvm.convex.printing import source
+    from fenchelsvm.convex.source import source
 
     return source(from_sympy(value))
 
@@ -377,17 +377,15 @@ class Radial(BaseRegularizer):
             )
         return composite
 
-    def conjugate(self) -> Conjugate:
+    def conjugate(self) -> Any:
         """h*(v) = sup over s ≥ 0 of v·s − h(s); it prints, typesets and evaluates."""
-        from fenchelsvm.convex.views import Conjugate
+        return late("display.scalar_views:Conjugate")(self._composite, {}, "h", "s")
 
-        return Conjugate(self._composite, {}, "h", "s")
-
-    def subdifferential(self) -> Subdifferential:
+    def subdifferential(self) -> Any:
         """∂h(s), which prints, typesets and evaluates to its two ends."""
-        from fenchelsvm.convex.views import Subdifferential
-
-        return Subdifferential(self._composite, {}, "h", "s")
+        return late("display.scalar_views:Subdifferential")(
+            self._composite, {}, "h", "s"
+        )
 
     def __repr_args__(self) -> Any:
         return [(None, self.expr), ("lam", self.lam)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,9 @@ from pydantic import BeforeValidator, SerializeAsAny
 from fenchelsvm.convex.expr import Expr, Values, symbol
 from fenchelsvm.convex.function import Composite, ConvexFunction
 from fenchelsvm.convex.parse import parse, parse_condition
+from fenchelsvm.late import late
 from fenchelsvm.model.part import Part, PositiveEach, revive
 from fenchelsvm.model.terms import is_symbolic, loss_term
-
-if TYPE_CHECKING:
-    from fenchelsvm.convex.views import Conjugate, Subdifferential
 
 Task = Literal["classification", "regression", "multiclass", "unsupervised"]
 SmoothingKind = Literal["quadratic", "cubic", "degree6", "barrier"]
@@ -90,17 +88,17 @@ class ScalarLoss(BaseLoss, abstract=True):
     def _check_targets(self, y: NDArray[np.float64]) -> None:
         """Raise ValueError if the loss is not meant for these targets."""
 
-    def conjugate(self) -> Conjugate:
+    def conjugate(self) -> Any:
         """ℓ*(v), which prints, typesets with `.latex()` and evaluates as `(v, y=)`."""
-        from fenchelsvm.convex.views import Conjugate
+        return late("display.scalar_views:Conjugate")(
+            self._composite, self._parameters(), "ℓ", "t"
+        )
 
-        return Conjugate(self._composite, self._parameters(), "ℓ", "t")
-
-    def subdifferential(self) -> Subdifferential:
+    def subdifferential(self) -> Any:
         """∂ℓ(t), which prints, typesets and evaluates as `(t, y=)` to its two ends."""
-        from fenchelsvm.convex.views import Subdifferential
-
-        return Subdifferential(self._composite, self._parameters(), "ℓ", "t")
+        return late("display.scalar_views:Subdifferential")(
+            self._composite, self._parameters(), "ℓ", "t"
+        )
 
     def _values(self, t: Any, y: Any) -> Any:
         from fenchelsvm.convex.evaluation import evaluate
@@ -113,8 +111,7 @@ class ScalarLoss(BaseLoss, abstract=True):
 
 
 def _revive_loss(family: type[Part], value: Any) -> Any:
-    import fenchelsvm.model.problem  # noqa: F401  (defines every built-in part)
-
+    late("model.problem")  # defines every built-in part
     return revive(family, "loss", value)
 
 

@@ -1,14 +1,12 @@
 """Losses on the vector t of one sample's decisions, one for each class."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fenchelsvm.late import late
 from fenchelsvm.model.loss import BaseLoss, Task
-
-if TYPE_CHECKING:
-    from fenchelsvm.model.multiclass_views import JointConjugate, JointSubdifferential
 
 
 class MulticlassLoss(BaseLoss, abstract=True):
@@ -17,17 +15,13 @@ class MulticlassLoss(BaseLoss, abstract=True):
     _task: ClassVar[Task] = "multiclass"
     _terms: ClassVar[str]
 
-    def conjugate(self) -> "JointConjugate":
+    def conjugate(self) -> Any:
         """ℓ*(v), which prints, typesets with `.latex()` and evaluates as `(v, y=)`."""
-        from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointConjugate
+        return late("display.multiclass_views:JointConjugate")(self)
 
-        return JointConjugate(JOINT_LOSSES[self._terms])
-
-    def subdifferential(self) -> "JointSubdifferential":
+    def subdifferential(self) -> Any:
         """∂ℓ(t), which prints, typesets and evaluates to each coordinate's range."""
-        from fenchelsvm.model.multiclass_views import JOINT_LOSSES, JointSubdifferential
-
-        return JointSubdifferential(JOINT_LOSSES[self._terms])
+        return late("display.multiclass_views:JointSubdifferential")(self)
 
 
 class Softmax(MulticlassLoss):

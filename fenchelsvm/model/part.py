@@ -17,6 +17,7 @@ from pydantic import (
     model_serializer,
 )
 
+from fenchelsvm.late import late
 from fenchelsvm.model.facts import NO_DATA, Facts
 
 if TYPE_CHECKING:
@@ -139,9 +140,7 @@ class Part(BaseModel, metaclass=_Metaclass):
         return repr(self)
 
     def _repr_latex_(self) -> str | None:
-        from fenchelsvm.display.typeset import typeset
-
-        return typeset(self)
+        return late("display.typeset:typeset")(self)
 
     def __repr_args__(self) -> Any:
         for name, value in super().__repr_args__():

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field, model_validator
 
+from fenchelsvm.late import late
 from fenchelsvm.model.expressions import Expression, Function, Variable
 from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import AnyLoss
@@ -142,25 +143,17 @@ class Problem(Part, abstract=True):
 
     def to_toml(self) -> str:
         """The problem as the text of a TOML file."""
-        from fenchelsvm.io.problem_file import to_toml
-
-        return to_toml(self)
+        return late("io.problem_file:to_toml")(self)
 
     def to_json(self) -> str:
         """The problem as the text of a JSON file."""
-        from fenchelsvm.io.problem_file import to_json
-
-        return to_json(self)
+        return late("io.problem_file:to_json")(self)
 
     def _as_data(self) -> dict[str, Any]:
         """The values of its file, with a marker for each part that is Python code."""
-        from fenchelsvm.io.problem_data import problem_to_data
-
-        return problem_to_data(self, {})
+        return late("io.problem_data:problem_to_data")(self, {})
 
     @staticmethod
     def from_file(path: str | PathLike[str]) -> Problem:
         """Read a TOML or JSON problem file."""
-        from fenchelsvm.io.problem_file import read_problem
-
-        return read_problem(path)
+        return late("io.problem_file:read_problem")(path)

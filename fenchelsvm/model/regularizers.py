@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from numbers import Real
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import (
@@ -24,6 +24,7 @@ from pydantic import (
 from fenchelsvm.convex.expr import Expr, Values
 from fenchelsvm.convex.function import Composite, ConvexFunction, written
 from fenchelsvm.convex.parse import parse, parse_condition
+from fenchelsvm.late import late
 from fenchelsvm.model.constraints import NonNegativity
 from fenchelsvm.model.expressions import Expression, Function, Variable, as_expression
 from fenchelsvm.model.kernels import Linear
@@ -39,9 +40,6 @@ from fenchelsvm.model.part import (
 )
 from fenchelsvm.model.primal import TOTAL_WEIGHT
 from fenchelsvm.model.terms import Objective, Term
-
-if TYPE_CHECKING:
-    from fenchelsvm.convex.views import Conjugate, Subdifferential
 
 
 class BaseRegularizer(Part, abstract=True):
@@ -82,15 +80,11 @@ class BaseRegularizer(Part, abstract=True):
 
     def conjugate(self) -> Any:
         """R*(v), which prints, typesets with `.latex()` and evaluates."""
-        from fenchelsvm.model.vector_views import VectorConjugate
-
-        return VectorConjugate(self)
+        return late("display.vector_views:VectorConjugate")(self)
 
     def subdifferential(self) -> Any:
         """∂R, which prints, typesets and evaluates to each coordinate's range."""
-        from fenchelsvm.model.vector_views import VectorSubdifferential
-
-        return VectorSubdifferential(self)
+        return late("display.vector_views:VectorSubdifferential")(self)
 
     def __add__(self, other: object) -> RegularizerSum:
         if not isinstance(other, BaseRegularizer):
@@ -141,17 +135,17 @@ class Separable(BaseRegularizer, abstract=True):
     def _composite(self, values: Values) -> Composite:
         return Composite(self._unit)
 
-    def conjugate(self) -> Conjugate:
+    def conjugate(self) -> Any:
         """r*(v) for one coordinate; it prints, typesets and evaluates."""
-        from fenchelsvm.convex.views import Conjugate
+        return late("display.scalar_views:Conjugate")(
+            self._composite, self._parameters(), "r", self._variable
+        )
 
-        return Conjugate(self._composite, self._parameters(), "r", self._variable)
-
-    def subdifferential(self) -> Subdifferential:
+    def subdifferential(self) -> Any:
         """∂r for one coordinate; it prints, typesets and evaluates to its two ends."""
-        from fenchelsvm.convex.views import Subdifferential
-
-        return Subdifferential(self._composite, self._parameters(), "r", self._variable)
+        return late("display.scalar_views:Subdifferential")(
+            self._composite, self._parameters(), "r", self._variable
+        )
 
 
 class L2(Separable):

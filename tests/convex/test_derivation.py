@@ -84,7 +84,7 @@ def test_registered_conjugates_equal_derived_ones(loss):
     ids=repr,
 )
 def test_registered_regularizers_equal_derived_ones(part):
-    from fenchelsvm.convex.printing import source
+    from fenchelsvm.convex.source import source
 
     formula, constraint = part._declared({})
     derived = fs.Regularizer(

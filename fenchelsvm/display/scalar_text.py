@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fenchelsvm.convex.expr import Expr
-from fenchelsvm.convex.listing import Listed
-from fenchelsvm.convex.notation import Math, math
-from fenchelsvm.convex.printing import Names, show
-from fenchelsvm.convex.tables import (
+from fenchelsvm.display.listing import Listed
+from fenchelsvm.display.notation import Math, math
+from fenchelsvm.display.printing import Names, show
+from fenchelsvm.display.scalar_views import by_regime
+from fenchelsvm.display.tables import (
     ARGUMENT,
     Table,
     conjugate_table,
     function_table,
     slope_table,
 )
-from fenchelsvm.convex.views import by_regime
 
 _LONGEST_INLINE = 72
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.convex.notation import Math, Row, Sheet, join, labelled, math, total
 from fenchelsvm.convex.numeric import Floats
-from fenchelsvm.convex.printing import Glyphs
+from fenchelsvm.display.notation import Math, Row, Sheet, join, labelled, math, total
+from fenchelsvm.display.penalty_text import LETTERS, PenaltyText, Wording, Written
+from fenchelsvm.display.printing import Glyphs
 from fenchelsvm.model.penalties import Penalties
-from fenchelsvm.model.penalty_text import LETTERS, PenaltyText, Wording, Written
 from fenchelsvm.model.regularizers import BaseRegularizer
 from fenchelsvm.model.vector_values import OnWeights
 

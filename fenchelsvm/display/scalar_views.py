@@ -10,11 +10,11 @@ from fenchelsvm.convex.evaluation import (
     evaluate_slopes,
 )
 from fenchelsvm.convex.expr import Values
-from fenchelsvm.convex.notation import Math, Row, Sheet, join, math
-from fenchelsvm.convex.printing import Glyphs, Names, setting, show
+from fenchelsvm.display.notation import Math, Row, Sheet, join, math
+from fenchelsvm.display.printing import Glyphs, Names, setting, show
 
 if TYPE_CHECKING:
-    from fenchelsvm.convex.listing import Listed
+    from fenchelsvm.display.listing import Listed
 
 
 def by_regime(
@@ -41,7 +41,7 @@ class _View(Sheet):
         raise NotImplementedError
 
     def _rows(self) -> list[Row]:
-        from fenchelsvm.convex.listing import listed
+        from fenchelsvm.display.listing import listed
 
         names = Glyphs(["v", "x", self._variable]).of(self._parameters)
         regimes = listed(self._composite_at, self._parameters)
@@ -59,7 +59,7 @@ class Conjugate(_View):
         return evaluate_conjugate(self._composite_at, v, self._values(y))
 
     def _statement(self, regime: "Listed", names: Names) -> Math:
-        from fenchelsvm.convex.tables import ARGUMENT, conjugate_table
+        from fenchelsvm.display.tables import ARGUMENT, conjugate_table
 
         names = {**names, ARGUMENT.name: math("v")}
         table = conjugate_table(regime.composite, regime.values, names)
@@ -74,7 +74,7 @@ class Subdifferential(_View):
         return evaluate_slopes(self._composite_at, t, self._values(y))
 
     def _statement(self, regime: "Listed", names: Names) -> Math:
-        from fenchelsvm.convex.tables import ARGUMENT, slope_table
+        from fenchelsvm.display.tables import ARGUMENT, slope_table
 
         names = {**names, ARGUMENT.name: math(self._variable)}
         table = slope_table(regime.composite, regime.values, names)

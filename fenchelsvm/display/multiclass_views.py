@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.convex.expr import FUNCTIONS
-from fenchelsvm.convex.notation import Row, Sheet, labelled, math
 from fenchelsvm.convex.numeric import Floats
+from fenchelsvm.display.notation import Row, Sheet, labelled, math
+from fenchelsvm.model.multiclass import MulticlassLoss
 
 _SLACK = 1e-9
 _ON_SIMPLEX = ("pᵢₖ ≥ 0", "Σₖ pᵢₖ = 1")
@@ -144,6 +145,10 @@ JOINT_LOSSES = {
 """Keyed as the losses name their dual terms."""
 
 
+def joint_loss(loss: MulticlassLoss) -> JointLoss:
+    return JOINT_LOSSES[loss._terms]
+
+
 def _plain(label: str, *formulas: str) -> list[Row]:
     shorn = (f.replace("_(i,yᵢ)", "_y").replace("ᵢ", "") for f in formulas)
     return labelled(label, map(math, shorn))
@@ -165,15 +170,15 @@ def _with_classes(values: Any, y: Any) -> tuple[Floats, Floats]:
 class JointConjugate(Sheet):
     """ℓ*(v) for a vector v with one entry for each class."""
 
-    _loss: JointLoss
+    _part: MulticlassLoss
 
     def __call__(self, v: Any, y: Any = 0) -> Any:
         """The values for the true classes y, counted from 0; +∞ outside the domain."""
         with np.errstate(all="ignore"):
-            return self._loss.conjugate_at(*_with_classes(v, y))[()]
+            return joint_loss(self._part).conjugate_at(*_with_classes(v, y))[()]
 
     def _rows(self) -> list[Row]:
-        loss = self._loss
+        loss = joint_loss(self._part)
         return [
             *_plain("", f"ℓ*(v) = {loss.conjugate}"),
             *_plain("finite if", *loss.domain),
@@ -185,14 +190,14 @@ class JointConjugate(Sheet):
 class JointSubdifferential(Sheet):
     """∂ℓ(t) for a vector t with one decision for each class."""
 
-    _loss: JointLoss
+    _part: MulticlassLoss
 
     def __call__(self, t: Any, y: Any = 0) -> tuple[Any, Any]:
         """The range of each coordinate over the subgradients; NaN if there are none."""
-        return self._loss.slopes_at(*_with_classes(t, y))
+        return joint_loss(self._part).slopes_at(*_with_classes(t, y))
 
     def _rows(self) -> list[Row]:
-        loss = self._loss
+        loss = joint_loss(self._part)
         return [
             *_plain("", "v ∈ ∂ℓ(t)"),
             *_plain("exactly if", *loss.slopes, *loss.domain, *loss.constraints[:1]),

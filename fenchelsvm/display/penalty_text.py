@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from fenchelsvm.convex.expr import ONE, Expr
-from fenchelsvm.convex.listing import listed
-from fenchelsvm.convex.notation import (
+from fenchelsvm.display.listing import listed
+from fenchelsvm.display.notation import (
     NOTHING,
     Math,
     brackets,
@@ -21,10 +21,10 @@ from fenchelsvm.convex.notation import (
     times,
     total,
 )
-from fenchelsvm.convex.printing import Glyphs, Names, setting, show
+from fenchelsvm.display.printing import Glyphs, Names, setting, show
+from fenchelsvm.display.scalar_text import ScalarText
 from fenchelsvm.model.penalties import Penalties
 from fenchelsvm.model.regularizers import L1, GroupLasso, Separable
-from fenchelsvm.model.scalar_text import ScalarText
 
 LETTERS = "αβθλμνρξφbcfhknpstuvwxyCKSX"
 """The letters that the printed problems use, and users' parameters must avoid."""

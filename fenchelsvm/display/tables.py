@@ -15,7 +15,9 @@ from fenchelsvm.convex.conjugation import formula_of, slopes
 from fenchelsvm.convex.evaluation import unit_values
 from fenchelsvm.convex.expr import ONE, ZERO, Expr, Values, X, call, symbol
 from fenchelsvm.convex.function import Composite, ConvexFunction, Piece
-from fenchelsvm.convex.notation import (
+from fenchelsvm.convex.regime import Regime, is_infinite
+from fenchelsvm.convex.terms import linear_terms
+from fenchelsvm.display.notation import (
     Math,
     brackets,
     cases,
@@ -25,9 +27,7 @@ from fenchelsvm.convex.notation import (
     times,
     total,
 )
-from fenchelsvm.convex.printing import Names, show, spelt_out
-from fenchelsvm.convex.regime import Regime, is_infinite
-from fenchelsvm.convex.terms import linear_terms
+from fenchelsvm.display.printing import Names, show, spelt_out
 
 ARGUMENT = symbol("|")
 """The variable of a table. Its name sorts it behind the parameters in products."""
