@@ -82,7 +82,7 @@ def test_verify_fails_on_a_wrong_conjugate(run, plants, monkeypatch):
         ("train plants.csv -o m --loss hinge --task regression", "--task says"),
         ("train plants.csv -o m --kernel linear --gamma 1", "Linear has no key"),
         ("train plants.csv -o m --lam 1 -C 1", "not both"),
-        ("train plants.csv -o m --lam 0", "greater than 0"),
+        ("train plants.csv -o m --lam 0", "nothing regularizes"),
         ("train plants.csv -o m -C nan", "positive"),
         ("train plants.csv -o m --param tau", "--param 'tau'"),
         ("train plants.csv -o m --param tau=1", "Hinge has no key 'tau'"),

@@ -10,8 +10,8 @@ import fenchelsvm as fs
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: fs.L2(0), "lam\n.*greater than 0"),
-        (lambda: fs.L1([1, -1]), "lam.1\n.*greater than 0"),
+        (lambda: fs.L2(-1), "lam\n.*greater than or equal to 0"),
+        (lambda: fs.L1([1, -1]), "lam.1\n.*greater than or equal to 0"),
         (lambda: fs.RBF(np.nan), "gamma\n"),
         (lambda: fs.Pinball(1.2), "tau\n.*less than 1"),
         (lambda: fs.EpsilonInsensitive(epsilon=0.1), "did you mean 'eps'"),
@@ -44,7 +44,7 @@ def test_a_pydantic_copy_is_checked_and_trained_as_it_reads():
     ridge = fs.Problem(fs.L2(1.0), fs.Affine(bias=False), fs.Squared())
     stronger = ridge.model_copy(update={"regularizer": fs.L2(4.0)})
     np.testing.assert_allclose(fs.solve(stronger, np.eye(2), [5, 10]).w, [1, 2], 1e-5)
-    with pytest.raises(ValueError, match="greater than 0"):
+    with pytest.raises(ValueError, match="greater than or equal to 0"):
         fs.L2(1.0).model_copy(update={"lam": -1})
 
 
