@@ -5,6 +5,7 @@ import numpy as np
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.table import EPS
+from fenchelsvm.duality.units import tempering
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
@@ -55,21 +56,40 @@ def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
     fall = -slope - float(np.abs(offsets) @ np.abs(form.totals(ray)))
     if not fall > DUST * form.scale * np.abs(ray).sum():
         return
+    tame = tempering(form.diagonal)  # beside a wild cell, any pull would look small
     if isinstance(form.points, Features):
-        typical = form.points.column_norms / np.sqrt(len(form.points)) + 1e-300
-        pull = (np.abs(form.points.adjoint(form.columns(ray))).T / typical).max()
+        usual = np.sqrt(form.points.column_squares(tame) / len(tame)) + 1e-300
+        pull = (np.abs(form.points.adjoint(form.columns(ray))).T / usual).max()
         reach = BEYOND_REACH
     else:
         squared = max(form.lam * float(ray @ form.times(ray)), 0.0)
-        pull = np.sqrt(squared / (form.diagonal.max() + 1e-300))
+        pull = np.sqrt(squared / ((tame * form.diagonal).max() + 1e-300))
         reach = BEYOND_KERNEL_REACH
     unbalanced = np.abs(form.totals(ray)).max(initial=0.0)
-    if fall > reach * form.scale * max(pull, unbalanced):
+    unit = max(form.scale, fall / np.abs(ray).sum())  # a constraint may ask for more
+    if fall > reach * unit * max(pull, unbalanced):
         raise NoSolutionError(
             "the problem is infeasible: no model meets all its constraints, to within "
             "rounding. The classes cannot be separated by a hard margin, or the tube "
             "is too narrow. Use a soft loss such as Hinge() or EpsilonInsensitive(), "
             "widen the tube, or choose a richer kernel"
+        )
+
+
+def check_curvature(form: DualForm, alpha: Array) -> None:
+    """Raise if an indefinite kernel makes the dual fall without end along α."""
+    size = float(np.abs(alpha).max())
+    if not size or np.abs(form.totals(alpha)).max(initial=0.0) > 1e-6 * size:
+        return
+    far = alpha * (FAR_AWAY / size)
+    with np.errstate(all="ignore"):
+        fall = -0.5 * float(far @ form.scores(alpha)) * (FAR_AWAY / size)
+        rise = float(form.terms.values(far).sum())
+    if fall > abs(rise):
+        raise NoSolutionError(
+            "the fit diverges: the kernel is not positive semidefinite, and under this "
+            "loss the dual then falls without end. Use a kernel such as RBF, a larger "
+            "lam, or a loss with bounded slopes such as Hinge() or Huber()"
         )
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 SIGMAS_PER_MAD = 1.4826  # of normal data
 SAMPLED_POINTS = 64
+WILD = 1e3  # times the typical size
 
 
 def typical(sizes: Array) -> float:
@@ -19,6 +20,12 @@ def typical(sizes: Array) -> float:
     sizes = sizes[sizes > 0]
     middle = (len(sizes) - 1) // 2
     return float(np.partition(sizes, middle)[middle]) if len(sizes) else 0.0
+
+
+def tempering(sizes: Array) -> Array:
+    """Factors that bring the wild sizes down, and are 1 for all others."""
+    most = WILD * typical(sizes) or 1.0
+    return most / np.maximum(sizes, most)
 
 
 def decision_unit(targets: Array, are_decisions: bool = True) -> float:

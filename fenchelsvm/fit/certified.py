@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fenchelsvm.duality.bounds import noise
+from fenchelsvm.duality.existence import check_curvature
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.optimality import PrimalDualPoint, assess, rounding_level
 from fenchelsvm.duality.stop import Stop
@@ -50,7 +51,8 @@ class Certified:
     @property
     def _is_at_rounding(self) -> bool:
         checked, form = self.checked, self.checked.form
-        level = rounding_level(form, checked.alpha)
+        sizes = np.abs(checked.alpha) + form.typical_multiplier / len(form)
+        level = rounding_level(form, sizes)  # a solver may have got nowhere from 0
         level += 16 * EPS * typical(np.abs(checked.decisions)) / form.scale
         return checked.violation <= 10 * level or (
             self.certificate.gap <= 10 * noise(checked)
@@ -100,6 +102,8 @@ def _certified(form: DualForm, solution: Solution, tol: float) -> Certified:
     solution = _vetted(solution, form)
     checked = assess(form, solution)
     if checked.violation > tol:
+        if not form.is_convex:
+            check_curvature(form, solution.alpha)
         return _with_better_weights(solution, checked, tol)
     # An optimal vertex is preferred, since it puts the bias amid its interval.
     if (vertex := nearby_vertex(form, solution.alpha)) is not None:

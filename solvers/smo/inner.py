@@ -44,6 +44,7 @@ FOLD = PANEL_BYTES // VECTOR_BYTES
 TURN = 16  # steps within one group before the next has its turn
 CURVED_SLACK = 0.1  # a step on a curved piece removes this nearly all of its violation
 STIFFEST = 1e7  # a term's own curvature counts up to this multiple of the kernel's
+STIFF = 100.0  # the same, for the term that seeks a partner
 OVERSHOOT = 0.6  # at most; any share below 1 still lowers the dual
 HUGE = 1e15  # its square is finite in float32
 
@@ -112,6 +113,9 @@ def _find_faller(
 ) -> tuple[float, int]:
     """The violation, and the partner of i with the largest v²/Q."""
     lanes, own = lanes_in(VECTOR_BYTES, K), work[HALF_CURVATURE, i]
+    # A very stiff riser would make all partners look alike, though a stiff one would
+    # only be brought to its level, and a soft one settles it.
+    own = min(own, work.dtype.type(STIFF * abs(K[i, i])) or own)
     search = down, i, top, own, floor, stride
     best = where = violation = here = full(load(work, 0), 0.0)
     for p in range(0, K.shape[1], FOLD * lanes):

@@ -6,6 +6,7 @@ from time import monotonic
 
 import numpy as np
 
+from fenchelsvm.duality.existence import check_curvature
 from fenchelsvm.duality.form import DualForm, Solution, Status
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.matrices import Array
@@ -21,6 +22,8 @@ CHECK_AFTER = 6  # sleeping terms are checked once rounds have cost this many ch
 FIRST_ROUNDS = 2  # after which a guess from a sample is considered
 ROUGH = 0.1  # the violation to which that sample is solved
 RUN_OFF = 10  # times the least violation so far
+IDLE = 1e3  # Σ|α| over αᵀQα/λ, in units of the decisions; 1 at a hard margin's optimum
+DIVERGED = 1e6  # times the least violation so far
 SETTLED = 0.25  # restless terms for each free one, below which a finish can work
 SINGLE_ENDS = 1e-4  # a finish to a violation below this needs float64
 SINGLE_REACHES = 5e-3  # but down to this one it is quicker in float32
@@ -96,6 +99,8 @@ class TwoLevel:
             price = self._finish_price()
             before, spent = state.violation, pace.spent
             pace.observe(before)
+            if not self.form.is_convex and before > DIVERGED * pace.halved_to:
+                check_curvature(self.form, self._solution().alpha)
             if pace.is_crawling(state.free, self._is_running_off()):
                 return "stalled"
             finishes = pace.should_finish(before, self.tol, price)
@@ -118,9 +123,16 @@ class TwoLevel:
                 return None
 
     def _is_running_off(self) -> bool:
-        """Multipliers of constraints that cannot be met grow without end."""
-        has_grown = self.state.violation > RUN_OFF * self.pace.halved_to
-        return has_grown and self.form.terms.has_constraints
+        """Multipliers of constraints that cannot be met grow without end.
+
+        Their pulls on w then all but cancel, or else the violation grows with them.
+        """
+        state, form = self.state, self.form
+        if not form.terms.has_constraints:
+            return False
+        work = abs(float(state.alpha @ state.scores))
+        is_idle = form.scale * np.abs(state.alpha).sum() > IDLE * work
+        return bool(is_idle or state.violation > RUN_OFF * self.pace.halved_to)
 
     def _needs_double(self) -> bool:
         is_close = self.state.violation < SINGLE_REACHES * self.unit

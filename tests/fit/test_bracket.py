@@ -5,6 +5,7 @@ the optimum even where it solves badly, so no lower bound may exceed that.
 """
 
 import warnings
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import fenchelsvm as fs
+from fenchelsvm import problems
 
 pytestmark = pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
 
@@ -70,13 +72,17 @@ def group_norms(w):
     return sum(cp.sum(cp.norm(w[group], axis=0)) for group in GROUPS)
 
 
-SOME_FREE = np.array([0.0, 1, 1, 0])
+SOME_FREE = np.array([1.0, 1, 0, 0])
 # Each regularizer at a strength, and its value over that strength.
 PENALTIES = {
     "ridge": (fs.L2, ridge),
     "kernel": (fs.L2, ridge),
     "l1": (fs.L1, lambda w: cp.sum(cp.abs(w))),
     "net": (lambda c: fs.L1(c) + fs.L2(c), lambda w: cp.sum(cp.abs(w)) + ridge(w)),
+    "some free": (
+        lambda c: fs.L1(c * SOME_FREE),
+        lambda w: cp.sum(SOME_FREE @ cp.abs(w)),
+    ),
     "groups": (lambda c: fs.GroupLasso(c, GROUPS), group_norms),
 }
 WILDNESS = ["none", "cell", "target", "weight", "offset", "weak", "strong"]
@@ -149,6 +155,10 @@ def check_bracket(name, penalty_name, wild, seed):
         assert found.gap >= 0, found
         if model.status == "optimal":
             assert found.gap <= tol**0.5 * abs(found.primal) + found.rounding, found
+        if features is X and kind not in ("apart", "near"):
+            t, w = cp.Constant(model.decision_function(X)), cp.Constant(model.w)
+            own = (weights @ stated(t, y) + strength * value(w)).value
+            assert wild in ("offset", "weight") or found.primal >= own - 1e-9 * abs(own)
         if best is None:
             continue
         slack = 1e-7 * abs(best)
@@ -167,4 +177,55 @@ def test_the_optimum_lies_in_the_bracket(name, wild):
     some = np.random.default_rng(seed).choice(list(PENALTIES), 2, replace=False)
     for penalty in PENALTIES if wild == "none" else some:
         statuses = check_bracket(name, penalty, wild, seed)
+        assert wild != "none" or statuses[1:] == ["optimal"] * 2
+
+
+RBF, LINEAR = fs.RBF(GAMMA), fs.Linear()
+# The rest of the catalogue, each at a strength, with its kind of target.
+RECIPES = {
+    "nu_svc": (lambda c: problems.nu_svc(RBF, 0.3, c), "labels"),
+    "nu_svr": (lambda c: problems.nu_svr(LINEAR, 0.5, c), "real"),
+    "one_class": (lambda c: problems.one_class(RBF, 0.3), None),
+    "svdd": (lambda c: problems.svdd(LINEAR, 0.3), None),
+    "ball": (lambda c: problems.enclosing_ball(LINEAR), None),
+    "ranking": (lambda c: problems.ranking(LINEAR, c), "classes"),
+    "polynomial": (lambda c: problems.svc(fs.Polynomial(2, 0.25), c), "labels"),
+    "box": (
+        lambda c: fs.Problem(fs.L1(c) + fs.Box(0, 0.5), fs.Affine(), fs.Huber(1.0)),
+        "real",
+    ),
+    "bias penalty": (
+        lambda c: fs.Problem(fs.L2(c) + fs.BiasPenalty(c), fs.Affine(RBF), fs.Hinge()),
+        "labels",
+    ),
+    "radial": (
+        lambda c: fs.Problem(fs.Radial("s**2", c), fs.Affine(RBF), fs.Logistic()),
+        "labels",
+    ),
+    "subspace": (
+        lambda c: fs.Problem(fs.L2(c) + fs.Subspace(8), fs.Affine(RBF), fs.Hinge()),
+        "labels",
+    ),
+}
+
+
+def check_overlap(name, wild, seed):
+    """Returns the status at each tol."""
+    recipe, kind = RECIPES[name]
+    X, y, weights, strength = drawn(np.random.default_rng(seed), kind or "real", wild)
+    given = recipe(strength), X, y if kind else None, weights
+    runs = {"max_steps": 3}, {"tol": 1e-2}, {"tol": 1e-6}
+    models = [fs.solve(*given, **options) for options in runs]
+    with suppress(fs.DeclinedError, fs.NoSolutionError, RuntimeError):
+        models.append(fs.solve(*given, solver="cvxpy"))
+    found = [model.certificate for model in models]
+    upper = min(each.primal for each in found if not each.infeasibility)
+    assert max(each.dual for each in found) <= upper + 1e-12 * abs(upper), found
+    return [model.status for model in models[:3]]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_bracket_meets_that_of_cvxpy(name):
+    for seed, wild in enumerate(WILDNESS):
+        statuses = check_overlap(name, wild, seed)
         assert wild != "none" or statuses[1:] == ["optimal"] * 2
