@@ -19,7 +19,7 @@ from fenchelsvm.duality.optimality import assess, rounding_level, violation_at
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import EPS
 from fenchelsvm.duality.terms import GeneralizedHessian
-from fenchelsvm.duality.units import typical
+from fenchelsvm.duality.units import tempering, typical
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.equalities import balancing_offsets, feasible
@@ -29,7 +29,6 @@ from fenchelsvm.solvers.newton.space import Direction, OutOfTimeError, Space, St
 
 SMOOTH_GROWTH, MAX_GROWTH = 1e10, 1e13  # of σ over its natural size
 DAMPING = 1e-8
-WILD = 1e3  # times the pull of a typical row on its own decision
 SETTLED = 0.1  # an inner problem ends when the terms respond this nearly as predicted
 SUSPECT_GROWTH = 1e4  # constraints that are still not met here may be infeasible
 STANDSTILL = 256 * EPS  # a step that changes the decisions this little is rounding
@@ -63,9 +62,8 @@ def natural_sigma(form: DualForm, softly: bool = False) -> Array:
             sigma = np.minimum(sigma, firm)
     points, sigma = form.points, sigma.reshape(len(form.points), -1)
     n = len(points.base if isinstance(points, WithCoordinates) else points)
-    pulls = sigma[:n, 0] * form.diagonal[:n]
-    if (wild := np.flatnonzero(pulls > (most := WILD * typical(pulls)))).size:
-        sigma[wild] *= (most / pulls[wild])[:, None]  # they would drown the other rows
+    # A row with a wild cell or weight would drown the others.
+    sigma[:n] *= tempering(sigma[:n, 0] * form.diagonal[:n])[:, None]
     if isinstance(points, WithCoordinates):  # as firm as the data make a coordinate
         pull = points.base.column_squares(sigma[:n, 0]) * 0.01 + form.lam
         sigma[n:] = np.where(pull > 0, pull, 1.0)[points.coordinates, None]

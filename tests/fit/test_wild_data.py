@@ -217,3 +217,18 @@ def test_verify_accepts_a_loss_whose_formula_overflows_far_out(power):
     loss = fs.Loss("exp((2 - p)*t)/(2 - p) - y*exp((1 - p)*t)/(1 - p)", p=power)
     report = fs.verify(fs.Problem(fs.L2(1.0), fs.Affine(), loss), X, y.clip(0))
     assert report.ok, report
+
+
+@quietly
+@pytest.mark.parametrize("size", [1e8, 1e13])
+def test_a_wild_value_is_no_proof_of_infeasibility(size):
+    X, y, _ = table(40)
+    labels = np.sign(X[:, 0])
+    X[0, 0] = size * labels[0]
+    margin = fs.solve(problems.hard_margin(fs.Linear()), X, labels)
+    assert (labels * margin.decision_function(X)).min() > 0.999
+    ball = fs.solve(problems.enclosing_ball(fs.Linear()), X).certificate
+    assert ball.dual <= 1.001 * size**2 / 4 and ball.primal >= 0.999 * size**2 / 4
+    y[0] = size
+    tube = fs.Problem(fs.L2(1.0), fs.Affine(fs.RBF(1.0)), fs.HardEpsilon(0.1))
+    assert fs.solve(tube, X, y).predict(X)[0] == pytest.approx(size, rel=1e-6)
