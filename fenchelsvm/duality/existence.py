@@ -16,6 +16,7 @@ BEYOND_REACH = 1e10
 BEYOND_KERNEL_REACH = 1e6
 FAR_AWAY = 1e60  # decisions at which every loss has its final slope
 DUST = 1e-9  # of the largest entry of a direction, or of the summands of a slope
+HOLD_IT = "constrain or penalise it, as L2(lam) and BiasPenalty(mu) do"
 
 
 class UnboundedError(NoSolutionError):
@@ -35,14 +36,15 @@ def check_equalities(form: DualForm) -> None:
             blur = 8 * EPS * abs(total) * np.sqrt(len(form))
             if room < -blur:
                 raise UnboundedError(
-                    f"the objective is unbounded below: it goes to −∞ as the bias "
-                    f"{way}. Use a loss that is bounded below, or add BiasPenalty(mu)"
+                    "the objective is unbounded below: it goes to −∞ as a free "
+                    f"variable, such as the bias, {way}. Use a loss that is bounded "
+                    f"below, lower the variable's linear cost, or {HOLD_IT}"
                 )
             if room <= blur and terms.steep_at(ends)[members].any():
                 raise UnboundedError(
                     "the optimum is not attained: the objective keeps decreasing as "
-                    f"the bias {way} without end. Check the targets (are they all "
-                    "alike?), or add BiasPenalty(mu)"
+                    f"a free variable, such as the bias, {way} without end. Check the "
+                    f"targets (are they all alike?), or {HOLD_IT}"
                 )
 
 
@@ -70,9 +72,10 @@ def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
     if fall > reach * unit * max(pull, unbalanced):
         raise NoSolutionError(
             "the problem is infeasible: no model meets all its constraints, to within "
-            "rounding. The classes cannot be separated by a hard margin, or the tube "
-            "is too narrow. Use a soft loss such as Hinge() or EpsilonInsensitive(), "
-            "widen the tube, or choose a richer kernel"
+            "rounding. They contradict each other, or the data do not allow them, as "
+            "when the classes cannot be separated by a hard margin, or a tube is too "
+            "narrow. Loosen a constraint, turn it into a loss such as Hinge() or "
+            "EpsilonInsensitive(), or choose a richer kernel"
         )
 
 
@@ -117,13 +120,14 @@ def check_descent(form: DualForm, scores: Array, offsets: Array) -> None:
     last, blur = slope_at(ray * (FAR_AWAY * form.scale / size))
     if last < -blur:
         raise UnboundedError(
-            "the objective is unbounded below: the loss falls faster than the "
-            "regularizer rises. Use a loss that is bounded below, or a stronger "
-            "regularizer such as L2(lam) + BiasPenalty(mu)"
+            "the objective is unbounded below: a loss or a linear cost falls faster "
+            "than the other terms rise. Use a loss that is bounded below, or find the "
+            f"function or variable that nothing holds back, and {HOLD_IT}"
         )
     if last <= blur and slope_at(scores + form.lift(offsets))[0] < last - blur:
         raise UnboundedError(
             "the optimum is not attained: the objective keeps decreasing as the "
             "decisions grow without end, as it does when nothing penalises a model "
-            "that separates the classes. Add L2(lam), or BiasPenalty(mu)"
+            "that separates the classes. Find the function or variable that nothing "
+            f"holds back, and {HOLD_IT}"
         )

@@ -12,8 +12,6 @@ import numpy as np
 if TYPE_CHECKING:
     from fenchelsvm.duality.optimality import PrimalDualPoint
 
-WIDE = 0.01  # a relative gap at which α = 0 may give the better bound
-
 
 @dataclass(frozen=True)
 class Certificate:
@@ -68,10 +66,10 @@ def certify(
     primal = feasible.primal(math.inf)
     if not form.is_convex:
         return Certificate(primal, -math.inf, math.inf, violation, math.inf, missed)
-    primal += bounds.noise(feasible) + bounds.ROUNDING * abs(primal)
+    primal += (noise := bounds.noise(feasible)) + bounds.ROUNDING * abs(primal)
     primal = primal if primal > -math.inf else math.inf
     dual, is_paired = bounds.lower_bound(checked)
-    if not primal - dual <= WIDE * abs(primal) < math.inf:
+    if not 100 * noise < abs(dual) < math.inf:  # it is missing, or mostly rounding
         at_zero = bounds.bound_at_zero(checked)
         dual, is_paired = max(dual, at_zero), is_paired and dual >= at_zero
     if primal < dual and (not missed or checked.violation <= tol):

@@ -17,6 +17,7 @@ from fenchelsvm.duality.units import typical
 from fenchelsvm.duality.vertex import nearby_vertex
 from fenchelsvm.fit.certificate import Certificate, certify
 from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array
 
 MAX_ROUNDS = 12
 DEEPEST_CUT = 1e3  # of the violation in one round, for the sake of the gap
@@ -106,13 +107,39 @@ def _certified(form: DualForm, solution: Solution, tol: float) -> Certified:
             check_curvature(form, solution.alpha)
         return _with_better_weights(solution, checked, tol)
     # An optimal vertex is preferred, since it puts the bias amid its interval.
-    if (vertex := nearby_vertex(form, solution.alpha)) is not None:
-        moved = replace(solution, alpha=vertex)
-        if (rival := assess(form, moved)).violation <= tol:
-            found = Certified(moved, rival, certify(rival, tol), tol)
-            if found.status in ("optimal", "stationary"):
-                return found
-    return Certified(solution, checked, certify(checked, tol), tol)
+    vertex = nearby_vertex(form, solution.alpha)
+    if vertex is not None and (found := _if_optimal(form, solution, vertex, tol)):
+        return found
+    found = Certified(solution, checked, certify(checked, tol), tol)
+    if found.status in ("optimal", "stationary") or not _has_idle_bounds(checked):
+        return found
+    # Under a large C the gap is mostly margins that fall short by the violation.
+    factor = 1 + checked.violation + 64 * EPS
+    w = solution.weights
+    grown = replace(
+        solution,
+        offsets=factor * checked.offsets,
+        weights=None if w is None else factor * w,
+    )
+    return _if_optimal(form, grown, factor * solution.alpha, tol) or found
+
+
+def _has_idle_bounds(checked: PrimalDualPoint) -> bool:
+    """Whether all multipliers are far below their bounds, as at a hard margin."""
+    form = checked.form
+    is_small = np.abs(checked.alpha).max() < form.typical_multiplier / 2
+    return bool(is_small) and not form.h.any()
+
+
+def _if_optimal(
+    form: DualForm, solution: Solution, alpha: Array, tol: float
+) -> Certified | None:
+    """The solution with other multipliers, if they meet `tol`."""
+    moved = replace(solution, alpha=form.terms.project(alpha))
+    if (rival := assess(form, moved)).violation > tol:
+        return None
+    found = Certified(moved, rival, certify(rival, tol), tol)
+    return found if found.status in ("optimal", "stationary") else None
 
 
 def _vetted(solution: Solution, form: DualForm) -> Solution:

@@ -85,8 +85,8 @@ def test_the_problem_comes_first():
         fs.solve(X, LABELS)
 
 
-@pytest.mark.parametrize("lam", [0, -1, np.nan, np.inf])
-def test_lam_must_be_positive(lam):
+@pytest.mark.parametrize("lam", [-1, np.nan, np.inf])
+def test_lam_must_be_finite_and_not_negative(lam):
     with pytest.raises(ValueError, match="lam"):
         fs.L2(lam)
 

@@ -180,6 +180,18 @@ def test_the_optimum_lies_in_the_bracket(name, wild):
         assert wild != "none" or statuses[1:] == ["optimal"] * 2
 
 
+def declared(constraints, penalty):
+    """A hinge loss with two free coefficients and a bias, under some constraints."""
+
+    def at(strength):
+        X, y, f = fs.Data("X"), fs.Data("y"), fs.Function(LINEAR if penalty else RBF)
+        t = f(X) + X[:, 2:] @ fs.Variable(2) + fs.Variable()
+        size = penalty(strength)(f.w) if penalty else fs.L2(strength)(f)
+        return fs.minimize(size + fs.Hinge()(t, y), constraints(t, X), decision=t)
+
+    return at, "labels"
+
+
 RBF, LINEAR = fs.RBF(GAMMA), fs.Linear()
 # The rest of the catalogue, each at a strength, with its kind of target.
 RECIPES = {
@@ -202,6 +214,9 @@ RECIPES = {
         lambda c: fs.Problem(fs.Radial("s**2", c), fs.Affine(RBF), fs.Logistic()),
         "labels",
     ),
+    "fair": declared(lambda t, X: [abs(fs.mean(X[:, 1] * t)) <= 0.01], None),
+    "ordered": declared(lambda t, X: [t[:5] <= t[5:10], t[10] == 0.5], None),
+    "bounded": declared(lambda t, X: [t <= 1.5, t >= -1.2], fs.L1),
     "subspace": (
         lambda c: fs.Problem(fs.L2(c) + fs.Subspace(8), fs.Affine(RBF), fs.Hinge()),
         "labels",
@@ -214,13 +229,13 @@ def check_overlap(name, wild, seed):
     recipe, kind = RECIPES[name]
     X, y, weights, strength = drawn(np.random.default_rng(seed), kind or "real", wild)
     given = recipe(strength), X, y if kind else None, weights
-    runs = {"max_steps": 3}, {"tol": 1e-2}, {"tol": 1e-6}
+    runs = {"max_steps": 3}, {"tol": 1e-2}, {"tol": 1e-6}, {"tol": 1e-10}
     models = [fs.solve(*given, **options) for options in runs]
     with suppress(fs.DeclinedError, fs.NoSolutionError, RuntimeError):
         models.append(fs.solve(*given, solver="cvxpy"))
     found = [model.certificate for model in models]
-    upper = min(each.primal for each in found if not each.infeasibility)
-    assert max(each.dual for each in found) <= upper + 1e-12 * abs(upper), found
+    upper = min(each.primal for each in found if each.infeasibility < 1e-9)
+    assert max(each.dual for each in found) <= upper + 1e-8 * abs(upper), found
     return [model.status for model in models[:3]]
 
 

@@ -87,7 +87,9 @@ def test_the_shares_sum_to_the_gap(case):
         # A budget that is not spent yet is the regularizer's share.
         unspent = 0.4 * WEIGHTS.sum() - np.abs(model.alpha).sum()
         expected = model.certificate.gap - np.sum(model.rho) * unspent
-        if np.isfinite(expected):
+        # The lower bound comes from other multipliers if these are not feasible.
+        is_free = case in ("linear", "softmax") and model.status != "optimal"
+        if np.isfinite(expected) and not is_free:
             assert table.gap.sum() == pytest.approx(expected, abs=1e-8)
     used = model.alpha.reshape(len(table), -1).any(axis=1)
     assert ((table.state != "inactive") == used).all()

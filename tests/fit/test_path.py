@@ -123,7 +123,7 @@ def test_bad_lams_are_named(lams):
 
 def test_a_regularizer_without_lam_is_named():
     problem = fs.Problem(fs.Box(0, 1), LINEAR, fs.Squared())
-    with pytest.raises(ValueError, match="no lam to vary"):
+    with pytest.raises(ValueError, match="has no lam"):
         fs.path(problem, *sample("real")[:2], [1])
 
 

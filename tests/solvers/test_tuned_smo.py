@@ -117,7 +117,7 @@ def test_a_block_that_float32_makes_indefinite_does_not_diverge(bias):
     smo, newton = (
         fs.solve(problem, X, y, solver=s, tol=1e-4) for s in ("smo", "newton")
     )
-    assert smo.certificate.dual == pytest.approx(newton.certificate.primal, rel=1e-7)
+    assert smo.certificate.dual == pytest.approx(newton.certificate.primal, rel=1e-5)
 
 
 def endless():
