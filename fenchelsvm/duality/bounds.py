@@ -30,19 +30,19 @@ def lower_bound(point: PrimalDualPoint) -> tuple[float, bool]:
     """−D at a feasible α, or −∞; and whether that α is the point's own."""
     form = point.form
     with np.errstate(all="ignore"):
-        alpha = feasible_dual(form, point.alpha, point.decisions)
-        if alpha is None:
-            return -np.inf, False
-        is_own = alpha is point.alpha
-        if not is_own:
-            point = _at(point, alpha)
-        values = form.terms.values(alpha)
+        alpha, values = point.alpha, form.terms.values(point.alpha)
+        if point.infeasibility or not (form.lam and values.sum() < np.inf):
+            if (found := feasible_dual(form, alpha, point.decisions)) is None:
+                return -np.inf, False
+            alpha = found
+        if not (is_own := alpha is point.alpha):
+            point, values = _at(point, alpha), form.terms.values(alpha)
         # What rounding leaves of the equalities is priced at their multipliers.
         left = np.abs(point.offsets) @ np.abs(form.totals(alpha) - form.h)
         if point.weights is not None:
             pull = form.recalled(_features(point).adjoint, form.columns(alpha))
             left += np.abs(point.weights * (pull - form.lam * point.weights)).sum()
-        left += noise(point) + ROUNDING * np.abs(values).sum()
+        left += point.noise + ROUNDING * np.abs(values).sum()
         bound = -float(point.ridge + values.sum() + left)
     return bound if bound < np.inf else -np.inf, is_own
 
@@ -72,7 +72,7 @@ def _at(point: PrimalDualPoint, alpha: Array) -> PrimalDualPoint:
     return replace(point, alpha=alpha, weights=pull / form.lam)
 
 
-def noise(point: PrimalDualPoint) -> float:
+def objective_noise(point: PrimalDualPoint) -> float:
     """How far the rounding of the decisions can move either objective.
 
     Each entry of Qα is off by the rounding of all its summands, and the errors of
@@ -150,7 +150,7 @@ def zero_level(point: PrimalDualPoint, tol: float) -> float:
     assert form.losses is not None
     pull = float(np.abs(point.alpha).sum())
     blur = ZERO * (form.scale + typical(np.abs(t)))
-    blur += min(noise(point) / pull if pull else 0.0, tol * form.scale)
+    blur += min(point.noise / pull if pull else 0.0, tol * form.scale)
     shift = blur * np.where(np.arange(len(t)) % form.outputs, -1, 1)
     with np.errstate(all="ignore"):
         here = form.losses(t, np.inf)

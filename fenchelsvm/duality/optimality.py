@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fenchelsvm.duality.bounds import lower_bound
+from fenchelsvm.duality.bounds import lower_bound, objective_noise
 from fenchelsvm.duality.feasible_dual import feature_summands, offset_summands
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.scalar import ScalarTerms
@@ -50,6 +50,10 @@ class PrimalDualPoint:
             return 0.5 * self.form.lam * float(np.square(self.weights).sum())
         square = float((self.alpha * self.scores).sum())
         return 0.5 * (max(square, 0.0) if self.form.is_convex else square)
+
+    @cached_property
+    def noise(self) -> float:
+        return objective_noise(self)
 
     def primal(self, slack: float) -> float:
         """The declared objective, with constraints counted as met within `slack`."""

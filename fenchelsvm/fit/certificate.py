@@ -66,10 +66,10 @@ def certify(
     primal = feasible.primal(math.inf)
     if not form.is_convex:
         return Certificate(primal, -math.inf, math.inf, violation, math.inf, missed)
-    primal += (noise := bounds.noise(feasible)) + bounds.ROUNDING * abs(primal)
+    primal += feasible.noise + bounds.ROUNDING * abs(primal)
     primal = primal if primal > -math.inf else math.inf
     dual, is_paired = bounds.lower_bound(checked)
-    if not 100 * noise < abs(dual) < math.inf:  # it is missing, or mostly rounding
+    if not 100 * checked.noise < abs(dual) < math.inf:  # missing, or mostly rounding
         at_zero = bounds.bound_at_zero(checked)
         dual, is_paired = max(dual, at_zero), is_paired and dual >= at_zero
     if primal < dual and (not missed or checked.violation <= tol):

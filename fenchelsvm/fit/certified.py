@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fenchelsvm.duality.bounds import noise
 from fenchelsvm.duality.existence import check_curvature
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.optimality import PrimalDualPoint, assess, rounding_level
@@ -56,7 +55,7 @@ class Certified:
         level = rounding_level(form, sizes)  # a solver may have got nowhere from 0
         level += 16 * EPS * typical(np.abs(checked.decisions)) / form.scale
         return checked.violation <= 10 * level or (
-            self.certificate.gap <= 10 * noise(checked)
+            self.certificate.gap <= 10 * checked.noise
         )
 
 

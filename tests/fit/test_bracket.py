@@ -234,7 +234,7 @@ def check_overlap(name, wild, seed):
     with suppress(fs.DeclinedError, fs.NoSolutionError, RuntimeError):
         models.append(fs.solve(*given, solver="cvxpy"))
     found = [model.certificate for model in models]
-    upper = min(each.primal for each in found if each.infeasibility < 1e-9)
+    upper = min(each.primal if each.infeasibility < 1e-9 else np.inf for each in found)
     assert max(each.dual for each in found) <= upper + 1e-8 * abs(upper), found
     return [model.status for model in models[:3]]
 
