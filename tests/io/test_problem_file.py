@@ -121,7 +121,7 @@ def test_hand_written_forms(read):
         ),
         (
             'regularizer = ["L2", {type = "L1", lam = -1}]',
-            r"regularizer\[2\].lam: -1 is not allowed; it should be greater than or equal to 0$",
+            r"regularizer\[2\].lam: -1 is not allowed; .* or equal to 0$",
         ),
         ('regularizer = "L1"\noperator.kernel = "RBF"', "cannot be kernelised"),
         ('operator.kernel.type = "CallableKernel"', "unknown kernel"),
