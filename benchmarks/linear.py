@@ -5,6 +5,7 @@ python -m benchmarks.linear [WORD ...] [--one-thread] [--alone] [--limit SECONDS
 
 import argparse
 import logging
+import signal
 import time
 import warnings
 from contextlib import nullcontext
@@ -187,6 +188,10 @@ def timed(run, tol, clock, repeat=1):
     return min(times), result
 
 
+def _give_up(*_):
+    raise TimeoutError
+
+
 def race(case, alone, clock, limit):
     """Seconds at the loosest sufficient tolerance, by entrant; and ours by default."""
     case, X, y = prepared(case)
@@ -196,7 +201,13 @@ def race(case, alone, clock, limit):
         if name in ("ours", "skglm"):
             run(TOLS[0])  # compiles
         for tol in TOLS:
-            spent, found = timed(run, tol, clock)
+            try:
+                signal.alarm(0 if name == "ours" else int(5 * limit) + 1)
+                spent, found = timed(run, tol, clock)
+            except TimeoutError:
+                break
+            finally:
+                signal.alarm(0)
             values = objectives(case, X, y, *found)
             if (values < best - NEAR / 10 * np.abs(best)).any():
                 raise AssertionError(f"{name} is below our optimum on {case}")
@@ -225,6 +236,7 @@ def main():
     clock = time.process_time if options.one_thread else time.perf_counter
     warnings.simplefilter("ignore")
     logging.disable()
+    signal.signal(signal.SIGALRM, _give_up)
     timing.print_machine()
     columns = "ours (s)", "at the default tol", "fastest peer", "its time", "lead"
     timing.print_header("Linear models", "case", *columns)

@@ -25,7 +25,6 @@ from fenchelsvm.kernels.threads import blas_for, in_slices
 STORED_ENTRIES = 2**24  # rows that are not stored may be formed up to this size
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
 WORTH_RECALLING = 16  # values for each row and column, from which products are kept
-SCATTERED = 12  # columns that BLAS reads in the time of one that is picked out
 
 
 class Features(Gram):
@@ -158,6 +157,9 @@ class MatrixFeatures(Features):
         self._entries = matrix.size  # of a sparse matrix, the stored ones
         self.entry_ns = 1.0 + self.row_entries / (1 if self._is_sparse else 20)
         self._last: dict[str, tuple[Array, Array]] = {}
+        self._held: tuple[Index, MatrixFeatures | None] = np.zeros(0, np.intp), None
+        self._gram: Array | None = None
+        self._was_rough = False
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
@@ -183,15 +185,36 @@ class MatrixFeatures(Features):
         return MatrixFeatures(self.by_column)
 
     def columns(self, index: Index) -> MatrixFeatures:
-        """Some distinct columns in rising order, laid out column by column."""
+        """Some distinct columns in rising order, laid out column by column.
+
+        What was fetched and computed for the last such call is used again.
+        """
         if len(index) == self.width:
             return self
+        held, last = self._held
+        if last is not None and np.array_equal(held, index):
+            return last
+        place = np.searchsorted(held, index)
+        is_held = np.append(held, -1)[place] == index
+        new, old = np.flatnonzero(~is_held), place[is_held]
         if self._is_sparse or self.matrix.flags.f_contiguous:
-            return MatrixFeatures(self.by_column[index].T)
-        out = np.empty((len(index), len(self)))
-        fill = partial(loops.fill_columns, self._rows, index, out)
-        in_slices(fill, len(self), 2 * out.size)
-        return MatrixFeatures(out.T)
+            rows = self.by_column[index]
+        else:
+            rows = np.empty((len(index), len(self)))
+            fill = partial(loops.fill_columns, self._rows, index[new], new, rows)
+            in_slices(fill, len(self), 5 * len(new) * len(self))
+            if last is not None:
+                loops.copy_rows(last.by_column, old, np.flatnonzero(is_held), rows)
+        block = MatrixFeatures(rows.T)
+        block.by_column = rows
+        if last is not None and last._gram is not None and 2 * len(new) < len(index):
+            block._gram = last._gram.take(place, 0, mode="clip").take(
+                place, 1, mode="clip"
+            )
+            block._gram[new] = dense(rows[new] @ rows.T)
+            block._gram[:, new] = block._gram[new].T
+        self._held = index, block
+        return block
 
     def like(self, X: Matrix) -> MatrixFeatures:
         return MatrixFeatures(X)
@@ -213,12 +236,14 @@ class MatrixFeatures(Features):
         return (self.matrix.tocsr() if self._is_csc else self.matrix)[index]
 
     def _recalled(self, product: Callable[[Array], Array], x: Array) -> Array:
+        """product(x), which is linear: a multiple of the last x costs nothing."""
         if self._entries < WORTH_RECALLING * (len(self) + self.width):
             return product(x)
         last = self._last.get(product.__name__)
-        if last is None or not np.array_equal(last[0], x):
-            last = self._last[product.__name__] = x.copy(), product(x)
-        return last[1].copy()
+        if last is None or (factor := _multiple(x, last[0])) is None:
+            factor, last = 1.0, (x.copy(), product(x))
+            self._last[product.__name__] = last
+        return factor * last[1]
 
     def forward(self, weights: Array) -> Array:
         return self._recalled(self._forward, weights)
@@ -229,14 +254,15 @@ class MatrixFeatures(Features):
     def _forward(self, weights: Array) -> Array:
         if weights.ndim > 1:
             return self.matrix @ weights
-        used = np.flatnonzero(weights != 0)
+        (held, block), count = self._held, np.count_nonzero(weights != 0)
+        if not count:
+            return np.zeros(len(self))
+        if block is not None and np.count_nonzero(weights[held]) == count:
+            return block.forward(weights[held])
+        if self._is_csc:
+            return self._transposed._adjoint(weights)
         if self._is_sparse:
-            has_columns = "by_column" in vars(self) and 2 * len(used) < self.width
-            if self._is_csc or has_columns:
-                return self._transposed._adjoint(weights)
             fill = partial(loops.fill_products, self._rows, _plain(weights))
-        elif SCATTERED * len(used) < self.width and self.matrix.flags.c_contiguous:
-            fill = partial(loops.fill_some_products, self._rows, used, weights[used])
         else:
             fill = partial(_fill_by_blas, self.matrix, weights)
         out = np.empty(len(self))
@@ -260,6 +286,13 @@ class MatrixFeatures(Features):
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return dense(self.matrix.T @ (H @ self.matrix))
+        if not (len(H) and H.min() == H.max() != 0):
+            return self._normal(H)
+        if self._gram is None:  # all fits of a path share it under the squared loss
+            self._gram = self._normal(np.ones(len(H)))
+        return H[0] * self._gram
+
+    def _normal(self, H: Array) -> Array:
         # BLAS does a dense multiply-add about fifteen times as fast as a sparse one.
         if self._is_sparse and self.row_entries < 16 + self.width / 4:
             half = self._sum(loops.add_outer, H, (self.width,) * 2, self.outer_ns)
@@ -267,27 +300,53 @@ class MatrixFeatures(Features):
         if self._is_sparse:
             return MatrixFeatures(self.matrix.tocsr())._normal_by_rows(H)
         with blas_for(self._entries * self.width):
-            if len(H) and H.min() == H.max():
-                return H[0] * self._gram
+            if (H == 1).all():
+                return plain_gram(self.matrix)
             if self.matrix.flags.f_contiguous and self._entries <= STORED_ENTRIES:
                 return weighted_gram(self.matrix.copy("F"), H)
         return self._normal_by_rows(H)
 
     def rough_normal(self, weights: Array) -> Array:
-        if self._is_sparse or "_gram" in vars(self):
+        """A Gram matrix that is asked for twice is worth keeping exactly."""
+        is_plain = weights.min() == weights.max()
+        is_known = is_plain and (self._was_rough or self._gram is not None)
+        self._was_rough = is_plain
+        if self._is_sparse or is_known:
             return self.normal(weights)
         found = single_gram(self.matrix, weights, len(self) * self.outer_ns / 2)
         return self.normal(weights) if found is None else found
 
-    @cached_property
-    def _gram(self) -> Array:
-        """FᵀF, which all fits of a path share under the squared loss."""
-        return plain_gram(self.matrix)
+    @property
+    def has_gram(self) -> bool:
+        """Whether `normal` is free for equal weights."""
+        return self._gram is not None
 
     def column_squares(self, weights: Array) -> Array:
+        return self._recalled(self._column_squares, weights)
+
+    def _column_squares(self, weights: Array) -> Array:
         if self._is_sparse or self.matrix.flags.c_contiguous:
-            return self._sum(loops.add_squares, weights, (self.width,), self.row_ns)
-        return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
+            loop = loops.add_squares if self._is_sparse else loops.add_dense_squares
+            return self._sum(loop, weights, (self.width,), self.row_ns)
+        out = np.empty(self.width)
+        loops.fill_weighted_squares(loops.rows_of(self.by_column), _plain(weights), out)
+        return out
+
+
+def _multiple(x: Array, known: Array) -> float | None:
+    """The factor that makes `known` into x, to within the rounding of x."""
+    if x.shape != known.shape or not known.size:
+        return None
+    k = int(known.argmax()) if known.flat[0] == 0 else 0
+    factor = float(x.flat[k]) / float(known.flat[k]) if known.flat[k] else 1.0
+    if factor == 1 or not 0.5 < factor < 2:
+        return 1.0 if factor == 1 and np.array_equal(x, known) else None
+    for part in slice(0, 16), slice(None):  # most fail on the first few
+        if not (
+            np.abs(x[part] - factor * known[part]) <= 2e-15 * np.abs(x[part])
+        ).all():
+            return None
+    return factor
 
 
 def _fill_by_blas(matrix: Array, w: Array, out: Array, start: int, stop: int) -> None:
@@ -403,6 +462,11 @@ class WithCoordinates(_Extended):
     @property
     def longest_square(self) -> float:
         return max(self.base.longest_square, 1.0)
+
+    @cached_property
+    def column_norms(self) -> Array:
+        own = np.bincount(self.coordinates, minlength=self.width)
+        return np.sqrt(np.square(self.base.column_norms) + own)
 
     @cached_property
     def _picks(self) -> Matrix:

@@ -74,17 +74,6 @@ def _sparse_add(rows, i, factor, w):  # type: ignore[no-untyped-def]
         w[columns[p]] += factor * values[p]
 
 
-def _dense_add_square(rows, i, factor, w):  # type: ignore[no-untyped-def]
-    for k in range(rows.shape[1]):
-        w[k] += factor * rows[i, k] * rows[i, k]
-
-
-def _sparse_add_square(rows, i, factor, w):  # type: ignore[no-untyped-def]
-    values, columns, starts = rows
-    for p in range(starts[i], starts[i + 1]):
-        w[columns[p]] += factor * values[p] * values[p]
-
-
 def _dense_expect(rows, i, later):  # type: ignore[no-untyped-def]
     for ahead in 0, 8, 16:
         prefetch(rows, i * rows.shape[1] + ahead)
@@ -108,9 +97,16 @@ def _squared_length(values: Any) -> float:
     return total
 
 
+@register_jitable(**_INLINED)
+def _weighted_length(values: Any, weights: Any) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += weights[k] * values[k] * values[k]
+    return total
+
+
 dot_row = _by_layout(_dense_dot, _sparse_dot)
 add_row = _by_layout(_dense_add, _sparse_add)
-add_square = _by_layout(_dense_add_square, _sparse_add_square)
 expect_row = _by_layout(_dense_expect, _sparse_expect)
 
 
@@ -121,24 +117,23 @@ def fill_products(rows: Rows, w: Any, out: Any, start: int, stop: int) -> None:
 
 
 @jit
-def fill_some_products(
-    rows: Rows, columns: Any, w: Any, out: Any, start: int, stop: int
+def fill_columns(
+    rows: Rows, columns: Any, places: Any, out: Any, start: int, stop: int
 ) -> None:
-    """The products of dense rows with a vector that is w on `columns`, and else 0."""
-    for i in range(start, stop):
-        total = 0.0
-        for k in range(len(columns)):
-            total += rows[i, columns[k]] * w[k]
-        out[i] = total
-
-
-@jit
-def fill_columns(rows: Rows, columns: Any, out: Any, start: int, stop: int) -> None:
-    """Some columns of dense rows, as the rows of `out`, a cache line at a time."""
+    """Some columns of dense rows, as some rows of `out`, a cache line at a time."""
     for top in range(start, stop, 8):
         for k in range(len(columns)):
             for i in range(top, min(top + 8, stop)):
-                out[k, i] = rows[i, columns[k]]
+                out[places[k], i] = rows[i, columns[k]]
+
+
+@jit
+def copy_rows(rows: Any, index: Any, places: Any, out: Any) -> None:
+    """out[places] = rows[index], without a copy in between."""
+    for k in range(len(index)):
+        source, target = rows[index[k]], out[places[k]]
+        for i in range(len(source)):
+            target[i] = source[i]
 
 
 @jit
@@ -167,10 +162,43 @@ def add_rows(rows: Rows, factors: Any, out: Any, start: int, stop: int) -> None:
 
 @jit
 def add_squares(rows: Rows, weights: Any, out: Any, start: int, stop: int) -> None:
-    """out += Σ weights_i·(row i)²."""
+    """out += Σ weights_i·(row i)², for CSR rows."""
+    values, columns, starts = rows
     for i in range(start, stop):
         if weights[i] != 0:
-            add_square(rows, i, weights[i], out)
+            for p in range(starts[i], starts[i + 1]):
+                out[columns[p]] += weights[i] * values[p] * values[p]
+
+
+@jit
+def add_dense_squares(
+    rows: Rows, weights: Any, out: Any, start: int, stop: int
+) -> None:
+    """The same for dense rows, of which four at a time keep the memory busy."""
+    for i in range(start, stop, 4):
+        last = stop - 1
+        a, b, c, d = (
+            rows[i],
+            rows[min(i + 1, last)],
+            rows[min(i + 2, last)],
+            rows[min(i + 3, last)],
+        )
+        p, q = weights[i], weights[i + 1] if i + 1 < stop else 0.0
+        r, s = (
+            weights[i + 2] if i + 2 < stop else 0.0,
+            weights[i + 3] if i + 3 < stop else 0.0,
+        )
+        for k in range(len(out)):
+            out[k] += (
+                p * a[k] * a[k] + q * b[k] * b[k] + r * c[k] * c[k] + s * d[k] * d[k]
+            )
+
+
+@jit
+def fill_weighted_squares(rows: Rows, weights: Any, out: Any) -> None:
+    """Σ_k weights_k·x_k² for each dense row x."""
+    for i in range(len(out)):
+        out[i] = _weighted_length(rows[i], weights)
 
 
 @jit

@@ -16,8 +16,9 @@ from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import cholesky
 
 MAX_GRAM = 5000  # a Gram matrix of this order takes 200 MB
-USUAL_SWEEPS = 20
+USUAL_SWEEPS = 10
 WORTH_ROUNDING_NS = 2e6
+SCALING_NS, TRANSPOSING_NS = 2, 8  # of a stored value
 DENSE_VISIT_NS, SPARSE_VISIT_NS, ENTRY_NS = 0.25, 1.2, 15
 
 
@@ -48,10 +49,15 @@ class ColumnHessian:
         is_dear = len(block) * block.outer_ns > WORTH_ROUNDING_NS
         is_dense = not sparse.issparse(block.matrix) and bend.shape[1] == 1
         self.is_rough = (
-            may_round and is_dear and is_dense and len(block) > 2 * block.width
+            may_round
+            and is_dear
+            and not block.has_gram
+            and is_dense
+            and len(block) > 2 * block.width
         )
         saving = self._column_sweep_ns - self._gram_sweep_ns
-        if self.gram_ns < sweeps * saving + 8 * self._column_sweep_ns * (saving > 0):
+        scaling = SCALING_NS * block.matrix.size * (saving > 0)
+        if self.gram_ns < sweeps * saving + scaling:
             self.gram()
 
     def _eliminate_offsets(self) -> None:
@@ -110,6 +116,11 @@ class ColumnHessian:
         size, block = len(self.columns), self.block
         if self._gram is not None or size > MAX_GRAM:
             return 0.0 if size <= MAX_GRAM else np.inf
+        if block.has_gram and self.bend.min() == self.bend.max():
+            return 3.0 * size**2
+        if self.bend.shape[1] == 1 and sparse.issparse(block.matrix):
+            each = 2 * block.outer_ns + TRANSPOSING_NS * block.row_entries
+            return len(block) * each + 5 * size**2
         if self.bend.shape[1] == 1:
             return len(block) * block.outer_ns / (1.5 + 2 * self.is_rough) + 5 * size**2
         share = block.row_entries / block.width

@@ -126,9 +126,8 @@ class ProximalNewton:
             return 1.0
         jumps = penalty.slopes[:, -1] - penalty.slopes[:, 0]
         jumps = jumps / 2 + np.repeat(penalty.radii, np.diff(penalty.starts))
-        return max(
-            1.0, STRONGEST * (np.abs(pull) / jumps).max(where=jumps > 0, initial=0)
-        )
+        first = STRONGEST * (np.abs(pull) / jumps).max(where=jumps > 0, initial=0.0)
+        return float(first) if first * WEAKENING > 1 else 1.0
 
     def _solve(
         self, chosen: WorkingSet, penalty: Penalty, t: Array, aim: float

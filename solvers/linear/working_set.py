@@ -15,7 +15,7 @@ from fenchelsvm.solvers.linear.penalty import Regularized
 if TYPE_CHECKING:
     from fenchelsvm.solvers.linear.column_hessian import ColumnHessian
 
-FIRST_ENTRIES = 100
+FIRST_ENTRIES, FIRST_SHARE = 100, 0.03  # fetching this share costs about one product
 SPARE = 0.2  # as a share of the groups in use: those that are nearest to moving
 PRODUCTS = 50  # what a Gram matrix of all columns may cost, if it is needed only once
 
@@ -61,7 +61,10 @@ class WorkingSet:
         features = last.features if last else stored_features(problem.data)
         assert features is not None
         used, size = int(np.count_nonzero(~rests)), len(problem.order) / len(rests)
-        room = max(used, int(FIRST_ENTRIES / size) + 1)
+        first = np.clip(
+            FIRST_SHARE * features.width, FIRST_ENTRIES, len(features) / 3 + 20
+        )
+        room = max(used, int(first / size) + 1)
         wanted = int(np.count_nonzero(rests & (excess > 0)))
         count = used + min(room, wanted + int(SPARE * room))
         is_tall = len(features) > 2 * features.width
