@@ -202,12 +202,12 @@ class ScalarTerms(DualFunction):
         return np.minimum(np.maximum(alpha, self.lower), self.upper)
 
     def magnitudes(self, reach: float) -> Array:
-        table = self.table
-        ends = np.abs(table[:, :, LOWER : UPPER + 1])
-        sizes = np.where(np.isfinite(ends), ends, 0.0).max(axis=2)
-        bend = table[:, :, QUADRATIC]
-        endless = np.isinf(ends).any(axis=2) & (bend > 0)
-        sizes[endless] = np.maximum(sizes[endless], reach / bend[endless])
-        if self.is_curved:
-            sizes = np.maximum(sizes, table[:, :, WEIGHT])
-        return sizes.max(axis=1)
+        sizes = np.zeros(len(self))
+        for piece in self.table.transpose(1, 2, 0):  # numpy reduces short axes slowly
+            bend = piece[QUADRATIC]
+            endless = reach / np.where(bend > 0, bend, np.inf)
+            for end in np.abs(piece[LOWER]), np.abs(piece[UPPER]):
+                sizes = np.maximum(sizes, np.where(end < np.inf, end, endless))
+            if self.is_curved:
+                sizes = np.maximum(sizes, piece[WEIGHT])
+        return sizes

@@ -120,11 +120,18 @@ def fill_products(rows: Rows, w: Any, out: Any, start: int, stop: int) -> None:
 def fill_columns(
     rows: Rows, columns: Any, places: Any, out: Any, start: int, stop: int
 ) -> None:
-    """Some columns of dense rows, as some rows of `out`, a cache line at a time."""
-    for top in range(start, stop, 8):
+    """Some columns of dense rows, as some rows of `out`, a strip of rows at a time."""
+    strip = np.empty((16, len(columns)))
+    for top in range(start, stop, 16):
+        height = min(16, stop - top)
+        for i in range(height):
+            source, target = rows[top + i], strip[i]
+            for k in range(len(columns)):
+                target[k] = source[np.uint64(columns[k])]
         for k in range(len(columns)):
-            for i in range(top, min(top + 8, stop)):
-                out[places[k], i] = rows[i, columns[k]]
+            target = out[places[k], top:]
+            for i in range(height):
+                target[i] = strip[i, k]
 
 
 @jit

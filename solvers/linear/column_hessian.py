@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +10,6 @@ from scipy.linalg.lapack import dtrtri
 
 from fenchelsvm.kernels.features import BLAS_NS, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
-from fenchelsvm.kernels.rows import rows_of
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import cholesky
 
@@ -173,15 +171,17 @@ class ColumnHessian:
             left, right = (sparse.hstack([right, s * shared], "csr") for s in (-1, 1))
         return left, right
 
-    def factors(self) -> tuple[Any, Any, Array, int]:
-        """left, right and tied for the compiled loops, and the length of their rows."""
+    def factors(self) -> tuple[Matrix, Matrix, Array]:
+        """left, right and tied, for which this is left·rightᵀ − tied·tiedᵀ."""
+        if not self.sweeps_gram:
+            return *self._halves, self.tied
         size = len(self.columns)
-        if self.sweeps_gram:
-            identity = np.ones(size), np.arange(size), np.arange(size + 1)
-            halves = rows_of(sparse.csr_array(identity)), rows_of(self.gram())
-            return *halves, rows_of(np.empty((size, 0))), size
-        left, right = self._halves
-        return rows_of(left), rows_of(right), rows_of(self.tied), right.shape[1]
+        identity = np.ones(size), np.arange(size), np.arange(size + 1)
+        return (
+            sparse.csr_array(identity, (size, size)),
+            self.gram(),
+            np.empty((size, 0)),
+        )
 
     @cached_property
     def diagonal(self) -> Array:

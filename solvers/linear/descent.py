@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fenchelsvm.duality.feasible_dual import offset_summands
 from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.multiclass import MarginTerms
 from fenchelsvm.duality.optimality import assess, violation_at
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import EPS, QUADRATIC
-from fenchelsvm.duality.terms import GeneralizedHessian
+from fenchelsvm.duality.terms import GeneralizedHessian, SeparableSum
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
+from fenchelsvm.solvers.linear.class_sweeps import class_sweeps
 from fenchelsvm.solvers.linear.preconditioners import plans
 from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.costs import Costs
@@ -48,7 +51,7 @@ def suits_descent(form: DualForm) -> bool:
     terms, features = form.terms, form.points
     assert isinstance(features, Features)
     if not (isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0):
-        return False
+        return form.lam > 0 and _class_terms(form) is not None
     if not terms.is_smooth or terms.has_constraints:
         return True
     if terms.is_curved and terms.is_dense:
@@ -63,30 +66,52 @@ def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | No
     if (matrix := form.points.stored()) is None:
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        return _Descent(form, matrix, stop, start).run()
+        kind = _Descent if form.outputs == 1 else _ClassDescent
+        return kind(form, matrix, stop, start).run()
+
+
+def _class_terms(form: DualForm) -> tuple[MarginTerms, Array] | None:
+    """A joint hinge loss, and the table of the scalar terms after it."""
+    first, *others = (
+        form.terms.parts if isinstance(form.terms, SeparableSum) else [form.terms]
+    )
+    scalars = [part for part in others if isinstance(part, ScalarTerms)]
+    if not isinstance(first, MarginTerms) or len(scalars) < len(others):
+        return None
+    return first, ScalarTerms.joined(
+        scalars or [ScalarTerms.quadratic(np.zeros(0))]
+    ).table
 
 
 def _visit_ns(form: DualForm) -> float:
-    assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
-    own = CURVED_VISIT_NS if form.terms.is_curved else VISIT_NS
-    return own + 1.5 * form.points.row_ns
+    assert isinstance(form.points, Features)
+    is_curved = isinstance(form.terms, ScalarTerms) and form.terms.is_curved
+    own = CURVED_VISIT_NS if is_curved else VISIT_NS
+    return (own + 1.5 * form.points.row_ns) * min(form.outputs, 3)
 
 
 def _newton_ns(form: DualForm, active: int) -> float:
     """The cost of a solve by Newton's method, if this many terms may be curved."""
     assert isinstance(form.points, Features)
-    costs = Costs(form.points, form.points.width + len(form.h), active, active)
+    size, entries = (
+        form.points.width * form.outputs + len(form.h),
+        active * min(form.outputs, 3),
+    )
+    costs = Costs(form.points, size, entries, active, form.outputs, form.outputs == 1)
     if form.terms.is_smooth:
         steps, iterations, count = 8.0, 20, len(form)
     else:
-        steps, iterations, count = 20 + active**0.5 / 3, 150, active
+        steps, iterations, count = 20 + entries**0.5 / 3, 150, active
+        count = count if form.outputs == 1 else len(form)
     system = min(costs.direct, iterations * costs.product)
     return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
 
 
 def _eased(form: DualForm, bends: Array) -> Array:
     """Curvatures below the true ones, so that steps go a little beyond the minimum."""
-    assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
+    assert isinstance(form.points, Features)
+    if not isinstance(form.terms, ScalarTerms):
+        return bends
     if not form.terms.is_smooth:
         return bends / OVERSHOOT if len(form) > 4 * form.points.width else bends
     own = form.terms.table[:, :, QUADRATIC].min(axis=1)
@@ -100,11 +125,13 @@ class _Mark(NamedTuple):
 
 
 class _Descent:
+    loop = staticmethod(sweeps)
+
     def __init__(
         self, form: DualForm, matrix: Matrix, stop: Stop, start: Solution | None
     ) -> None:
-        assert isinstance(form.terms, ScalarTerms) and isinstance(form.points, Features)
-        self.form, self.terms, self.stop = form, form.terms, stop
+        assert isinstance(form.points, Features)
+        self.form, self.stop = form, stop
         bends, E = form.diagonal / form.lam, np.array(form.E, order="C")
         typical = float(bends.mean()) or 1 / form.lam
         squares = np.square(E)
@@ -113,20 +140,38 @@ class _Descent:
         # The penalty is never overshot: that would make the offsets swing ever wider.
         self.bends = _eased(form, bends) + penalty
         self.patience = SMOOTH_PATIENCE if form.terms.is_smooth else PATIENCE
-        layout = rows_of(matrix), matrix.shape[0], form.terms.table, E
+        layout = rows_of(matrix), matrix.shape[0], self._terms(), E
         self.problem = *layout, self.bends, 1 / form.lam, firmness
         self.alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
-        self.w = form.points.adjoint(self.alpha) / form.lam
+        w = form.points.adjoint(form.columns(self.alpha)) / form.lam
+        self.w = np.ascontiguousarray(w.T)
         self.offsets = np.zeros(len(form.h))
         if start is not None:
-            scores = form.points.forward(self.w)
+            scores = form.points.forward(w).ravel()
             self.offsets += violation_at(form, self.alpha, scores, start.offsets)[1]
-        self.active, self.random = np.arange(len(form)), np.ones(1, np.uint64)
+        self.active, self.random = np.arange(len(E)), np.ones(1, np.uint64)
         self.goal = GOAL * stop.tol * form.scale
         self.margin = self.error = self.whole_error = math.inf
         self.steps, self.visit_ns, self.spent = 0, _visit_ns(form), 0.0
         self.is_settled = False
         self.marks: list[_Mark] = []
+
+    def _terms(self) -> Any:
+        """The terms as the compiled loop reads them."""
+        assert isinstance(self.form.terms, ScalarTerms)
+        return self.form.terms.table
+
+    def _take_all(self) -> None:
+        self.active = np.arange(len(self.form.E))
+
+    def _free(self, alpha: Array) -> GeneralizedHessian:
+        """How readily each multiplier gives way; only free ones do."""
+        form = self.form
+        assert isinstance(form.terms, ScalarTerms)
+        low, high = form.terms.take(self.active).decisions(alpha[self.active])
+        give, free = np.zeros(len(form)), self.active[high - low < 1e-6 * form.scale]
+        give[free] = 1 / self.bends[free]
+        return GeneralizedHessian(give)
 
     def run(self) -> Solution | None:
         is_whole, least = True, math.inf
@@ -156,7 +201,7 @@ class _Descent:
         """Far from meeting the equalities, the point is worse than no start at all."""
         form, found = self.form, self._solution()
         excess = np.abs(form.totals(found.alpha) - form.h)
-        is_near = (excess <= UNBALANCED * (np.abs(found.alpha) @ np.abs(form.E))).all()
+        is_near = (excess <= UNBALANCED * (offset_summands(form, found.alpha))).all()
         return replace(found, status="stalled") if is_near else None
 
     @property
@@ -172,14 +217,14 @@ class _Descent:
         visits = 1.0 if is_whole or is_watched else min(work / self.visit_ns, left)
         goal = self.goal if is_whole else self._next_recheck
         if is_whole:
-            self.active = np.arange(len(self.form))
+            self._take_all()
             self.margin = max(self.margin, WIDEN * self.whole_error)
         excess = self.form.totals(self.alpha) - self.form.h if is_whole else self.excess
         self.excess: Array = excess
-        before = self.error
-        count, self.error, self.margin, made, rounds = sweeps(
+        before, columns = self.error, self.form.columns
+        count, self.error, self.margin, made, rounds = self.loop(
             self.problem,
-            (self.alpha, self.w, self.offsets, excess),
+            (columns(self.alpha), self.w, columns(self.offsets), columns(excess)),
             self.active,
             self.random,
             (self.margin, self.patience, goal, max(float(visits), 1.0)),
@@ -192,13 +237,9 @@ class _Descent:
 
     def _solution(self) -> Solution:
         """The present point, with the equalities restored by the free terms."""
-        form, alpha = self.form, self.alpha.copy()
+        form, alpha = self.form, self.form.terms.project(self.alpha)
         if len(form.h):
-            low, high = self.terms.take(self.active).decisions(alpha[self.active])
-            give = np.zeros(len(form))
-            free = self.active[high - low < 1e-6 * form.scale]
-            give[free] = 1 / self.bends[free]
-            alpha = rebalanced(form, alpha, GeneralizedHessian(give))
+            alpha = rebalanced(form, alpha, self._free(alpha))
             alpha[np.abs(alpha) <= 8 * EPS * np.abs(self.alpha)] = 0.0  # it cancelled
         return Solution(alpha, self.offsets.copy(), steps=self.steps)
 
@@ -220,3 +261,26 @@ class _Descent:
         rate = math.log(max(then.error, self.goal) / now.error) / work
         is_slow = math.log(now.error / self.goal) > rate * now.newton_ns
         return is_slow and then.newton_ns - now.newton_ns < work
+
+
+class _ClassDescent(_Descent):
+    """For a joint hinge loss."""
+
+    loop = staticmethod(class_sweeps)
+
+    def _terms(self) -> Any:
+        found, rows = _class_terms(self.form), len(self.form.E)
+        assert found is not None
+        self.counts = np.full(rows, self.form.outputs)
+        classes = np.tile(np.arange(self.form.outputs, dtype=np.int32), (rows, 1))
+        return found[0].labels, *found[0].box, found[1], classes, self.counts
+
+    def _take_all(self) -> None:
+        super()._take_all()
+        self.counts[:] = self.form.outputs
+
+    def _free(self, alpha: Array) -> GeneralizedHessian:
+        form = self.form
+        assert isinstance(form.points, Features)
+        t = form.points.forward(self.w.T).ravel() + form.lift(self.offsets)
+        return form.terms.respond(t, alpha, self.bends.repeat(form.outputs))[1]

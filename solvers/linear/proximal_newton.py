@@ -120,14 +120,16 @@ class ProximalNewton:
         return "stalled"
 
     def _first_strength(self, pull: Array) -> float:
-        """How many times the penalty to begin with. Tall data need no such help."""
+        """How many times the penalty to begin with. Only wide data need such help."""
         penalty = self.problem.penalty
-        if self.w.any() or 2 * len(self.w) < len(self.data) or penalty.knots.any():
+        if self.w.any() or penalty.knots.any():
             return 1.0
         jumps = penalty.slopes[:, -1] - penalty.slopes[:, 0]
         jumps = jumps / 2 + np.repeat(penalty.radii, np.diff(penalty.starts))
-        first = STRONGEST * (np.abs(pull) / jumps).max(where=jumps > 0, initial=0.0)
-        return float(first) if first * WEAKENING > 1 else 1.0
+        ratios = (np.abs(pull) / jumps)[jumps > 0]
+        first = STRONGEST * ratios.max(initial=0.0)
+        may_interpolate = 2 * np.count_nonzero(ratios > 1) > len(self.data.E)
+        return float(first) if may_interpolate and first * WEAKENING > 1 else 1.0
 
     def _solve(
         self, chosen: WorkingSet, penalty: Penalty, t: Array, aim: float
@@ -135,6 +137,7 @@ class ProximalNewton:
         """Proximal Newton steps on the working set, until its excess is below `aim`."""
         data, entries, tables = self.data, chosen.entries, tuple(penalty)
         (alpha, H), before = self.losses.respond(t), np.inf
+        held = t - chosen.decisions(self.w[entries], self.offsets)
         for step in range(MAX_STEPS):
             w, pull = self.w[entries], chosen.adjoint(data.columns(alpha))
             spare, size = data.totals(alpha) - data.h, float(np.linalg.norm(alpha))
@@ -156,13 +159,13 @@ class ProximalNewton:
             new = model.minimise(goal, self.stop.deadline)
             self.steps, self.sweeps = self.steps + 1, curved.sweeps
             shift = curved.inverse @ (whitened - (new - w) @ curved.tied)
-            move = chosen.forward(new - w) + data.lift(shift)
+            reached = held + chosen.decisions(new, self.offsets + shift)
             slope = rise(tables, w, new) - pull @ (new - w) - spare @ shift
-            if (found := self._search(t, move, alpha, slope)) is None:
+            if (found := self._search(t, reached, alpha, slope)) is None:
                 return None
-            share, (alpha, H) = found
+            share, t, (alpha, H) = found
             self.w[entries] = new if share == 1 else w + share * (new - w)
-            self.offsets, t = self.offsets + share * shift, t + share * move
+            self.offsets = self.offsets + share * shift
         self.overruns += 1
         return "stalled" if self.overruns >= PATIENCE else None
 
@@ -185,17 +188,17 @@ class ProximalNewton:
         return chosen.hessian
 
     def _search(
-        self, t: Array, move: Array, alpha: Array, first: float
-    ) -> tuple[float, Response] | None:
-        """The share of the step to take, from slopes alone, and the response there.
+        self, t: Array, end: Array, alpha: Array, first: float
+    ) -> tuple[float, Array, Response] | None:
+        """The share of the step to take, from slopes alone; t and the response there.
 
         The penalty lies below its chord, and the losses are convex, so the slopes at
         the middle and at the end of a step bound the objective's change. After a
         step that was too long, rows without curvature get more.
         """
-        share, last = 1.0, None
+        share, last, move = 1.0, None, end - t
         while first < 0 and share > 1e-12:
-            reached = self.losses.respond(t + share * move)
+            reached = self.losses.respond(end - (1 - share) * move)
             slope = first - (reached[0] - alpha) @ move
             if last is not None and slope + last[0] < 1e-3 * first:
                 share, reached = 2 * share, last[1]
@@ -204,5 +207,5 @@ class ProximalNewton:
                 continue
             factor = 0.1 if share == 1 else 1 if share > 0.2 else 1 / share
             self.damping = min(max(factor * self.damping, 1e-14), 1.0)
-            return share, reached
+            return share, end - (1 - share) * move, reached
         return None

@@ -13,9 +13,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.features import BLAS_NS
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.rows import rows_of
 from fenchelsvm.solvers.linalg import cholesky, cholesky_solve, raise_if_late
 from fenchelsvm.solvers.linear.column_hessian import ColumnHessian
 from fenchelsvm.solvers.linear.penalty import Penalty
@@ -40,24 +40,20 @@ class Quadratic:
         self._begin_at(w)
 
     def _begin_at(self, w: Array) -> None:
-        *factors, length = self.H.factors()
-        self.model, self.q = (*factors, self.pull), self.H.diagonal.copy()
-        scratch = np.zeros(len(w)), np.zeros(length), np.zeros(factors[2].shape[1])
-        self.state = w.copy(), *(each.copy() for each in scratch[1:])
+        self.left, self.right, self.tied = factors = self.H.factors()
+        self.model, self.q = (*map(rows_of, factors), self.pull), self.H.diagonal.copy()
+        zeros = np.zeros(self.right.shape[1]), np.zeros(self.tied.shape[1])
         if self.penalty.radii.any():
+            scratch = np.zeros(len(w)), *(each.copy() for each in zeros)
             majorise(self.model, self.penalty.starts, self.q, scratch)
-        if w is not self.origin:
-            self.state = w.copy(), *self._images(w - self.origin)
+        images = zeros if w is self.origin else self._images(w - self.origin)
+        self.state = w.copy(), *images
 
     def _images(self, d: Array) -> tuple[Array, Array]:
-        image = np.zeros(len(self.state[1]))
-        loops.add_rows(self.model[1], d, image, 0, len(d))
-        return image, d @ self.model[2]
+        return d @ self.right, d @ self.tied
 
     def _forces(self, image: Array, tied: Array) -> Array:
-        out = np.empty(len(self.pull))
-        loops.fill_products(self.model[0], image, out, 0, len(out))
-        return self.pull - out + self.model[2] @ tied
+        return self.pull - self.left @ image + self.tied @ tied
 
     def minimise(self, goal: float, deadline: float) -> Array:
         H, spent, count = self.H, 0.0, 0
@@ -85,7 +81,11 @@ class Quadratic:
         w, image, tied = self.state
         new = np.minimum(np.maximum(target, face[0]), face[1])
         more, more_tied = self._images(new - w)
-        gain = (new - w) @ self._forces(image + more / 2, tied + more_tied / 2)
+        if self.left is self.right:  # which saves a pass
+            gain = (new - w) @ self.pull - more @ (image + more / 2)
+            gain += more_tied @ (tied + more_tied / 2)
+        else:
+            gain = (new - w) @ self._forces(image + more / 2, tied + more_tied / 2)
         if is_better := bool(gain > rise(self.tables, w, new)):
             self.state = new, image + more, tied + more_tied
         return is_better

@@ -21,7 +21,7 @@ AHEAD = 8  # terms; their data are fetched while the present one is worked on
 
 
 @helper
-def _shuffle(order: Any, state: Any) -> None:
+def shuffle(order: Any, state: Any) -> None:
     """Fisher–Yates, on the high bits of Knuth's linear congruential generator."""
     seed = state[0]
     for k in range(len(order) - 1, 0, -1):
@@ -99,7 +99,7 @@ def sweeps(
     count, worst, made, rounds = len(order), np.inf, 0, 0
     while made < visits and worst > goal:
         made, rounds = made + count + 1, rounds + 1
-        _shuffle(order[:count], state)
+        shuffle(order[:count], state)
         count, worst, mean = _sweep(problem, point, order[:count], margin)
         for p in range(len(offsets)):
             offsets[p] += firmness[p] * excess[p]

@@ -85,14 +85,14 @@ class WorkingSet:
     def offset_lengths(self) -> Array:
         return np.linalg.norm(self.data.E, axis=0).repeat(self.data.outputs) + 1e-300
 
-    def forward(self, w: Array) -> Array:
-        """F·w on all rows of the data, for w on the entries."""
+    def decisions(self, w: Array, offsets: Array) -> Array:
+        """F·w + E·offsets on all rows of the data, for w on the entries."""
         whole = np.zeros((self.block.width, self.data.outputs))
         whole[self.columns, self.outputs] = w
         out = np.zeros(len(self.data))
         scores = self.block.forward(self.data.columns(whole.ravel())).ravel()
         out[: len(scores)] = scores
-        return out
+        return out + self.data.lift(offsets)
 
     def adjoint(self, alpha: Array) -> Array:
         pull = self.block.adjoint(alpha[: len(self.block)])
