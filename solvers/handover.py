@@ -10,6 +10,7 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.solvers.smo.outer import TwoLevel
 from fenchelsvm.solvers.smo.solver import SMO
+from fenchelsvm.solvers.stages import hand_over
 
 HAND_OVER_AT = 1e-3
 
@@ -37,13 +38,10 @@ class SMOThenNewton:
         if finished or not can_switch or first.status not in ("optimal", "stalled"):
             return first
         before = assess(dual, first).violation
-        second = newton.solve(dual, stop.after(first.steps), first)
-        if second.status == "stalled" and assess(dual, second).violation > before:
-            second = replace(first, status="stalled", steps=second.steps)
+        second = hand_over(dual, stop, replace(first, status="stalled"), newton.solve)
         verb = "stalled" if first.status == "stalled" else "stopped"
         return replace(
             second,
-            steps=first.steps + second.steps,
             solver="smo+newton",
             note=f"SMO {verb} at a violation of {before:.1e}, and Newton took over",
         )

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from time import monotonic
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
 
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
+from fenchelsvm.solvers.newton.space import raise_if_late
 
 Operator = Callable[[Array], Array]
 
 ONE_CALL = 3000  # LAPACK factors this order within half a second
 PANEL = 512
-
-
-class OutOfTimeError(Exception):
-    """A long step is given up, because the deadline has passed."""
-
-
-def raise_if_late(deadline: float) -> None:
-    raise_if_abandoned()
-    if monotonic() >= deadline:
-        raise OutOfTimeError
 
 
 def cholesky(
@@ -45,7 +35,7 @@ def cholesky(
         with blas_for(len(matrix) ** 3 / 3):
             if _factor_in_place(matrix, deadline):
                 return matrix.T
-        boost = 100 * max(boost, float(np.finfo(matrix.dtype).eps))
+        boost = 30 * max(boost, float(np.finfo(matrix.dtype).eps))
         del matrix
     return None
 
@@ -77,3 +67,27 @@ def _factor_in_place(A: Array, deadline: float) -> bool:
         ).T
         panel[:PANEL] = corner
     return True
+
+
+def conjugate_gradients(
+    times: Operator, precondition: Operator, residual: Array
+) -> Iterator[tuple[float, Array, float]]:
+    """The method of Hestenes and Stiefel, which updates `residual` in place.
+
+    Yields each step's length and direction, and rᵀM⁻¹r after it over that at the
+    start. The caller adds up the steps, and stops. It ends by itself only on a
+    direction without curvature.
+    """
+    direction = precondition(residual)
+    first = size = float(residual @ direction)
+    while size > 0:
+        raise_if_abandoned()
+        image = times(direction)
+        if not (bend := float(direction @ image)) > 0:
+            return
+        step = float(residual @ direction) / bend
+        residual -= step * image
+        smoothed = precondition(residual)
+        size, before = float(residual @ smoothed), size
+        yield step, direction, size / first
+        direction = smoothed + size / before * direction

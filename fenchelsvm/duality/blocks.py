@@ -38,6 +38,9 @@ class Coupling:
         )
 
     def times(self, x: Array, transposed: bool = False) -> Array:
+        if x.ndim == 1:
+            a, b = (self.right, self.left) if transposed else (self.left, self.right)
+            return x * self.own + a * np.bincount(self.blocks, b * x)[self.blocks]
         left, right = self.factors[::-1] if transposed else self.factors
         return (x.T * self.own).T + left @ (right.T @ x)
 

@@ -14,6 +14,7 @@ from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve, raise_if_late
 from fenchelsvm.solvers.newton.costs import cholesky_ns
+from fenchelsvm.solvers.newton.hessian import bordered
 from fenchelsvm.solvers.newton.memory import can_factor
 
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
@@ -108,21 +109,6 @@ def _sample(bend: Array, count: int) -> tuple[Index, Array]:
     chance[-1] = 1.0  # a penalty on the bias is here
     rows = np.flatnonzero(np.random.default_rng(0).random(len(bend)) < chance)
     return rows, 1 / chance[rows]
-
-
-def bordered(features: Features, E: Array, bend: Array, single: bool = False) -> Array:
-    """Dᵀ·diag(bend)·D, with D = [F E]."""
-    width = features.width
-    inner = features.rough_normal(bend) if single else features.normal(bend)
-    if not E.shape[1]:
-        return inner
-    out = np.empty((width + E.shape[1],) * 2)
-    out[:width, :width] = inner
-    for k, column in enumerate(E.T, width):
-        weighted = column * bend
-        out[k, :width] = out[:width, k] = features.adjoint(weighted)
-        out[k, width:] = weighted @ E
-    return out
 
 
 def _joint(

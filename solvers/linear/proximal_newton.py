@@ -21,7 +21,6 @@ from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.solvers.linalg import OutOfTimeError
 from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
 from fenchelsvm.solvers.linear.primal_sweeps import excesses, rise
@@ -30,6 +29,7 @@ from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.linear.working_set import WorkingSet
 from fenchelsvm.solvers.newton.line_search import Response
 from fenchelsvm.solvers.newton.proposals import rebalanced
+from fenchelsvm.solvers.newton.space import OutOfTimeError
 
 ROUND_GAIN = 0.1  # of the excess outside the working set, to which a round solves
 FORCING = 0.05  # the share of the excess that a step's model may leave, at most

@@ -42,21 +42,29 @@ class Costs:
 
     @property
     def factor(self) -> float:
-        """Setting up and factoring the whole matrix, beside `normal`."""
+        """Factoring the whole matrix, beside `normal`."""
         if self.size > MAX_ORDER:
             return math.inf
-        per_pair = 2 * CALL_NS + 5 * len(self.data)
-        return cholesky_ns(self.size) + per_pair * self.outputs**2 / 2
+        return cholesky_ns(self.size)
+
+    @property
+    def by_pairs(self) -> float:
+        """Adding up the whole matrix, in one pass for each pair of outputs."""
+        passes = (2 * CALL_NS + 5 * len(self.data)) * self.outputs**2 / 2
+        pairs = (self.curved / max(self.points, 1) + 1) / 2
+        return passes + self.fresh * self.curved * pairs * self.data.outer_ns
+
+    @property
+    def by_entries(self) -> float:
+        """The same by sparse products, which suits few curved entries of many outputs."""
+        if self.outputs == 1 or self.curved * self.data.row_entries > STORED_ENTRIES:
+            return math.inf
+        entries = (self.data.row_entries + 1) * self.curved / max(self.points, 1)
+        return 40 * CALL_NS + 3 * self.points * entries**2 + 10 * self.size**2
 
     @property
     def normal(self) -> float:
-        """Adding up the curved points' shares of the whole matrix."""
-        if not self.is_pointwise:  # the curved rows are held in full
-            entries = self.curved * self.size
-            fits = entries <= 4 * STORED_ENTRIES
-            return entries * (10 + self.size * BLAS_NS) if fits else math.inf
-        pairs = (self.curved / max(self.points, 1) + 1) / 2
-        return self.fresh * self.curved * pairs * self.data.outer_ns
+        return min(self.by_pairs, self.by_entries)
 
     @property
     def woodbury(self) -> float:

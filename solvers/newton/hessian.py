@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.norms import NormTerms
@@ -16,10 +14,9 @@ from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features, WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.threads import blas_for
+from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve
 from fenchelsvm.solvers.newton.costs import Costs
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
-
-Inverse = Callable[[Array], Array]
 
 LEAST_PIVOT = 1e-11  # below it Cholesky has too few digits left, and QR takes over
 QR_FLOPS = 1e10
@@ -104,7 +101,7 @@ class Hessian:
         on_w = np.column_stack([self.data.column_squares(each) for each in bend.T])
         return np.vstack([on_w, self.form.E[: len(bend)].T ** 2 @ bend]).ravel()
 
-    def scaling(self) -> Inverse:
+    def scaling(self) -> Operator:
         """A diagonal preconditioner.
 
         With fewer curved entries than variables, most eigenvalues equal the ridge.
@@ -118,21 +115,20 @@ class Hessian:
             diagonal = np.maximum(own, added / (1 + typical))
         return lambda right: right / diagonal
 
-    def factored(self, share: float = 1.0) -> Inverse:
+    def factored(self, share: float = 1.0) -> Operator:
         """The inverse; or an estimate of it, from a `share` of the curved points."""
         matrix = self._matrix(None if share >= 1 else self._sample(share))
         scale = 1 / np.sqrt(np.diagonal(matrix))
         matrix *= scale
         matrix *= scale[:, None]
-        with blas_for(self.size**3 / 3):
-            R, failed = dpotrf(matrix.T, clean=0)
-        if failed or np.diagonal(R).min() ** 2 < LEAST_PIVOT:
+        R = cholesky(matrix.copy, 0.0, most=0.0)
+        if R is None or np.diagonal(R).min() ** 2 < LEAST_PIVOT:
             if (len(self.H.index) + self.size) * self.size**2 <= QR_FLOPS:
                 stacked = np.vstack([self._half(), np.diag(np.sqrt(self.ridge))])
                 R = qr(stacked * scale, mode="r", check_finite=False)[0][: self.size]
             else:
-                R = _boosted_cholesky(matrix, LEAST_PIVOT)
-        return lambda right: scale * dpotrs(R, scale * right)[0]
+                R = _factor(matrix, LEAST_PIVOT)
+        return lambda right: scale * cholesky_solve(R, scale * right)
 
     def _sample(self, share: float) -> Array:
         """Factors for the points' curvatures that are mostly 0, and 1 on average."""
@@ -151,6 +147,8 @@ class Hessian:
         if self.running and factors is None:
             bend = self.H.diagonal[: self.cut]
             matrix = self.running.updated(bend, self._normal, self._own).copy()
+        elif self.costs.by_entries < self.costs.by_pairs:
+            matrix = self._sparse_normal()
         else:
             matrix = self._coupled_normal(factors)
         if self.is_scalar or self.data is self.features:
@@ -169,6 +167,21 @@ class Hessian:
                 blocks[:, k, :, m] = blocks[:, m, :, k] = self._normal(bend)
         return blocks.reshape(self.size, self.size)
 
+    def _sparse_normal(self) -> Array:
+        """DᵀHD, from a sparse row of D for each curved entry."""
+        points, output = np.divmod(self.curved, self.outputs)
+        D = sparse.csr_array(self._scaled(points, np.ones(self.size // self.outputs)))
+        columns = D.indices * self.outputs + output.repeat(np.diff(D.indptr))
+        D = sparse.csr_array((D.data, columns, D.indptr), (len(points), self.size))
+        return dense(D.T.tocsr() @ ((self._root @ self._root.T) @ D))
+
+    @cached_property
+    def _root(self) -> Matrix:
+        """B, with H = BBᵀ on the curved entries of the data."""
+        count = len(self.curved)
+        B = sparse.diags_array(self.H.root[:count], format="csr")
+        return B if self.is_scalar else self.H.mixing[:count, :count] @ B
+
     def _couplings(self, output: int) -> Array:
         """For each point of the data, one column of its block of H."""
         if self.outputs == 1:
@@ -179,14 +192,7 @@ class Hessian:
 
     def _normal(self, bend: Array) -> Array:
         """Dᵀ·diag(bend)·D on the data."""
-        width, E = self.data.width, self.form.E[: len(bend)]
-        out = np.zeros((width + E.shape[1],) * 2)
-        out[:width, :width] = self.data.normal(bend)
-        for k, column in enumerate(E.T, width):
-            weighted = column * bend
-            out[k, :width] = out[:width, k] = self.data.adjoint(weighted)
-            out[k, width:] = weighted @ E
-        return out
+        return bordered(self.data, self.form.E[: len(bend)], bend)
 
     def _coordinate_half(self) -> Matrix:
         """The rows of BᵀD for the curved terms on coordinates."""
@@ -206,7 +212,7 @@ class Hessian:
         D[np.arange(len(rows)), :, output] = own
         return self.H.gather(D.reshape(len(rows), self.size))
 
-    def woodbury(self) -> Inverse:
+    def woodbury(self) -> Operator:
         """Nearly the inverse, from a system with one unknown for each curved entry."""
         own = np.maximum(self._own, LEAST_RIDGE * self._from_data)
         if not len(self.curved):
@@ -219,17 +225,15 @@ class Hessian:
         for index, part in zip(members, parts, strict=True):
             with blas_for(len(index) * part.size):
                 gram[np.ix_(index, index)] = dense(part @ part.T)
-        B = sparse.diags_array(self.H.root[: len(points)], format="csr")
-        if not self.is_scalar:
-            B = self.H.mixing[: len(points), : len(points)] @ B
+        B = self._root
         gram = B.T @ (B.T @ gram).T + np.eye(len(points))
-        R, transposed = _boosted_cholesky(gram, 1e-15), [part.T for part in parts]
+        R, transposed = _factor(gram, 1e-15), [part.T for part in parts]
 
         def inverse(right: Array) -> Array:
             x, t = soft * right.reshape(soft.shape), np.empty(len(points))
             for k, index in enumerate(members):
                 t[index] = parts[k] @ x[:, k]
-            pull = B @ dpotrs(R, t @ B)[0]
+            pull = B @ cholesky_solve(R, t @ B)
             for k, index in enumerate(members):
                 x[:, k] -= transposed[k] @ pull[index]
             return (soft * x).ravel()
@@ -256,13 +260,22 @@ def _is_pointwise(form: DualForm, cut: int) -> bool:
     )
 
 
-def _boosted_cholesky(matrix: Array, boost: float) -> Array:
-    """The factor after the least relative rise of the diagonal that it takes."""
-    diagonal = np.einsum("ii->i", matrix)
-    while True:
-        diagonal *= 1 + boost
-        with blas_for(len(matrix) ** 3 / 3):
-            R, failed = dpotrf(matrix.T, clean=0)
-        if not failed or boost > 1:
-            return R
-        boost *= 1000
+def _factor(matrix: Array, boost: float) -> Array:
+    """After an overflow there is none, and the line search refuses the step."""
+    found = cholesky(matrix.copy, boost)
+    return np.eye(len(matrix)) if found is None else found
+
+
+def bordered(features: Features, E: Array, bend: Array, single: bool = False) -> Array:
+    """Dᵀ·diag(bend)·D, with D = [F E]."""
+    width = features.width
+    inner = features.rough_normal(bend) if single else features.normal(bend)
+    if not E.shape[1]:
+        return inner
+    out = np.empty((width + E.shape[1],) * 2)
+    out[:width, :width] = inner
+    for k, column in enumerate(E.T, width):
+        weighted = column * bend
+        out[k, :width] = out[:width, k] = features.adjoint(weighted)
+        out[k, width:] = weighted @ E
+    return out

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import copy
+from itertools import islice
 from time import monotonic
 
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.threads import raise_if_abandoned
+from fenchelsvm.solvers.linalg import conjugate_gradients
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
 RANK_TOLERANCE = 1e-12
@@ -61,27 +62,26 @@ class Iterate:
         deadline: float,
     ) -> bool:
         """At most `limit` steps; returns whether they were enough."""
-        system, direction, size = self.system, np.zeros(len(self.y)), 1.0
-        raw = copy(self)
-        for _ in range(limit):
-            raise_if_abandoned()
+        system, raw, scores = self.system, copy(self), self.scores
+        raw.residual = self.residual.copy()
+
+        def times(direction: Array) -> Array:
+            nonlocal scores
+            scores = system.scores(direction)
+            return direction + system.gather(scores)
+
+        def projected(_: Array) -> Array:
+            raw._absorb()
+            smoothed = precondition(raw.residual)
+            return smoothed - system.lift(self.inverse @ system.totals(smoothed))
+
+        steps = conjugate_gradients(times, projected, raw.residual)
+        for step, direction, _ in islice(steps, limit):
+            raw.y, raw.scores = raw.y + step * direction, raw.scores + step * scores
+            self._approach(raw)
             if is_enough(self) or monotonic() >= deadline:
                 return True
-            smoothed = precondition(raw.residual)
-            smoothed -= system.lift(self.inverse @ system.totals(smoothed))
-            size, before = raw.residual @ smoothed, size
-            direction = smoothed + size / before * direction
-            scores = system.scores(direction)
-            image = direction + system.gather(scores)
-            bend = direction @ image
-            if not (bend > 0 and size > 0):
-                return False
-            step = (raw.residual @ direction) / bend
-            raw.y, raw.scores = raw.y + step * direction, raw.scores + step * scores
-            raw.residual = raw.residual - step * image
-            raw._absorb()
-            self._approach(raw)
-        return is_enough(self)
+        return False
 
 
 def _split(gram: Array, balance: Array, damping: Array) -> tuple[Array, Array]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf, dtrtri
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import in_slices, side_by_side
-from fenchelsvm.solvers.newton.space import raise_if_late
+from fenchelsvm.solvers.linalg import cholesky, cholesky_solve, raise_if_late
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
 FLOP_NS = 0.01  # in float32
@@ -62,12 +62,9 @@ class Nystrom:
         diagonal = np.einsum("ii->i", matrix)
         diagonal[: kernel.rank * outputs] += 1
         diagonal[diagonal <= 0] = 1.0
-        boost, failed = float(np.finfo(kernel.F.dtype).eps), True
-        while failed and boost < 1e3:
-            raise_if_late(deadline)
-            diagonal *= 1 + boost
-            self.factor, failed = dpotrf(matrix.T, clean=0)
-            boost *= 10
+        boost = float(np.finfo(kernel.F.dtype).eps)
+        factor = cholesky(matrix.copy, boost, deadline=deadline)
+        self.factor = np.eye(len(matrix)) if factor is None else factor
 
     def adapts_to(self, system: CurvedSystem) -> bool:
         """Serve a system on the same rows instead, if its curvature is much the same.
@@ -108,7 +105,7 @@ class Nystrom:
         local = system.spread(self.soft_entries * residual)
         size = np.abs(local).max() + 1e-300
         pull = F.T @ _flushed(local / size, F.dtype)
-        weights = dpotrs(self.factor, pull.ravel())[0].reshape(pull.shape)
+        weights = cholesky_solve(self.factor, pull.ravel()).reshape(pull.shape)
         fitted = (F @ weights.astype(F.dtype)) * np.float64(size)
         return self.rescaling * self.soft_entries * (residual - system.gather(fitted))
 

@@ -17,6 +17,7 @@ from fenchelsvm.solvers.newton.factor import RefinedSystems, factored
 from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.newton.term_space import TermSpace, is_quadratic
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
+from fenchelsvm.solvers.stages import hand_over
 
 # Beyond this size of Qα/λ's summands, relative to the decisions, a linear system in
 # α loses too many digits, and the kernel matrix is factored into features first.
@@ -46,8 +47,7 @@ class Newton:
         first = Rounds(dual, stop, start).run()
         if first.status != "stalled":
             return replace(first, note="coordinate descent on the rows was enough")
-        second = _with_second_try(dual, stop.after(first.steps), first)
-        return replace(second, steps=first.steps + second.steps)
+        return hand_over(dual, stop, first, _with_second_try)
 
 
 def _with_second_try(dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
@@ -55,12 +55,13 @@ def _with_second_try(dual: DualForm, stop: Stop, start: Solution | None) -> Solu
     first = _newton(dual, stop, start)
     if first.status != "stalled" or (start is None and not _is_stiff(dual)):
         return first
-    before = assess(dual, first).violation
-    if before <= FAR_OFF:
+    if assess(dual, first).violation <= FAR_OFF:
         return first
-    second = _newton(dual, stop.after(first.steps), None, softly=True)
-    best = second if assess(dual, second).violation < before else first
-    return replace(best, status=second.status, steps=first.steps + second.steps)
+    return hand_over(dual, stop, first, _anew_and_softly)
+
+
+def _anew_and_softly(dual: DualForm, stop: Stop, _: Solution | None) -> Solution:
+    return _newton(dual, stop, None, softly=True)
 
 
 def _newton(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from time import monotonic
 
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.threads import raise_if_abandoned
-from fenchelsvm.solvers.newton.hessian import Hessian, Inverse
+from fenchelsvm.solvers.linalg import Operator, conjugate_gradients
+from fenchelsvm.solvers.newton.hessian import Hessian
 
 USUAL_ITERATIONS = 12  # a factorisation that costs no more than these is always taken
 REFINEMENTS = 20  # after a factorisation that is not quite the inverse
@@ -43,31 +44,23 @@ class WeightSystems:
         return self._iterate(hessian, hessian.woodbury(), right, REFINEMENTS)[0]
 
     def _iterate(
-        self, hessian: Hessian, inverse: Inverse, right: Array, limit: int
+        self, hessian: Hessian, inverse: Operator, right: Array, limit: int
     ) -> tuple[Array, bool]:
         """Preconditioned conjugate gradients. Every iterate is a descent direction."""
-        x, residual = np.zeros(len(right)), right.copy()
-        direction = inverse(residual)
-        first = size = residual @ direction
-        for _ in range(limit):
-            raise_if_abandoned()
-            image = hessian.times(direction)
-            bend = direction @ image
-            if not (bend > 0 and size > 0):
-                break
-            x += size / bend * direction
-            residual -= size / bend * image
-            smoothed = inverse(residual)
-            size, before = residual @ smoothed, size
-            if size <= FORCING**2 * first:
+        x, steps = (
+            np.zeros(len(right)),
+            conjugate_gradients(hessian.times, inverse, right.copy()),
+        )
+        for step, direction, left in islice(steps, limit):
+            x += step * direction
+            if left <= FORCING**2:
                 return x, True
             if monotonic() >= self.deadline:
                 break
-            direction = smoothed + size / before * direction
         return x, not right.any()
 
 
-def _cheap(hessian: Hessian) -> Inverse:
+def _cheap(hessian: Hessian) -> Operator:
     """With far more curved points than variables, a sample of them is nearly exact."""
     share = POINTS_PER_VARIABLE * hessian.size / max(len(hessian.curved), 1)
     if share < 1 / 3 and hessian.costs.factor < hessian.costs.normal:

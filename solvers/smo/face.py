@@ -8,14 +8,15 @@ and the direction is corrected without a new factorisation.
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 # The diagonal is raised by this many rounding units times the root of the order. That
 # outweighs the errors in K, and picks the least step where K is singular.
-LIFT, ATTEMPTS = 4.0, 3
+from fenchelsvm.solvers.linalg import cholesky, cholesky_solve
+
+LIFT, MOST_LIFT = 4.0, 1000  # in roundings; and as a multiple of that
 BATCH = 48  # columns of the inverse that are solved for together
 MOST_BLOCKED = 0.4  # of the terms; after that the step ends where it is
 
@@ -59,30 +60,22 @@ class _Factor:
 
     @classmethod
     def of(cls, H: Array, scaling: Array) -> _Factor | None:
-        potrf = get_lapack_funcs("potrf", (H,))
         lift = LIFT * np.finfo(H.dtype).eps * len(H) ** 0.5
         H *= scaling.astype(H.dtype)
         H *= scaling.astype(H.dtype)[:, None]
         # Tiny values would become subnormal in the factor, which is very slow.
         H += np.finfo(H.dtype).eps ** 2
-        for _ in range(ATTEMPTS):
-            lifted = np.array(H, order="C").T
-            np.fill_diagonal(lifted, 1 + lift)
-            with blas_for(len(H) ** 3 / 3):
-                triangle, failed = potrf(lifted, lower=1, overwrite_a=1, clean=0)
-            if not failed:
-                return cls(triangle, scaling)
-            lift *= 30
-        return None
+        np.fill_diagonal(H, 1.0)
+        triangle = cholesky(H.copy, float(lift), MOST_LIFT * float(lift))
+        return None if triangle is None else cls(triangle, scaling)
 
     def solve(self, rows: Array) -> Array:
         """H⁻¹ applied to each row."""
-        potrs = get_lapack_funcs("potrs", (self.triangle,))
         scaled = rows * self.scaling
         sizes = np.abs(scaled).max(axis=1, keepdims=True) + 1e-300
         columns = (scaled / sizes).astype(self.triangle.dtype).T
         with blas_for(4 * self.triangle.size * len(rows)):
-            solved = potrs(self.triangle, columns, lower=1, overwrite_b=1)[0]
+            solved = cholesky_solve(self.triangle, columns)
         return solved.T * sizes * self.scaling
 
 

@@ -80,7 +80,8 @@ def test_conjugate_gradients_agree_with_the_factorisation(kind, loss, monkeypatc
 @pytest.mark.parametrize("in_panels", [False, True])
 def test_least_squares_is_one_linear_system(in_panels, monkeypatch):
     if in_panels:
-        monkeypatch.setattr(direct, "ONE_CALL", 0)
+        monkeypatch.setattr("fenchelsvm.solvers.linalg.ONE_CALL", 0)
+        monkeypatch.setattr("fenchelsvm.solvers.linalg.PANEL", 48)
         monkeypatch.setattr(direct, "PANEL", 48)
     X, y = sample("real", 200)
     model = fs.solve(problem_of(fs.Squared()), X, y, solver="newton")
