@@ -56,7 +56,7 @@ class Costs:
 
     @property
     def by_entries(self) -> float:
-        """The same by sparse products, which suits few curved entries of many outputs."""
+        """The same by sparse products, for few curved entries of many outputs."""
         if self.outputs == 1 or self.curved * self.data.row_entries > STORED_ENTRIES:
             return math.inf
         entries = (self.data.row_entries + 1) * self.curved / max(self.points, 1)

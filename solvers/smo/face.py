@@ -11,11 +11,10 @@ import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
+from fenchelsvm.solvers.linalg import cholesky, cholesky_solve
 
 # The diagonal is raised by this many rounding units times the root of the order. That
 # outweighs the errors in K, and picks the least step where K is singular.
-from fenchelsvm.solvers.linalg import cholesky, cholesky_solve
-
 LIFT, MOST_LIFT = 4.0, 1000  # in roundings; and as a multiple of that
 BATCH = 48  # columns of the inverse that are solved for together
 MOST_BLOCKED = 0.4  # of the terms; after that the step ends where it is
