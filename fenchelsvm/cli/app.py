@@ -11,6 +11,7 @@ from typer import Argument, Option
 from fenchelsvm import __version__
 from fenchelsvm.cli.options import (
     ClassWeight,
+    DataColumns,
     DataFile,
     FormOptions,
     Json,
@@ -170,6 +171,7 @@ def predict(
             help="The column to score against, if not as in training.", metavar="COLUMN"
         ),
     ] = None,
+    further: DataColumns = None,
     as_json: Json = False,
 ) -> None:
     """Write one prediction a line.
@@ -191,13 +193,14 @@ def predict(
     if others:
         raise ValueError(f"give --{kind} or --{others[0]}, not both")
     output = None if str(output) == "-" else output
+    reading = ReadOptions(target=target, further=further)
     predict(
         model,
         data,
         output,
         kind,
         0.9 if level is None else level,
-        target,
+        reading,
         form,
         as_json,
     )

@@ -13,8 +13,10 @@ from fenchelsvm.cli.console import note, show
 from fenchelsvm.cli.files import rows_of, training_data
 from fenchelsvm.cli.naming import Naming
 from fenchelsvm.cli.options import FormOptions, ProblemOptions, ReadOptions
+from fenchelsvm.io.inputs import further_data
 from fenchelsvm.io.problem_data import problem_to_data, task_of
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tables.messages import listed
 
 RANDOM_ROWS, RANDOM_FEATURES = 30, 4
 _SECTIONS = "objective", "constraints", "optimality", "prediction", "rules"
@@ -43,6 +45,8 @@ def verify(
     naming = Naming(named)
     if path is None:
         problem = naming.problem()
+        if needed := further_data(naming.primal):
+            raise ValueError(f"the problem needs the data {listed(needed)}; give DATA")
         note(f"There is no DATA, so {RANDOM_ROWS} random rows stand in for it.")
         rows = _random_rows(problem, naming.is_precomputed)
     else:
@@ -57,9 +61,9 @@ def verify(
 def _random_rows(problem: Problem, is_precomputed: bool) -> dict[str, Any]:
     """Classes that a plane separates, or targets in (0, 1), which most losses allow."""
     X = np.random.default_rng(0).normal(size=(RANDOM_ROWS, RANDOM_FEATURES))
-    task, y = task_of(problem.loss, problem.operator), (1 + np.tanh(X[:, 0])) / 2
+    task, y = task_of(problem), (1 + np.tanh(X[:, 0])) / 2
     if task != "regression":
-        is_binary = task == "classification" == problem.loss._purpose()
+        is_binary = task == "classification" == problem.primal.task
         y = np.floor(y * (2 if is_binary else 3))
     X = fs.RBF(1 / RANDOM_FEATURES)(X) if is_precomputed else X
     return {"X": X, "y": None if task == "unsupervised" else y}

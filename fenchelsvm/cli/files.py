@@ -42,6 +42,17 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise FileError.at(f"its folder {state}; choose another", path)
 
 
+def data_columns(reading: ReadOptions) -> dict[str, list[str]]:
+    """The columns that `--data` gives for each name."""
+    found: dict[str, list[str]] = {}
+    for text in reading.further or ():
+        name, _, columns = text.partition("=")
+        if not columns:
+            raise ValueError(f"--data {quoted(text)} is not like NAME=COLUMN,COLUMN")
+        found.setdefault(name.strip(), []).extend(columns.split(","))
+    return found
+
+
 def training_data(
     path: Path, reading: ReadOptions, form: FormOptions, naming: Naming
 ) -> TrainingData:
@@ -59,6 +70,8 @@ def training_data(
         scale=scale,
         keep_na=reading.keep_na,
         is_kernel=naming.is_precomputed,
+        primal=naming.primal,
+        data=data_columns(reading),
     )
     for text in data.notes:
         note(text)
@@ -75,7 +88,8 @@ def training_data(
 def rows_of(data: TrainingData) -> dict[str, Any]:
     """The arguments that `solve`, `verify` and `tune` take for the data."""
     group = data.groups if data.task == "ranking" else None
-    return {"X": data.X, "y": data.y, "sample_weight": data.weights, "group": group}
+    rows = {"X": data.X, "y": data.y, "sample_weight": data.weights, "group": group}
+    return rows | {"data": data.inputs} if data.inputs else rows
 
 
 def class_weights(given: list[str] | None, data: TrainingData) -> Any:

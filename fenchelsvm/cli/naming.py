@@ -13,7 +13,9 @@ from fenchelsvm.fit.defaults import is_like_text
 from fenchelsvm.io.problem_data import part_from_data, task_of
 from fenchelsvm.io.problem_file import read_problem
 from fenchelsvm.model.kernels import RBF, Linear, Precomputed
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.operators import Affine, Pairwise
+from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BiasCost, NuBudget
 from fenchelsvm.tables.messages import quoted
@@ -54,20 +56,27 @@ class Naming:
                     "-C, --gamma and --param into that file, or leave --problem out"
                 )
             self.from_file = read_problem(options.problem)
-            task = task_of(self.from_file.loss, self.from_file.operator)
-            self._settle_task(task, "the problem file")
+            self._settle_task(task_of(self.from_file), "the problem file")
         if options.kernel is not None:
             name = _KERNEL_ALIASES.get(options.kernel.lower(), options.kernel)
             self.kernel = self._kernel(name)
         if options.loss is not None:
             self.loss = self._loss(options.loss.strip())
             if self.task != "ranking":
-                self._settle_task(task_of(self.loss, Affine()), "--loss")
+                task = self.loss._purpose().replace("multiclass", "classification")
+                self._settle_task(task, "--loss")
 
     @property
     def is_precomputed(self) -> bool:
-        kernel = self.from_file.operator.kernel if self.from_file else self.kernel
-        return isinstance(kernel, Precomputed)
+        functions = self.from_file.primal.functions if self.from_file else ()
+        kernels = self.kernel, *(f.kernel for f in functions)
+        return any(isinstance(kernel, Precomputed) for kernel in kernels)
+
+    @property
+    def primal(self) -> Primal | None:
+        """The terms of a problem file, if they may name further data."""
+        is_written = isinstance(self.from_file, Minimization)
+        return self.from_file.primal if self.from_file and is_written else None
 
     def _settle_task(self, task: str, source: str) -> None:
         if self.task not in (None, task):

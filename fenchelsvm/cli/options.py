@@ -42,6 +42,15 @@ DataFile = Annotated[
         show_default=False,
     ),
 ]
+DataColumns = Annotated[
+    list[str] | None,
+    _option(
+        "The columns, between commas, for a Data(NAME) of the problem file. By "
+        "default the column of that name. May be repeated.",
+        "NAME=COLUMNS",
+        "--data",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,7 @@ class ReadOptions:
     ignore: Annotated[
         list[str] | None, _option("A column to leave out. May be repeated.", "COLUMN")
     ] = None
+    further: DataColumns = None
     scale: Annotated[
         Scale | None,
         _option(

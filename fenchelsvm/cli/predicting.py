@@ -15,8 +15,8 @@ import numpy as np
 
 from fenchelsvm.atomic import replacing
 from fenchelsvm.cli.console import note, show, to_json
-from fenchelsvm.cli.files import check_output, source
-from fenchelsvm.cli.options import FormOptions
+from fenchelsvm.cli.files import check_output, data_columns, source
+from fenchelsvm.cli.options import FormOptions, ReadOptions
 from fenchelsvm.cli.scores import Score
 from fenchelsvm.fit.model import Model
 from fenchelsvm.io.delimited import Dialect
@@ -37,14 +37,15 @@ def predict(
     output: Path | None,
     kind: str,
     level: float,
-    target: str | None,
+    reading: ReadOptions,
     form: FormOptions,
     as_json: bool,
 ) -> None:
     """`kind` is "predictions", "decisions", "probabilities" or "intervals"."""
     check_output(output, model_path, path)
     whole = load(model_path)
-    chunks = read_chunks(source(path), whole, Dialect(**asdict(form)), target, note)
+    how = Dialect(**asdict(form)), reading.target, note, data_columns(reading)
+    chunks = read_chunks(source(path), whole, *how)
     model, encoder = whole._bare(), whole._encoder
 
     def spell(labels: Any) -> list[str]:
@@ -54,19 +55,19 @@ def predict(
     if model.classes is not None:
         facts["classes"] = spell(model.classes)
     _announce(model, kind, facts.get("classes", []))
-    score = Score(task_of(model.problem.loss, model.problem.operator))
+    score = Score(task_of(model.problem))
 
     def results() -> Iterator[list[Any]]:
-        for X, y in _bounded(chunks, np.size(model.bias)):
-            predicted = model.predict(X)
+        for X, y, data in _bounded(chunks, np.size(model.bias)):
+            predicted = model.predict(X, data)
             score.add(predicted, y)
             facts["rows"] += X.shape[0]
             if kind == "decisions":
-                yield model.decision_function(X).tolist()
+                yield model.decision_function(X, data).tolist()
             elif kind == "probabilities":
-                yield model.predict_proba(X).tolist()
+                yield model.predict_proba(X, data).tolist()
             elif kind == "intervals":
-                bounds = model.predict_interval(X, level)
+                bounds = model.predict_interval(X, level, data)
                 score.add_intervals(bounds, y)
                 yield bounds.tolist()
             else:
@@ -98,14 +99,18 @@ def _announce(model: Model, kind: str, labels: list[str]) -> None:
     """Say what the columns are, or that the model cannot give them."""
     if kind == "probabilities" and not model.has_probabilities:
         raise ValueError(
-            f"the loss {model.problem.loss!r} gives no probabilities; get a classifier "
+            f"{model._loss or 'the problem'} gives no probabilities; get a classifier "
             "from fenchelsvm tune, or train with --loss logistic or --loss softmax"
         )
     if kind == "intervals" and not model.has_intervals:
         raise ValueError(
             "intervals come from held-out rows; get a regressor from fenchelsvm tune"
         )
-    if kind == "decisions" and labels and np.size(model.bias) == 1:
+    if (
+        kind == "decisions"
+        and len(labels) == 2
+        and model.problem.primal.task != "multiclass"
+    ):
         above = f"A decision above {model.threshold:g}"
         note(f"{above} is for {labels[1]!r}, and others for {labels[0]!r}.")
     elif kind != "predictions" and labels:
@@ -114,15 +119,16 @@ def _announce(model: Model, kind: str, labels: list[str]) -> None:
 
 def _bounded(chunks: Chunks, outputs: int) -> Chunks:
     step = max(1, CHUNK_DECISIONS // max(outputs, 1))
-    for X, y in chunks:
+    for X, y, data in chunks:
         for start in range(0, X.shape[0], step):
             some = slice(start, start + step)
-            yield X[some], None if y is None else y[some]
+            own = {name: values[some] for name, values in data.items()}
+            yield X[some], None if y is None else y[some], own
 
 
 def _lines(values: list[Any]) -> str:
     if isinstance(values[0], list):
-        values = ["\t".join(map(str, row)) for row in values]
+        values = ["\t".join(map(str, np.ravel(row).tolist())) for row in values]
     elif isinstance(values[0], str):
         values = [label.translate(_ON_ONE_LINE) for label in values]
     return "\n".join(map(str, values)) + "\n"

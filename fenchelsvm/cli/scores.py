@@ -25,7 +25,11 @@ class Score:
         if self.task == "unsupervised":
             self.count += len(predicted)
             self.hits += int(np.sum(predicted < 0))
-        if y is None or self.task not in ("classification", "regression"):
+        if (
+            y is None
+            or predicted.ndim > 1
+            or self.task not in ("classification", "regression")
+        ):
             return
         known = ~np.isnan(y) if y.dtype.kind == "f" else y != ""
         predicted, y = predicted[known], y[known]
@@ -43,7 +47,7 @@ class Score:
         self.count += len(y)
 
     def add_intervals(self, bounds: Array, y: Array | None) -> None:
-        if y is not None:
+        if y is not None and bounds.ndim == 2:
             inside = (bounds[:, 0] <= y) & (y <= bounds[:, 1])
             self.covered = (self.covered or 0) + int(inside.sum())
 

@@ -12,6 +12,7 @@ from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.kernels.matrices import Matrix
 from fenchelsvm.model.evaluation import Evaluator
 from fenchelsvm.model.expressions import Expression
+from fenchelsvm.model.kernels import Precomputed
 
 
 class Values(Evaluator):
@@ -36,7 +37,8 @@ class Values(Evaluator):
         is_checked = site.op == "data" and site.value == "X"
         table = self(site) if is_checked else checked_site(site, self(site))
         known = found.w.T if isinstance(found, Hyperplane) else found.vectors
-        if not is_checked and table.shape[1] != known.shape[-1]:
+        is_given = isinstance(node.value.kernel, Precomputed)
+        if not is_given and table.shape[1] != known.shape[-1]:
             raise ValueError(
                 f"{site!r} has {table.shape[1]} features, but {node.value!r} was "
                 f"trained on {known.shape[-1]}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from fenchelsvm.fit.model import Model
 from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.inputs import input_places, plain_input
 from fenchelsvm.io.problem_data import task_of
 from fenchelsvm.io.sources import raw_chunks
 from fenchelsvm.io.svmlight import MAX_INDEX, Rows, renumbered
@@ -18,13 +19,14 @@ from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.tables.cells import category_key
 from fenchelsvm.tables.columns import Column
 from fenchelsvm.tables.encoder import Encoder
-from fenchelsvm.tables.messages import FileError, Report, warn
+from fenchelsvm.tables.inputs import Input
+from fenchelsvm.tables.messages import FileError, Report, listed, warn
 from fenchelsvm.tables.scaling import Scaling
 from fenchelsvm.tables.table import Table
 from fenchelsvm.tables.target import MAX_LABEL_LENGTH, Target
 
 _DENSE_CHUNK_CELLS = 4_000_000
-Chunks = Iterator[tuple[Any, Any]]
+Chunks = Iterator[tuple[Any, Any, dict[str, Any]]]
 
 
 def read_chunks(
@@ -33,9 +35,11 @@ def read_chunks(
     dialect: Dialect = Dialect(),  # noqa: B008  (it is frozen)
     target: str | None = None,
     report: Report = warn,
+    data: Mapping[str, Sequence[str]] | None = None,
 ) -> Chunks:
-    """The file's rows as encoded (X, y).
+    """The file's rows as encoded X, y, and the further data that the decision needs.
 
+    `data` names the columns of those data, if the model does not know them.
     `y` is None for a chunk without targets, and NaN or "" for a row without one.
     `target` names their column, if that is not as in training. `report` gets each
     note for the user once.
@@ -50,7 +54,9 @@ def read_chunks(
     expected = [*names, *filter(None, [target])]
     for number, chunk in enumerate(raw_chunks(path, dialect, expected, report, named)):
         if not number and isinstance(trained, Model):
-            encoder = _completed(trained, chunk, target, report)
+            inputs = _inputs(trained, chunk, data or {})
+            encoder = _completed(trained, chunk, target, inputs, report)
+            encoder = encoder.model_copy(update={"inputs": inputs})
         assert encoder is not None
         if isinstance(chunk, Table) != bool(encoder.columns):
             kinds = ["a table", "svmlight data"]
@@ -64,7 +70,37 @@ def read_chunks(
             report("Columns are matched by position, for want of a header.")
         place = encoder.located(chunk)[1]
         place = place if target is None else chunk.chosen(target, "for the target")
-        yield encoder.transform(chunk, report), _targets(encoder, chunk, place, report)
+        further = {k: each.read(chunk, report) for k, each in encoder.inputs.items()}
+        X, y = encoder.transform(chunk, report), _targets(encoder, chunk, place, report)
+        yield X, y, further
+
+
+def _inputs(
+    model: Model, first: Table | Rows, asked: Mapping[str, Sequence[str]]
+) -> dict[str, Input]:
+    """A model from Python knows no categories, so its data must be numbers, or text
+    that the problem compares.
+    """
+    known, primal = (
+        model._encoder.inputs if model._encoder else {},
+        model.problem.primal,
+    )
+    needed = {k: v for k, v in primal.decision_inputs.items() if v.per_row and k != "X"}
+    if needed and isinstance(first, Rows):
+        cause = f"svmlight data has no column for the data {listed(needed)}"
+        raise FileError.at(f"{cause}; give a table", first.labels.source)
+    if isinstance(first, Rows) or (known and not asked):
+        return known
+    found = {}
+    for name, places in input_places(first, needed, asked).items():
+        names = [first.names[place] for place in places]
+        own = known.get(name) or plain_input(primal, name, names)
+        if len(names) != len(own.columns):
+            raise ValueError(f"--data {name} needs {len(own.columns)} column(s)")
+        pairs = zip(own.columns, names, strict=True)
+        columns = tuple(each.model_copy(update={"name": new}) for each, new in pairs)
+        found[name] = own.model_copy(update={"columns": columns})
+    return found
 
 
 def _of_svmlight(rows: Rows, encoder: Encoder, report: Report) -> Chunks:
@@ -75,7 +111,7 @@ def _of_svmlight(rows: Rows, encoder: Encoder, report: Report) -> Chunks:
         if X.shape[1] <= max(serials):
             cause = f"each row needs the kernel values 1 to {max(serials)}, zeros too"
             raise rows.labels.error(cause, 1, 0)
-        yield X[:, list(serials)], y
+        yield X[:, list(serials)], y, {}
         return
     for entry in np.flatnonzero(X.indices < base)[:1]:
         raise rows.labels.error(
@@ -91,7 +127,7 @@ def _of_svmlight(rows: Rows, encoder: Encoder, report: Report) -> Chunks:
     step = max(1, _DENSE_CHUNK_CELLS // width) if scaling.shifts else X.shape[0]
     for start in range(0, X.shape[0], step):
         some = slice(start, start + step)
-        yield scaling.apply(X[some]), None if y is None else y[some]
+        yield scaling.apply(X[some]), None if y is None else y[some], {}
 
 
 def _targets(encoder: Encoder, table: Table, place: int | None, report: Report) -> Any:
@@ -106,7 +142,11 @@ def _targets(encoder: Encoder, table: Table, place: int | None, report: Report) 
 
 
 def _completed(
-    model: Model, first: Table | Rows, target: str | None, report: Report
+    model: Model,
+    first: Table | Rows,
+    target: str | None,
+    inputs: dict[str, Input],
+    report: Report,
 ) -> Encoder:
     """The model's encoder, with what one from Python cannot know taken from a file."""
     width = model.n_features
@@ -120,7 +160,9 @@ def _completed(
         return own.model_copy(update={"target": _target(model, "label"), **numbering})
     place = None if target is None else first.chosen(target, "for the target")
     label = None if place is None else _target(model, first.names[place])
-    names = [n for i, n in enumerate(first.names) if i not in {place, *first.index}]
+    apart = {first.find(c.name) for each in inputs.values() for c in each.columns}
+    apart |= {place, *first.index}
+    names = [n for i, n in enumerate(first.names) if i not in apart]
     if own.columns and own.named and first.named:
         return own.model_copy(update={"target": label})
     needed = len(own.header) or width
@@ -149,7 +191,9 @@ def _numbering(model: Model, first: Rows, report: Report) -> dict[str, Any]:
     if width > MAX_INDEX:
         cause = f"the model has over {MAX_INDEX:,} features, the limit for svmlight"
         raise FileError.at(f"{cause}; predict in Python", first.labels.source)
-    is_kernel = isinstance(model.problem.operator.kernel, Precomputed)
+    is_kernel = any(
+        isinstance(f.kernel, Precomputed) for f in model.problem.primal.functions
+    )
     if is_kernel and first.X.shape[1] > width:
         return {"index_base": 1, "serial_numbers": tuple(range(1, width + 1))}
     base = 0 if np.any(first.X.indices == 0) else 1
@@ -160,8 +204,7 @@ def _numbering(model: Model, first: Rows, report: Report) -> dict[str, Any]:
 def _target(model: Model, name: str) -> Target | None:
     """None if a file could not tell the model's labels apart."""
     if model.classes is None:
-        problem = model.problem
-        return Target(name=name, task=task_of(problem.loss, problem.operator))
+        return Target(name=name, task=task_of(model.problem))
     classes = model.classes.tolist()
     labels = tuple(map(str, classes))
     are_numbers = all(type(each) in (int, float) for each in classes)

@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from fenchelsvm.io.text import FileError, quoted
+from fenchelsvm.io.terms_reader import TermsReader
+from fenchelsvm.io.terms_writer import TermsWriter
 from fenchelsvm.model.kernels import CallableKernel, Kernel
 from fenchelsvm.model.loss import BaseLoss
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.operators import Operator, Pairwise
 from fenchelsvm.model.part import BUILT_IN, Part, nearest
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BaseRegularizer, RegularizerSum
+from fenchelsvm.tables.messages import FileError, quoted
 
 if TYPE_CHECKING:
-    from fenchelsvm.io.target import Task
+    from fenchelsvm.tables.target import Task
 
 VERSION = 2
 MAX_DEPTH = 32
@@ -40,6 +43,9 @@ def problem_to_data(
     A part that is Python code is refused, unless `code` is a dict: the part is then
     put there under its place, such as "operator.kernel", and a marker is written.
     """
+    if isinstance(problem, Minimization):
+        writer = TermsWriter(problem, lambda part, place: _written(part, place, code))
+        return {"version": VERSION, **writer.data()}
     parts = {name: _written(part, name, code) for name, part in _fields(problem)}
     return {"version": VERSION, **parts}
 
@@ -102,7 +108,10 @@ def problem_from_data(
     versions = [given.pop(key) for key in list(given) if _folded(key) == "version"]
     for version in versions:
         _check_version(version, source)
-    problem = _Builder(source, code or {}).made(Problem, given, "")
+    builder = _Builder(source, code or {})
+    if given.keys() & {"objective", "subject_to", "define"}:
+        return TermsReader(builder.any_part, builder.error).problem(given)
+    problem = builder.made(Problem, given, "")
     assert isinstance(problem, Problem)
     # In version 1, a value that is left out does not depend on the data.
     return problem._filled() if max(versions, default=1) == 1 else problem
@@ -113,12 +122,12 @@ def part_from_data(noun: str, data: Any, source: object) -> Any:
     return _Builder(source, {}).part(noun, data, "")
 
 
-def task_of(loss: BaseLoss, operator: Operator) -> Task:
-    """How a file's target is read for a problem with these parts."""
-    if isinstance(operator, Pairwise):
+def task_of(problem: Problem) -> Task:
+    """How a file's target is read for a problem."""
+    if isinstance(getattr(problem, "operator", None), Pairwise):
         return "ranking"
-    purpose = loss._purpose()
-    return "classification" if purpose == "multiclass" else purpose
+    task: Any = problem.primal.task
+    return "classification" if task == "multiclass" else task
 
 
 def _check_version(version: Any, source: object) -> None:
@@ -195,6 +204,20 @@ class _Builder:
         key = _spelt("type", value)
         kind = self.kind(noun, value, key, place)
         return self.made(kind, {k: v for k, v in value.items() if k != key}, place)
+
+    def any_part(self, table: dict[str, Any], place: str) -> Any:
+        """A kernel, a loss or a regularizer, as its type says. A formula is a loss."""
+        key = _spelt("type", table)
+        name = key and _spelt(table[key], BUILT_IN)
+        if key and not name and table[key] != _CODE:
+            hint = nearest(str(table[key])[:100], BUILT_IN)
+            raise self.error(f"unknown type {quoted(table[key])}; {hint}", place)
+        nouns = (
+            n
+            for n, kind in FAMILIES.items()
+            if name and issubclass(BUILT_IN[name], kind)
+        )
+        return self.part(next(nouns, "loss"), table, place)
 
     def parts(self, noun: str, values: Any, place: str) -> list[Any]:
         if not isinstance(values, list):

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import tomli_w
 from pydantic.json_schema import models_json_schema
@@ -21,7 +21,7 @@ from fenchelsvm.io.problem_data import (
     problem_to_data,
 )
 from fenchelsvm.io.text import FileError, FilePath, open_bytes, quoted, text_lines
-from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.loss import ScalarLoss, Task
 from fenchelsvm.model.part import BUILT_IN, Part
 from fenchelsvm.model.problem import Problem
 
@@ -38,8 +38,10 @@ def to_json(problem: Problem) -> str:
 
 
 def to_toml(problem: Problem) -> str:
-    sections = []
-    for key, value in problem_to_data(problem).items():
+    data, sections = problem_to_data(problem), []
+    if "objective" in data:
+        return tomli_w.dumps(data)
+    for key, value in data.items():
         if isinstance(value, list):
             tables = (tomli_w.dumps({key: each}) for each in value)
             sections += [text.replace(f"[{key}]", f"[[{key}]]", 1) for text in tables]
@@ -114,6 +116,7 @@ def problem_schema() -> dict[str, Any]:
     for family in families:
         defined[family.__name__] = {"anyOf": _members(family)}
     one = {"$ref": "#/$defs/BaseRegularizer"}
+    texts = {"type": ["string", "array"], "items": {"type": "string"}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A fenchelsvm problem",
@@ -126,6 +129,11 @@ def problem_schema() -> dict[str, Any]:
             },
             "operator": {"$ref": "#/$defs/Operator"},
             "loss": {"$ref": "#/$defs/BaseLoss"},
+            "task": {"enum": list(get_args(Task))},
+            "objective": texts,
+            "subject_to": texts,
+            "decision": {"type": "string"},
+            "define": {"type": "object"},
         },
         "additionalProperties": False,
         "$defs": defined,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fenchelsvm.io.delimited import Dialect
+from fenchelsvm.io.inputs import further_data, input_places, learn_input
 from fenchelsvm.io.sources import raw_chunks
 from fenchelsvm.io.svmlight import Rows, check_labels, mixed_qids, renumbered
 from fenchelsvm.io.target import has_target, learn_target, target_column
 from fenchelsvm.io.text import FilePath
+from fenchelsvm.model.primal import Primal
 from fenchelsvm.tables import cells
 from fenchelsvm.tables.columns import report_spellings
 from fenchelsvm.tables.encoder import Encoder
@@ -49,10 +51,13 @@ class Choices:
     scale: Scale | None = None
     keep_na: bool | None = None
     is_kernel: bool = False
+    primal: Primal | None = None
+    data: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def columns(self) -> list[str | int]:
         single = self.target, self.weight, self.group
         given = *single, *self.categorical, *self.text, *self.ignore
+        given += tuple(column for each in self.data.values() for column in each)
         return [column for column in given if column is not None]
 
 
@@ -66,6 +71,7 @@ class TrainingData:
     groups: NDArray[np.int64] | None
     encoder: Encoder
     notes: list[str]
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def X(self) -> Any:
@@ -73,7 +79,7 @@ class TrainingData:
 
     def as_from_the_file(self, encoder: Encoder | None) -> Encoder:
         """Another encoder of these rows, or none, with what only the file tells."""
-        names = "target", "index_base", "serial_numbers"
+        names = "target", "index_base", "serial_numbers", "inputs"
         known = {name: getattr(self.encoder, name) for name in names}
         return (encoder or Encoder.learn(self.raw, "none")).model_copy(update=known)
 
@@ -114,7 +120,9 @@ def _from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingDat
             (choices.text, "to read as text"),
         )
     )
-    free = [i for i in range(len(table.names)) if i not in {weight, group, *ignored}]
+    further = input_places(table, further_data(choices.primal), choices.data)
+    apart = {weight, group, *ignored, *(i for each in further.values() for i in each)}
+    free = [i for i in range(len(table.names)) if i not in apart]
     place = target_column(table, free, choices.target, choices.task, report)
     target = y = None
     if place is not None and choices.task != "unsupervised":
@@ -128,8 +136,17 @@ def _from_table(table: Table, choices: Choices, notes: list[str]) -> TrainingDat
         if names := [each.name for each in encoder.columns if each.kind == kind]:
             report(f"Read as {how}: {listed(names, 20)}.")
     groups = None if group is None else _groups(table, group, report)
-    encoder = encoder.model_copy(update={"target": target})
-    return TrainingData(raw, y, weights, groups, encoder, notes)
+    readers, inputs = {}, {}
+    for name, own in further.items():
+        assert choices.primal is not None
+        asked = categorical, choices.scale, report
+        readers[name], inputs[name] = learn_input(
+            table, choices.primal, name, own, *asked
+        )
+        report(f"The data {quoted(name)} is {listed(table.names[i] for i in own)}.")
+    kept = {name: reader for name, reader in readers.items() if reader}
+    encoder = encoder.model_copy(update={"target": target, "inputs": kept})
+    return TrainingData(raw, y, weights, groups, encoder, notes, inputs)
 
 
 def _without_empty_rows(table: Table) -> Table:
@@ -179,7 +196,7 @@ def _from_svmlight(
     chunks: list[Rows], choices: Choices, notes: list[str]
 ) -> TrainingData:
     labels = Table.joined([chunk.labels for chunk in chunks])
-    if named := choices.columns():
+    if named := [*choices.columns(), *further_data(choices.primal)]:
         cause = f"svmlight data has no column {quoted(named[0])} to choose"
         remedy = "its target comes first in each row, and qid gives the groups"
         raise FileError.at(f"{cause}; {remedy}", labels.source)

@@ -411,7 +411,7 @@ def _source(each: Expression, args: list[str]) -> str:
         return f"({args[0][:200]} {SIGNS[op]} {args[1][:200]})"
     if op == "index":
         rest = iter(args[1:])
-        items = (next(rest) if at == ARGUMENT else _item_source(at) for at in value)
+        items = (next(rest) if at == ARGUMENT else item_source(at) for at in value)
         return f"{args[0]}[{', '.join(items)}]"
     if op == "constant":
         return f"<array {np.shape(value)}>" if np.ndim(value) else repr(value)
@@ -425,7 +425,7 @@ def _source(each: Expression, args: list[str]) -> str:
     return value if op == "data" else f"{op}({', '.join(args)})"
 
 
-def _item_source(item: Any) -> str:
+def item_source(item: Any) -> str:
     if not isinstance(item, slice):
         return "..." if item is Ellipsis else repr(item)
     ends = ("" if end is None else str(end) for end in (item.start, item.stop))

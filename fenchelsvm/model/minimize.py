@@ -208,6 +208,14 @@ class Minimization(Problem, abstract=True):
     def _conflicts(self) -> list[tuple[object, str]]:
         return []
 
+    def __eq__(self, other: object) -> bool:
+        """Two that were built apart are equal if they give the same file."""
+        if not isinstance(other, Minimization):
+            return NotImplemented
+        if self.template is other.template or self.parts != other.parts:
+            return dict(self) == dict(other)
+        return self.kernels == other.kernels and self._as_data() == other._as_data()
+
     def __hash__(self) -> int:
         return hash((self.kernels, self.parts))
 

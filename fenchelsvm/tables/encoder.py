@@ -13,6 +13,7 @@ from fenchelsvm.kernels.matrices import Matrix, as_matrix
 from fenchelsvm.model.part import nearest
 from fenchelsvm.tables.columns import Column, features_of, numbers_of
 from fenchelsvm.tables.frames import as_frame
+from fenchelsvm.tables.inputs import Input
 from fenchelsvm.tables.kinds import TypedTable, typed
 from fenchelsvm.tables.messages import FileError, Report, listed, quoted, warn
 from fenchelsvm.tables.scaling import Scale, Scaling
@@ -70,7 +71,7 @@ class Encoder(Stored):
     A table's encoder has `columns`, and `header` lists all that the table had, which
     are `named` or only numbered. That of a matrix only scales. A training file also
     leaves its `target`, the `index_base` of svmlight data, and the `serial_numbers` of
-    the rows of a LIBSVM kernel file.
+    the rows of a LIBSVM kernel file, and the `inputs` that the decision needs beside X.
     """
 
     width: int = Field(ge=1, le=MAX_WIDTH)
@@ -81,6 +82,7 @@ class Encoder(Stored):
     columns: tuple[Column, ...] = ()
     header: tuple[str, ...] = ()
     named: bool = False
+    inputs: dict[str, Input] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:

@@ -29,7 +29,7 @@ def rows_in_a_chunk(request, monkeypatch):
 def predicted(path, preprocessing):
     notes = []
     chunks = list(read_chunks(path, preprocessing, report=notes.append))
-    X = sparse.vstack([sparse.csr_array(X) for X, _ in chunks]).toarray()
+    X = sparse.vstack([sparse.csr_array(X) for X, *_ in chunks]).toarray()
     return X.tolist(), chunks[0][1], notes
 
 
@@ -128,7 +128,7 @@ def test_minmax_gives_the_accuracy_of_the_libsvm_guide(shared):
     data = read_training(shared / "data" / "svmguide1.svm.gz", scale="minmax")
     model = SVC(gamma=1 / 4).fit(data.X, data.y)
     chunks = read_chunks(shared / "data" / "svmguide1.test.svm.gz", data.encoder)
-    assert sum(np.sum(model.predict(X) == y) for X, y in chunks) == 3846
+    assert sum(np.sum(model.predict(X) == y) for X, y, _ in chunks) == 3846
 
 
 @pytest.mark.parametrize("width", [12, 5000])

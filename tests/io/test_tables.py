@@ -68,7 +68,7 @@ def predicted(path, preprocessing, **options):
     chunks = list(
         read_chunks(path, preprocessing, Dialect(**options), report=notes.append)
     )
-    return np.vstack([X for X, _ in chunks]), chunks[0][1], " ".join(notes)
+    return np.vstack([X for X, *_ in chunks]), chunks[0][1], " ".join(notes)
 
 
 @pytest.fixture
@@ -241,7 +241,7 @@ def test_chunks_add_up_to_the_file(content, write, learnt, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_CELLS", 4)
     monkeypatch.setattr(sources, "CHUNK_CELLS", 4)
     chunks = list(read_chunks(write(content), learnt))
-    assert [X.tolist() for X, _ in chunks] == [[row] for row in FEATURES]
+    assert [X.tolist() for X, *_ in chunks] == [[row] for row in FEATURES]
     assert_array_equal(read_training(write(content), scale="none").X, FEATURES)
 
 
