@@ -12,6 +12,8 @@ import numpy as np
 if TYPE_CHECKING:
     from fenchelsvm.duality.optimality import PrimalDualPoint
 
+WIDE = 0.01  # a relative gap at which α = 0 may give the better bound
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -69,7 +71,9 @@ def certify(
     primal += feasible.noise + bounds.ROUNDING * abs(primal)
     primal = primal if primal > -math.inf else math.inf
     dual, is_paired = bounds.lower_bound(checked)
-    if not 100 * checked.noise < abs(dual) < math.inf:  # missing, or mostly rounding
+    # On its way a sound α keeps its own bound, whose gap is the sum of the rows'.
+    is_on_way = is_paired and violation > tol and 100 * checked.noise < abs(dual)
+    if not (is_on_way or primal - dual <= WIDE * abs(primal) < math.inf):
         at_zero = bounds.bound_at_zero(checked)
         dual, is_paired = max(dual, at_zero), is_paired and dual >= at_zero
     if primal < dual and (not missed or checked.violation <= tol):

@@ -51,7 +51,7 @@ class KKTResiduals:
         """ℓ(t) + f(α) + α·t for each term, with its weight."""
         loss, origin, _, alpha, t = self._with_budget
         # The certificate has decided whether the constraints count as met.
-        met = math.isfinite(self.model.certificate.primal)
+        met = math.isfinite(self.model.certificate.gap)
         losses = loss.losses(t, math.inf if met else DEFAULT_TOL)
         gaps = np.bincount(origin, losses + loss.terms.values(alpha) + alpha * t)
         # Only a constraint that is met within tol has a share below 0 beyond rounding.

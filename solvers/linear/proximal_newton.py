@@ -17,7 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm, Solution, Status
-from fenchelsvm.duality.optimality import assess
+from fenchelsvm.duality.optimality import DUST, assess
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
@@ -70,6 +70,11 @@ class ProximalNewton:
                 status = "time_limit"
             return replace(self._solution(), status=status, steps=self.steps)
 
+    def _size(self, alpha: Array) -> float:
+        """Where the data can be fitted exactly, α itself ends as rounding."""
+        dust = DUST * self.form.typical_multiplier + 1e-300
+        return float(np.linalg.norm(alpha)) + dust
+
     def _weights(self) -> Array:
         weights = np.empty(len(self.w))
         weights[self.problem.order] = self.w
@@ -94,7 +99,7 @@ class ProximalNewton:
         strength, least, idle, chosen = None, np.inf, 0, None
         for _ in range(MAX_ROUNDS):
             survey = t, alpha, pull = self._survey()
-            pull, size = pull[self.problem.order], float(np.linalg.norm(alpha)) + 1e-300
+            pull, size = pull[self.problem.order], self._size(alpha)
             if not np.isfinite(pull).all():
                 break
             strength = self._first_strength(pull) if strength is None else strength
@@ -140,7 +145,7 @@ class ProximalNewton:
         held = t - chosen.decisions(self.w[entries], self.offsets)
         for step in range(MAX_STEPS):
             w, pull = self.w[entries], chosen.adjoint(data.columns(alpha))
-            spare, size = data.totals(alpha) - data.h, float(np.linalg.norm(alpha))
+            spare, size = data.totals(alpha) - data.h, self._size(alpha)
             excess = excesses(tables, w, pull, self.lengths[entries])[0].max()
             excess = np.abs(spare / chosen.offset_lengths).max(initial=excess)
             if step and not excess > max(aim, 1e-15) * size:

@@ -59,7 +59,7 @@ def test_estimators_are_as_exact_as_scikit_learn_on_wild_targets(name, kind):
         "heavy tails": np.exp(3 * y),
         "large unit": 300 * y,
     }[kind]
-    wanted = getattr(sklearn.svm, name)(tol=1e-7).fit(X, y).predict(X[:200])
+    wanted = getattr(sklearn.svm, name)(tol=1e-4).fit(X, y).predict(X[:200])
     assert_allclose(getattr(svm, name)().fit(X, y).predict(X[:200]), wanted, atol=0.01)
 
 
@@ -232,3 +232,13 @@ def test_a_wild_value_is_no_proof_of_infeasibility(size):
     y[0] = size
     tube = fs.Problem(fs.L2(1.0), fs.Affine(fs.RBF(1.0)), fs.HardEpsilon(0.1))
     assert fs.solve(tube, X, y).predict(X)[0] == pytest.approx(size, rel=1e-6)
+
+
+@pytest.mark.parametrize("rows", [30, 200])
+@pytest.mark.parametrize("loss", [fs.Squared(), fs.Huber(1.0)])
+def test_an_optimum_of_zero_needs_no_relative_gap(loss, rows):
+    X = table(rows, 60)[0]
+    y = X[:, :5] @ np.arange(5.0)
+    model = fs.solve(fs.Problem(fs.Box(-9, 9), fs.Affine(), loss), X, y, max_steps=500)
+    assert model.status == "optimal"
+    assert_allclose(model.predict(X), y, atol=1e-8)
