@@ -29,6 +29,7 @@ from fenchelsvm.cli.app import app as command_line
 
 REGRESSION = "abalone cadata cpusmall housing mpg pyrim space_ga triazines"
 TEST_ROWS = 3000
+LEVELS = 0.5, 0.9, 0.95
 LAMS = np.geomspace(10, 1e-3, 5)
 
 
@@ -126,6 +127,18 @@ def compare(name, rows, interfaces):
         print_row(name, len(y), units, f"{theirs.mean():.3f}", *cells)
 
 
+def coverage(names, rows):
+    print_header(
+        "The share of test targets within the intervals", "set", "rows", *LEVELS
+    )
+    for name in names:
+        X, y, X_test, y_test = split(name, rows)
+        model = fs.tune(fs.problems.svr(), X, y).model
+        bounds = (model.predict_interval(X_test, level).T for level in LEVELS)
+        shares = (np.mean((low <= y_test) & (y_test <= high)) for low, high in bounds)
+        print_row(name, f"{len(y):,} and {len(y_test):,}", *shares)
+
+
 def main():
     files = sorted(data.FOLDER.glob("*.svm.gz"))
     names = [f.name.split(".")[0] for f in files if ".test." not in f.name]
@@ -144,6 +157,9 @@ def main():
         for name in options.sets
         for each in compare(name, options.rows, options.interfaces)
     ]
+    coverage(
+        [name for name in options.sets if name in REGRESSION.split()], options.rows
+    )
     if leads:
         print_verdict(
             "A tuned fit's worst lag, in errors", -min(leads), 2, at_most=True

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,9 @@ class Calibration:
     """A classifier has `slope` and `offsets`, and a regressor has `widths`.
 
     Of two classes, the second is predicted above `threshold`. `widths` holds the
-    interval's half-width for each of `LEVELS` that the held-out rows can vouch for.
-    A model that scikit-learn's `SVC` would give has `sigmoids` instead of a slope: for
+    interval's half-width for each of `LEVELS` that the held-out rows can vouch for,
+    with a column for each of several targets.
+    One against one there may be `sigmoids` instead of a slope: for
     each pair of classes, the slope and the offset of its log-odds, as two rows.
     """
 
@@ -47,7 +49,7 @@ class Calibration:
         scores = class_scores(decisions, len(self.offsets), by_pairs)
         return np.exp(_log_softmax(self.slope * scores + self.offsets))
 
-    def width(self, level: float) -> float:
+    def width(self, level: float) -> Array:
         """Of the least stored level that is at least `level`; infinite if none is."""
         if not (isinstance(level, Real) and 0 < float(level) < 1):
             raise ValueError(
@@ -55,7 +57,9 @@ class Calibration:
             )
         assert self.widths is not None
         place = np.searchsorted(LEVELS, level - 1e-12)
-        return float(self.widths[place]) if place < len(self.widths) else np.inf
+        if place < len(self.widths):
+            return np.asarray(self.widths[place])
+        return np.full(self.widths.shape[1:], np.inf)
 
 
 UNCALIBRATED = Calibration()
@@ -127,6 +131,10 @@ def _log_softmax(z: Array) -> Array:
 
 def fitted_intervals(residuals: Array, weights: Array) -> Calibration:
     """Of n residuals, the ⌈(n + 1)·level⌉-th smallest is the half-width."""
+    if residuals.ndim > 1:
+        each: list[Any] = [fitted_intervals(r, weights).widths for r in residuals.T]
+        count = min(map(len, each))
+        return Calibration(widths=np.column_stack([w[:count] for w in each]))
     order = np.argsort(np.abs(residuals))
     totals = np.cumsum(weights[order])
     new_row = min(1.0, float(weights.mean()))

@@ -206,7 +206,7 @@ class Model:
                 "fenchelsvm.tune or fenchelsvm.grid"
             )
         width = self._calibration.width(level)
-        return self.predict(X, data)[..., None] + np.array([-width, width])
+        return self.predict(X, data)[..., None] + np.stack([-width, width], -1)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, data: Any = None

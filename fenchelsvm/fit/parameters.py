@@ -33,6 +33,8 @@ class Slot:
     value: Any
     is_given: bool = True
     """If not, it is unset, and `value` is what it would be without data."""
+    aliases: tuple[str, ...] = ()
+    """By the named functions that it belongs to, such as f__gamma."""
 
     @property
     def role(self) -> str:
@@ -45,15 +47,29 @@ class Slot:
 def slots_of(problem: Problem) -> list[Slot]:
     found = list(_walk(problem, ()))
     uses = Counter(slot.symbol for slot in found)
+    aliases = [_aliases(problem, slot) for slot in found]
+    alias_uses = Counter(each for own in aliases for each in own)
     named = []
     for i, slot in enumerate(found):
         twins = [k for k, s in enumerate(found) if s.full_name == slot.full_name]
         full = slot.full_name
         if len(twins) > 1:
             full = full.replace("__", f"_{twins.index(i) + 1}__", 1)
-        name = slot.symbol if uses[slot.symbol] == 1 else full
-        named.append(replace(slot, name=name, full_name=full))
+        own = [each for each in aliases[i] if alias_uses[each] == 1]
+        name = slot.symbol if uses[slot.symbol] == 1 else (*own, full)[0]
+        named.append(replace(slot, name=name, full_name=full, aliases=aliases[i]))
     return named
+
+
+def _aliases(problem: Any, slot: Slot) -> tuple[str, ...]:
+    place, functions = slot.path[0], []
+    if place == "kernels":
+        functions = problem.primal.spaces[slot.path[1]].functions
+    elif place == "parts":
+        part = problem.parts[slot.path[1]]
+        terms = [term for term in problem.primal.terms if term.function is part]
+        functions = [term.argument for term in terms if term.is_on_function]
+    return tuple(f"{f.name}__{slot.symbol}" for f in functions if f.name)
 
 
 def _walk(part: Part, path: Path) -> Iterator[Slot]:
@@ -89,7 +105,7 @@ def class_weight_slot(factors: Any) -> Slot:
 
 def called(slots: list[Slot], name: str) -> list[Slot]:
     """The slots that a name stands for."""
-    return [slot for slot in slots if name in (slot.symbol, slot.full_name)]
+    return [s for s in slots if name in (s.symbol, s.full_name, *s.aliases)]
 
 
 def with_changes(node: Any, changes: Mapping[Path, Any]) -> Any:

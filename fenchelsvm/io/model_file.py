@@ -263,14 +263,15 @@ def _record(arrays: Arrays, pairs: int, rows: int | None) -> Record:
 
 def _calibration(arrays: Arrays, classes: int, pairs: int) -> Calibration:
     """Each array is only read where it has a meaning."""
-    shapes: dict[str, Any] = {"widths": (None,)}
+    shapes: dict[str, Any] = {"widths": [(None,), (None, None)]}
     if classes:
-        shapes = {"slope": (), "offsets": (classes,)}
-        shapes |= {"threshold": ()} if classes == 2 else {}
-        shapes |= {"sigmoids": (2, pairs)} if pairs == math.comb(classes, 2) > 1 else {}
+        shapes = {"slope": [()], "offsets": [(classes,)]}
+        shapes |= {"threshold": [()]} if classes == 2 else {}
+        by_pairs = pairs == math.comb(classes, 2) > 1
+        shapes |= {"sigmoids": [(2, pairs)]} if by_pairs else {}
     found = {
-        name: _unwrapped(arrays.finite(f"calibration/{name}", shape))
-        for name, shape in shapes.items()
+        name: _unwrapped(arrays.finite(f"calibration/{name}", *allowed))
+        for name, allowed in shapes.items()
         if f"calibration/{name}" in arrays
     }
     if ("slope" in found) != ("offsets" in found):

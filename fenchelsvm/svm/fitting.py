@@ -84,6 +84,7 @@ class Settings:
         y: Array | None,
         weights: Array,
         kind: type[Trainer] | None = None,
+        inputs: Any = None,
     ) -> Model:
         """`fenchelsvm.solve` without its warning, which `report` gives."""
         from fenchelsvm.fit.data import Data
@@ -96,7 +97,7 @@ class Settings:
         monitor = Monitor(
             self.aim(weights), self.time_limit, self.max_iter, progress=self.verbose
         )
-        data = Data.checked(problem, X, y, weights, None)
+        data = Data.checked(problem, X, y, weights, None, data=inputs)
         if self.fills_unset:
             problem = with_defaults(problem, data)
         trainer = (kind or Trainer)(problem, find(self.solver), monitor)

@@ -18,7 +18,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from fenchelsvm.fit import checks
 from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
-from fenchelsvm.tables.frames import column_names
+from fenchelsvm.tables.frames import as_frame, column_names
 
 _LAYOUT = {"accept_sparse": "csr", "dtype": np.float64}
 SMALL_FRAME = 2**16  # values; a larger frame may be sparse, and repays the full checks
@@ -103,7 +103,31 @@ def _column(estimator: Any, y: Any, rows: int) -> Array:
     return checks.one_per_row(y, "y", rows)
 
 
-def targets(estimator: Any, y: Any, rows: int) -> Array:
+def split_columns(X: Any, columns: Any, data: Any) -> tuple[Any, Any]:
+    """X without the `columns` that hold further data, and those along with `data`.
+
+    A data frame may lack them, as new rows lack what only training needs.
+    """
+    if not columns:
+        return X, data
+    frame = as_frame(X)
+    table: Any = np.asarray(X) if frame is None else frame
+    keys: list[Any] = list(range(table.shape[1])) if frame is None else frame.columns
+    found, taken = {}, set()
+    for name, given in columns.items():
+        own = [given] if isinstance(given, str | int) else list(given)
+        own = [keys[k] if isinstance(k, int) and k not in keys else k for k in own]
+        if set(own) <= set(keys):
+            values = np.asarray(table[:, [keys.index(k) for k in own]])
+            found[name] = values[:, 0] if isinstance(given, str | int) else values
+            taken |= set(own)
+    rest = table[:, [i for i, key in enumerate(keys) if key not in taken]]
+    return rest if frame is None else rest.to_native(), {**found, **dict(data or {})}
+
+
+def targets(estimator: Any, y: Any, rows: int, takes_matrix: bool = False) -> Array:
+    if takes_matrix and y is not None and np.asarray(y).shape[1:] not in ((), (1,)):
+        return checks.checked_targets(y, rows, "for labels, use a classifier", True)
     y = _column(estimator, y, rows)
     return checks.checked_numbers(y, "y", rows, "for labels, use a classifier")
 

@@ -3,6 +3,7 @@
 A formula's parameters count as its fields. The members of a sum or a product go by
 their class in lower case, numbered where it repeats (`l1__lam`, `rbf_2__gamma`),
 and a field that only one member has may be named without it (`mu`).
+The numbers of a sum of terms go by the names that tuning gives them.
 """
 
 from __future__ import annotations
@@ -10,8 +11,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any
 
+from fenchelsvm.fit.parameters import called, slots_of, with_changes
 from fenchelsvm.model.formulas import Loss, Regularizer
 from fenchelsvm.model.kernels import KernelProduct, KernelSum
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.part import Part, nearest
 from fenchelsvm.model.regularizers import RegularizerSum
 
@@ -20,6 +23,10 @@ _COMBINATIONS = RegularizerSum, KernelSum, KernelProduct
 
 def nested_values(part: Part, prefix: str = "") -> dict[str, Any]:
     """Every value inside the part, at any depth."""
+    if isinstance(part, Minimization):
+        return {
+            prefix + s.name: s.value if s.is_given else None for s in slots_of(part)
+        }
     found = {}
     for name, value in _children(part).items():
         found[prefix + name] = value
@@ -32,6 +39,8 @@ def nested_values(part: Part, prefix: str = "") -> dict[str, Any]:
 
 def with_values(part: Part, changes: dict[str, Any]) -> Any:
     """A checked copy of the part. Outer values are set before those inside them."""
+    if isinstance(part, Minimization):
+        return _with_numbers(part, changes)
     children, shorthands = _children(part), _shorthands(part)
     new: dict[str, Any] = {}
     inner: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -56,6 +65,17 @@ def with_values(part: Part, changes: dict[str, Any]) -> Any:
     if isinstance(part, _COMBINATIONS):
         return part.replace(parts=tuple({**children, **new}.values()))
     return part.replace(**new)
+
+
+def _with_numbers(problem: Minimization, changes: dict[str, Any]) -> Any:
+    slots = slots_of(problem)
+    paths: dict[Any, Any] = {}
+    for name, value in changes.items():
+        if not (found := called(slots, name)):
+            hint = nearest(name, [slot.name for slot in slots])
+            raise ValueError(f"Invalid parameter '{name}' for the problem; {hint}")
+        paths |= {slot.path: value for slot in found}
+    return with_changes(problem, paths)
 
 
 def _value_at(part: Any, path: str) -> Any:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.problems import svc, svr
 from fenchelsvm.svm import inputs
 from fenchelsvm.svm.general import Classifier, ProblemEstimator, Regressor
+from fenchelsvm.tuning.kinds import decides_by_row
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
@@ -37,12 +37,13 @@ class _Tuned(ProblemEstimator):
         bounds: Any = None,
         tol: float = 1e-6,
         time_limit: float | None = None,
+        data_columns: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.problem, self.params, self.cv = problem, params, cv
         self.validation, self.scoring = validation, scoring
-        self.refit, self.bounds = refit, bounds
+        self.refit, self.bounds, self.data_columns = refit, bounds, data_columns
         self.preprocess, self.random_state = preprocess, random_state
         self.tol, self.time_limit, self.n_jobs = tol, time_limit, n_jobs
 
@@ -116,6 +117,7 @@ class TunedClassifier(_Tuned, Classifier):
         tol: float = 1e-6,
         time_limit: float | None = None,
         class_weight: Any = None,
+        data_columns: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -130,27 +132,33 @@ class TunedClassifier(_Tuned, Classifier):
             bounds=bounds,
             tol=tol,
             time_limit=time_limit,
+            data_columns=data_columns,
             random_state=random_state,
             n_jobs=n_jobs,
         )
         self.class_weight = class_weight
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        data: Any = None,
     ) -> Self:
         """Tune and train. Rows with one label in `groups` share a side of each fold."""
-        X = self._training_features(X)
+        X, data = self._training_features(X, data)
         labels = inputs.Labels(self, y, sample_weight, X.shape[0], self.class_weight)
         y, given = labels.classes[labels.ranks], self.class_weight
         if isinstance(given, dict):  # without the classes that it leaves out
             given = dict(zip(labels.classes.tolist(), labels.class_weight, strict=True))
         weights = labels.sample_weights * (labels.weights > 0)
-        model = self._tuned(X, y, weights, groups, class_weight=given)
+        model = self._tuned(X, y, weights, groups, data=data, class_weight=given)
         self.classes_ = labels.classes
         return self._keep(model)
 
     def _gives_probabilities(self) -> bool:
-        return type(getattr(self.problem, "operator", Affine())) is Affine
+        return not isinstance(self.problem, Problem) or decides_by_row(self.problem)
 
 
 class TunedRegressor(_Tuned, Regressor):
@@ -162,17 +170,22 @@ class TunedRegressor(_Tuned, Regressor):
 
     _default = svr()
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        data: Any = None,
     ) -> Self:
         """Tune and train. Rows with one label in `groups` share a side of each fold."""
-        X, y, weights = self._checked(X, y, sample_weight)
-        return self._keep(self._tuned(X, y, weights, groups))
+        X, y, weights, data = self._checked(X, y, sample_weight, data)
+        return self._keep(self._tuned(X, y, weights, groups, data=data))
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+    def predict_interval(self, X: Any, level: float = 0.9, data: Any = None) -> Array:
         """Lower and upper bounds that hold about the share `level` of new targets."""
-        X = self._query(X)
-        return self.model_.predict_interval(X, level)
+        given = self._query(X, data)
+        return self.model_.predict_interval(level=level, **given)
 
 
 def _as_columns(result: Tuning) -> dict[str, Any]:

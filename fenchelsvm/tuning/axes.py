@@ -15,10 +15,13 @@ from fenchelsvm.kernels.matrices import Array
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A parameter on a logarithmic, logit or linear scale. Values may be vectors."""
+    """A parameter on a logarithmic, logit or linear scale. Values may be vectors.
+
+    A whole number moves as on a logarithmic scale, and is then rounded.
+    """
 
     slot: Slot
-    scale: Literal["log", "logit", "linear"]
+    scale: Literal["log", "logit", "linear", "whole"]
     start: Any
     low: Any
     high: Any
@@ -29,9 +32,11 @@ class Axis:
         value = np.broadcast_to(value, np.shape(self.slot.value)).ravel()
         if self.scale == "linear":
             return value / self.unit
-        return np.log(value) if self.scale == "log" else logit(value)
+        return logit(value) if self.scale == "logit" else np.log(value)
 
     def value(self, x: Array) -> Any:
+        if self.scale == "whole":
+            return round(float(np.clip(np.exp(x[0]), self.low, self.high)))
         scales = {"log": np.exp, "logit": expit, "linear": lambda x: x * self.unit}
         value = np.clip(scales[self.scale](x), self.low, self.high)
         return value if np.ndim(self.slot.value) else float(value[0])
@@ -153,5 +158,5 @@ def _numbers(axis: Axis, given: Any, option: str) -> Array:
 
 
 def is_free(slot: Slot) -> bool:
-    """Whether it is a parameter of a user's formula, of which no range is known."""
-    return slot.path[-2:-1] == ("params",)
+    """Whether it is a number of a user's formula or terms, whose range is unknown."""
+    return slot.path[-2:-1] in (("params",), ("numbers",))

@@ -20,6 +20,9 @@ from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso, NuBudget
 from fenchelsvm.tuning.axes import Axis, is_free
+from fenchelsvm.tuning.kinds import (
+    shares_work,
+)
 from fenchelsvm.tuning.tunable import is_bandwidth
 
 SAMPLED_ROWS = 1000
@@ -34,6 +37,8 @@ def default_axes(
     slots: list[Slot], problem: Problem, data: Data, scale: float
 ) -> list[Axis]:
     """`scale` is the size of the decisions."""
+    if not shares_work(problem, data):
+        return [_written_axis(slot, data, scale) for slot in slots]
     rows = np.random.default_rng(0).permutation(data.rows)[:SAMPLED_ROWS]
     axes = {
         s.path: _kernel_axis(s, data.X[rows]) for s in slots if s.role == "operator"
@@ -53,6 +58,17 @@ def default_axes(
 
 def _around(slot: Slot, start: Array | float, down: float, up: float) -> Axis:
     return Axis(slot, "log", start, start / down, start * up)
+
+
+def _written_axis(slot: Slot, data: Data, scale: float) -> Axis:
+    """In a sum of terms, the search starts from the values as written or filled in."""
+    value = np.asarray(slot.value, float) if np.ndim(slot.value) else slot.value
+    if isinstance(value, int) or slot.symbol.startswith("neighbours"):
+        most = len(data.y) // 2 if slot.role == "numbers" else 3 * value
+        return Axis(slot, "whole", value or 1, 1, max(most, value, 1))
+    if is_strength(slot) or slot.role == "operator":
+        return _around(slot, np.where(value > 0, value, 1.0)[()], 1e5, 1e5)
+    return _declared_axis(slot, data, scale)
 
 
 def _kernel_axis(slot: Slot, X: Matrix) -> Axis:

@@ -11,6 +11,7 @@ from typing import Any
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.defaults import with_defaults
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.parameters import with_changes
@@ -20,14 +21,19 @@ from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.tuning.held_out import HeldOut, Reading
+from fenchelsvm.tuning.kinds import (
+    decides_by_row,
+    main_loss,
+    shares_work,
+)
 from fenchelsvm.tuning.lattice import Cell, cells_of
 from fenchelsvm.tuning.losses import Mean, compares_with_target
 from fenchelsvm.tuning.preparation import Preparation, may_scale
-from fenchelsvm.tuning.refits import held_out_by_fits
+from fenchelsvm.tuning.refits import Refits
 from fenchelsvm.tuning.result import Journal, Trial, Tuning
 from fenchelsvm.tuning.scoring import Scoring, scoring_of
 from fenchelsvm.tuning.spreading import cluster_of
-from fenchelsvm.tuning.study import Study, decides_by_row, gathered
+from fenchelsvm.tuning.study import Study, gathered
 from fenchelsvm.tuning.sweep import Sweep
 from fenchelsvm.tuning.tune import deadline_after
 
@@ -45,6 +51,7 @@ def grid(
     sample_weight: Any = None,
     group: Any = None,
     groups: Any = None,
+    data: Any = None,
     class_weight: Any = None,
     scoring: Any = None,
     preprocess: bool | str | None = None,
@@ -79,19 +86,21 @@ def grid(
         client, X=X, y=y, sample_weight=sample_weight, group=group, groups=groups
     )
     preparation = Preparation.of(rows["X"], rows["sample_weight"], preprocess)
-    study = Study.checked(problem, preparation, rows, cv, random_state)
+    study = Study.checked(
+        problem, preparation, {**rows, "data": data}, cv, random_state
+    )
     study = study.weighted(problem, class_weight, scoring is None)
     if len(study.data.y) <= FEW_ROWS:
         fold_tol = min(fold_tol, EXACT)
     cells, studies = cells_of(problem, params), [study]
-    filled, data = with_defaults(problem, study.data), study.data
-    measure = scoring_of(scoring, filled, data, study.sample_weights)
+    filled = with_defaults(problem, study.data)
+    measure = scoring_of(scoring, filled, study.data, study.sample_weights)
     if study.is_rare:
         measure = replace(measure, name="balanced_accuracy")
-    if problem.loss._purpose() == "regression" and not measure.higher_is_better:
-        _check_units(problem, cells, data)
+    if problem.primal.task == "regression" and not measure.higher_is_better:
+        _check_units(problem, cells, study.data)
     if preprocess is None and may_scale(cell.problem for cell in cells):
-        studies += map(study.prepared, preparation.other_scales(data.X))
+        studies += map(study.prepared, preparation.other_scales(study.data.X))
     total = len(cells) * len(studies)
     with using_threads(n_jobs), closing(Journal(progress, total)) as journal:
         tables = [
@@ -129,7 +138,7 @@ def grid(
 def _filled(cells: list[Cell], study: Study) -> list[Cell]:
     """With their unset values filled in, and with one way to train many classes."""
     problems = [with_defaults(cell.problem, study.data) for cell in cells]
-    if len({getattr(each.operator, "multiclass", None) for each in problems}) > 1:
+    if len({strategy(each, study.data.classes) for each in problems}) > 1:
         problems = [
             with_changes(p, {("operator", "multiclass"): "ovo"}) for p in problems
         ]
@@ -138,8 +147,8 @@ def _filled(cells: list[Cell], study: Study) -> list[Cell]:
 
 def _check_units(problem: Problem, cells: list[Cell], data: Data) -> None:
     """A loss judges decisions, so those of all settings must mean the same."""
-    own: Any = problem.loss
-    others: list[Any] = [cell.problem.loss for cell in cells if "loss" in cell.params]
+    own = main_loss(problem)
+    others = [main_loss(cell.problem) for cell in cells if "loss" in cell.params]
     for loss in dict.fromkeys(others):
         if compares_with_target(loss, data) != compares_with_target(own, data):
             raise ValueError(
@@ -165,18 +174,18 @@ class _Table:
 
     def fill(self, tol: float, deadline: float, client: Any) -> None:
         data, splits, cells = self.study.data, self.study.splits, self.cells
-        if len(cells) > 1 or client is not None or not decides_by_row(cells[0].problem):
-            with cluster_of(client, data, splits) as cluster:
+        first = cells[0].problem
+        is_lone = len(cells) == 1 and decides_by_row(first)
+        with cluster_of(client, data, splits) as cluster:
+            if shares_work(first, data) and not is_lone:
                 Sweep(data, splits, cells, tol, self._judge).run(deadline, cluster)
-            return
-        for cell in cells:  # there is no work to share
-            own = data
-            try:
-                folds = held_out_by_fits(cell.problem, own, splits, tol, deadline)
-            except NoSolutionError as error:
-                self._judge(cell, error)
-            else:
-                self._judge(cell, folds)
+                return
+            fits = Refits(first, data, splits, self.scoring, tol, deadline, cluster)
+            for cell in cells:
+                try:
+                    self._judge(cell, fits.held_out(cell.problem, data.weights))
+                except NoSolutionError as error:
+                    self._judge(cell, error)
 
     def _judge(self, cell: Cell, folds: list[HeldOut] | NoSolutionError) -> None:
         """Of equal scores the first wins."""

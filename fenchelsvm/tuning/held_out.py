@@ -14,13 +14,15 @@ from fenchelsvm.fit.calibration import (
     fitted_probabilities,
 )
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.decomposition import cells_of, class_pairs, strategy
+from fenchelsvm.fit.decomposition import cells_of, class_pairs, has_signs, strategy
 from fenchelsvm.fit.voting import votes
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.losses import Poisson
 from fenchelsvm.model.operators import Design
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tuning.kinds import (
+    main_loss,
+)
 
 MAX_COUPLED = 16  # classes; more leave too few rows to each pair's sigmoid
 
@@ -32,11 +34,13 @@ class HeldOut:
     These are positions in the data's rows. `decisions` has a column for each output or
     pair of classes, if there are several. Under an operator that makes terms of its
     own, as in ranking, it has a value for each term of `design` instead.
+    `own_losses` are the values and weights of the problem's own, if those judge it.
     """
 
     rows: Index
     decisions: Array
     design: Design | None = None
+    own_losses: tuple[Array, ...] = ()
 
 
 def pooled(folds: list[HeldOut]) -> HeldOut:
@@ -65,7 +69,7 @@ class Reading:
     def predictions(self, decisions: Array, threshold: float = 0.0) -> Array:
         """Targets, or the ranks of classes."""
         if not self.classes:
-            is_linked = isinstance(self.problem.loss, Poisson)
+            is_linked = isinstance(main_loss(self.problem), Poisson)
             return np.exp(decisions) if is_linked else decisions
         if self.classes == 2:
             return 1 * (np.diff(self.scores(decisions))[:, 0] > threshold)
@@ -75,21 +79,35 @@ class Reading:
     def own_probabilities(self, decisions: Array) -> Array | None:
         """Those that the loss implies, if it trains all classes at once."""
         is_whole = strategy(self.problem, self.data.classes) is None
-        return self.problem.loss._probabilities(decisions) if is_whole else None
+        return main_loss(self.problem)._probabilities(decisions) if is_whole else None
 
     def terms(self, fold: HeldOut) -> tuple[Any, Array, Array, Array]:
         """The row (if there is one), target, weight and decision of each loss term."""
         if fold.design is not None:
             return None, fold.design.y, fold.design.weights, fold.decisions
         rows, t, y = fold.rows, fold.decisions, self.data.y[fold.rows]
-        if self.classes and isinstance(self.problem.loss, ScalarLoss):
+        if has_signs(self.problem):
             found, columns = [], t.reshape(len(rows), -1).T
             pairs = class_pairs(self.problem, self.data.classes)
             for pair, column in zip(pairs, columns, strict=True):
                 own = cells_of(pair, y)[0]
                 found.append((rows[own], 2.0 * (y[own] == pair[1]) - 1, column[own]))
             rows, y, t = map(np.concatenate, zip(*found, strict=True))
+        elif not self.classes:
+            self.check_shape(fold)
+            rows, y, t = rows.repeat(y[0].size), y.ravel(), t.ravel()
         return rows, y, self.data.weights[rows], t
+
+    def predicts_targets(self, fold: HeldOut) -> bool:
+        y = self.data.y[fold.rows]
+        return bool(self.classes) or fold.decisions.shape == y.shape
+
+    def check_shape(self, fold: HeldOut) -> None:
+        if not self.predicts_targets(fold):
+            raise ValueError(
+                "the decision does not have the shape of y, so no loss can compare "
+                "them; pass a scorer as scoring, whose estimator predicts the decision"
+            )
 
     def calibration(self, held: HeldOut, weights: Array) -> Calibration:
         """`weights` are the sample weights, without those of the classes."""

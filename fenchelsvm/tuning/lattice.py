@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.fit.checks import check_positive
+from fenchelsvm.fit.data import is_precomputed
 from fenchelsvm.fit.parameters import KERNEL, called, slots_of, with_changes
-from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.loss import BaseLoss
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tuning.kinds import (
+    main_loss,
+)
 from fenchelsvm.tuning.tunable import COST, is_cost
-
-PARTS = {"kernel": KERNEL, "loss": ("loss",), "regularizer": ("regularizer",)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ class Cell:
 def cells_of(problem: Problem, params: Any) -> list[Cell]:
     grids = [params] if isinstance(params, Mapping) else params
     is_list = isinstance(grids, list | tuple) and len(grids) > 0
-    if not (is_list and all(isinstance(each, Mapping) and each for each in grids)):
+    if not (is_list and all(isinstance(each, Mapping) for each in grids) and params):
         raise ValueError(
             "params must be a dict with a list of values for each name, such as "
             "{'lam': [0.1, 1]}, or a list of such dicts; for names alone, use "
@@ -39,18 +42,19 @@ def cells_of(problem: Problem, params: Any) -> list[Cell]:
 def _crossed(problem: Problem, grid: Mapping[str, Any]) -> Iterator[Cell]:
     """A name is skipped for the parts that lack it, as gamma is for Linear()."""
     lists = {name: _values(name, values) for name, values in grid.items()}
+    places = _places(problem)
     variants = [
-        (parts, with_changes(problem, {PARTS[name]: v for name, v in parts.items()}))
-        for parts in _combinations({n: v for n, v in lists.items() if n in PARTS})
+        (parts, with_changes(problem, {places[name]: v for name, v in parts.items()}))
+        for parts in _combinations({n: v for n, v in lists.items() if n in places})
     ]
     every = [slot for _, variant in variants for slot in slots_of(variant)]
-    meant = {name: name for name in lists if name not in PARTS}
+    meant = {name: name for name in lists if name not in places}
     if COST in lists and is_cost(every):
         _check_costs(lists)
         meant[COST] = "lam"
     for name in meant:
         if not called(every, meant[name]):
-            names = ", ".join(dict.fromkeys([*(slot.name for slot in every), *PARTS]))
+            names = ", ".join(dict.fromkeys([*(slot.name for slot in every), *places]))
             raise ValueError(
                 f"the problem has no parameter {name!r}; these can be searched: {names}"
             )
@@ -63,6 +67,20 @@ def _crossed(problem: Problem, grid: Mapping[str, Any]) -> Iterator[Cell]:
                 for name, value in numbers.items()
             }
             yield Cell(parts | numbers, with_changes(variant, changes))
+
+
+def _places(problem: Problem) -> dict[str, Any]:
+    """The paths of the parts that a grid can replace: those that are one of a kind."""
+    if not isinstance(problem, Minimization):
+        return {"kernel": KERNEL, "loss": ("loss",), "regularizer": ("regularizer",)}
+    parts = [("parts", k) for k in range(len(problem.parts))]
+    losses = [path for path in parts if isinstance(problem.parts[path[1]], BaseLoss)]
+    found = {
+        "kernel": [("kernels", k) for k in range(len(problem.kernels))],
+        "loss": losses,
+        "regularizer": [path for path in parts if path not in losses],
+    }
+    return {name: paths[0] for name, paths in found.items() if len(paths) == 1}
 
 
 def _check_costs(lists: dict[str, list[Any]]) -> None:
@@ -97,14 +115,13 @@ def _paths(problem: Problem, meant: dict[str, str]) -> dict[str, Any]:
 
 
 def _check_comparable(problem: Problem, variant: Problem) -> None:
-    if variant.loss._purpose() != problem.loss._purpose():
+    if main_loss(variant)._purpose() != main_loss(problem)._purpose():
         raise ValueError(
-            f"the losses of a grid must be of one kind, but {variant.loss!r} is a "
-            f"{variant.loss._purpose()} loss and the problem's is a "
-            f"{problem.loss._purpose()} loss; search them separately"
+            f"the losses of a grid must be of one kind, but {main_loss(variant)!r} "
+            f"is a {main_loss(variant)._purpose()} loss and the problem's is a "
+            f"{main_loss(problem)._purpose()} loss; search them separately"
         )
-    kernels = problem.operator.kernel, variant.operator.kernel
-    if len({isinstance(kernel, Precomputed) for kernel in kernels}) > 1:
+    if is_precomputed(problem) != is_precomputed(variant):
         raise ValueError(
             "Precomputed() reads X as a kernel matrix, so it cannot share a grid with "
             "other kernels"

@@ -26,8 +26,11 @@ from fenchelsvm.model.losses import (
     SquaredEpsilonInsensitive,
 )
 from fenchelsvm.model.multiclass import Softmax
-from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.tuning.kinds import (
+    decides_by_row,
+    main_loss,
+)
 
 # Half-widths of a rounded kink: in margins, and in spreads of the target.
 MARGIN_WIDTH, RESIDUAL_WIDTH = 0.25, 0.025
@@ -57,13 +60,14 @@ class Formula:
 
 def _probe(loss: ScalarLoss, data: Data) -> dict[str, Any]:
     """The targets and parameters of a spread of the rows."""
-    rows = np.argsort(data.y)[np.linspace(0, len(data.y) - 1, PROBED_ROWS).astype(int)]
+    targets = data.y.reshape(len(data.y), -1)[:, 0]
+    rows = np.argsort(targets)[np.linspace(0, len(data.y) - 1, PROBED_ROWS).astype(int)]
     own = {
         name: np.asarray(value)[data.rows[rows]] if np.ndim(value) else value
         for name, value in loss._parameters().items()
     }
     labels = loss._purpose() == "classification"
-    y = np.resize([1.0, -1.0], len(rows)) if labels else data.y[rows].astype(float)
+    y = np.resize([1.0, -1.0], len(rows)) if labels else targets[rows].astype(float)
     return {**own, "y": y}
 
 
@@ -99,6 +103,8 @@ def default_validation(loss: BaseLoss, data: Data) -> BaseLoss:
 
 
 def is_outlying(y: Array) -> Array:
+    if y.ndim > 1:
+        return np.apply_along_axis(is_outlying, 0, y)
     return np.abs(y - np.median(y)) > OUTLYING * robust_spread(y, np.ones(len(y)))
 
 
@@ -117,7 +123,7 @@ def compares_with_target(loss: ScalarLoss, data: Data) -> bool:
 def checked_validation(
     given: Any, problem: Problem, data: Data, option: str
 ) -> BaseLoss:
-    loss = problem.loss
+    loss = main_loss(problem)
     if not isinstance(given, BaseLoss):
         raise TypeError(f"{option} must be a loss, such as Squared(); got {given!r}")
     if not isinstance(loss, ScalarLoss) or not isinstance(given, ScalarLoss):
@@ -131,7 +137,7 @@ def checked_validation(
         )
     if isinstance(given, ScalarLoss):
         for name, value in given._parameters().items():
-            if np.ndim(value) and type(problem.operator) is not Affine:
+            if np.ndim(value) and not decides_by_row(problem):
                 raise ValueError(f"{name} of {option} must be one number for all rows")
             if np.ndim(value):
                 one_per_row(value, f"{name} of {option}", data.X.shape[0])

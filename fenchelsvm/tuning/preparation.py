@@ -14,11 +14,12 @@ from fenchelsvm.fit.checks import checked_weights
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.parameters import Path, slots_of
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
-from fenchelsvm.model.kernels import Linear
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso
 from fenchelsvm.tables.frames import as_frame
-from fenchelsvm.tuning.tunable import is_bound_to_features
+from fenchelsvm.tuning.kinds import (
+    is_bound_to_features,
+)
 
 if TYPE_CHECKING:
     from fenchelsvm.tables.encoder import Encoder
@@ -164,7 +165,7 @@ def may_scale(problems: Iterable[Problem], tuned: Collection[Path] = ()) -> bool
 
 
 def _depends_on_units(problem: Problem, tuned: Collection[Path]) -> bool:
-    is_linear = isinstance(problem.operator.kernel, Linear)
+    is_linear = any(space.is_linear for space in problem.primal.spaces)
     for slot in slots_of(problem):
         is_strength = is_linear and isinstance(slot.owner, L1 | L2 | GroupLasso)
         has_units = is_strength or slot.symbol == "gamma"

@@ -3,47 +3,38 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
+from typing import Any
 
+import numpy as np
+
+from fenchelsvm.convex.evaluation import evaluate
 from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Trainer
+from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.terms import Term
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.tuning.held_out import HeldOut, Reading
 from fenchelsvm.tuning.objective import Evaluation, Setting, applied
 from fenchelsvm.tuning.scoring import Scoring
 from fenchelsvm.tuning.splits import Split
+from fenchelsvm.tuning.spreading import Cluster
 
 
-def held_out_by_fits(
-    problem: Problem, data: Data, splits: list[Split], tol: float, deadline: float
-) -> list[HeldOut]:
-    """For each fold, fit the problem on its training rows and decide on the others."""
-
-    def fold(split: Split) -> HeldOut:
-        whole, train = split.view(data), split.train
-        own = whole.take(train)
-        monitor = Monitor(tol, progress=False)
-        monitor.deadline = deadline
-        trainer = Trainer(problem, find("auto"), monitor)
-        if monotonic() < deadline:
-            model = fit_model(trainer, own)
-            if model.status != "time_limit":
-                unseen = whole.X[whole.rows[split.held]]
-                return HeldOut(split.held, model._decisions(unseen))
-        raise OutOfTimeError
-
-    return side_by_side(fold, splits)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Refits:
-    """The validation loss as a function of the parameters, without a gradient."""
+    """The validation loss as a function of the parameters, without a gradient.
+
+    Each fold starts from its own last model.
+    """
 
     problem: Problem
     data: Data
@@ -51,12 +42,82 @@ class Refits:
     validation: Scoring
     tol: float
     deadline: float = math.inf
+    cluster: Cluster | None = None
+    starts: dict[int, Model] = field(default_factory=dict)
 
     def __call__(self, setting: Setting, with_slopes: bool = False) -> Evaluation:
         problem, data = applied(setting, self.problem, self.data)
-        folds = held_out_by_fits(problem, data, self.splits, self.tol, self.deadline)
+        folds = self.held_out(problem, data.weights)
         loss = self.validation.of(Reading(problem, self.data), folds)
         return Evaluation(loss, {}, lambda: folds)
 
     def on(self, splits: list[Split]) -> Refits:
-        return replace(self, splits=splits)
+        """The same on other splits, and in this process."""
+        return replace(self, splits=splits, cluster=None, starts={})
+
+    def held_out(self, problem: Problem, weights: Array) -> list[HeldOut]:
+        """For each fold, fit on its training rows and decide on the others."""
+        shared = problem, weights, self.validation.terms, self.tol
+        numbers = range(len(self.splits))
+        tasks = [partial(_fold, *shared, k, self.starts.get(k)) for k in numbers]
+        if self.cluster:
+            done = dict(self.cluster.finished(tasks, self.deadline))
+            found = [done[k] for k in numbers]
+        else:
+            given = self.data, self.splits, self.deadline
+            found = side_by_side(lambda task: task(*given), tasks)
+        self.starts = {k: model for k, (model, _) in enumerate(found)}
+        return [held for _, held in found]
+
+
+def _fold(
+    problem: Problem,
+    weights: Array,
+    terms: tuple[Term, ...],
+    tol: float,
+    number: int,
+    start: Model | None,
+    data: Data,
+    splits: list[Split],
+    deadline: float,
+) -> tuple[Model, HeldOut]:
+    split, monitor = splits[number], Monitor(tol, progress=False)
+    data, monitor.deadline = split.view(data), deadline
+    if monotonic() >= deadline:
+        raise OutOfTimeError
+    trainer = Trainer(problem, find("auto"), monitor)
+    model = fit_model(
+        trainer, replace(data, weights=weights).take(split.train), None, start
+    )
+    if model.status == "time_limit":
+        raise OutOfTimeError
+    held, declared = data.take(split.held), problem.primal.inputs
+    X = held.X[held.rows]
+    inputs = {
+        name: values[held.rows]
+        if name in declared and declared[name].per_row
+        else values
+        for name, values in held.inputs.items()
+    }
+    losses = [_losses(term, model, X, inputs | {"y": held.y}, held) for term in terms]
+    own = tuple(map(np.concatenate, zip(*losses, strict=True)))
+    return model, HeldOut(split.held, model._decisions(X, inputs), own_losses=own)
+
+
+def _losses(
+    term: Term, model: Any, X: Any, inputs: dict[str, Any], held: Data
+) -> tuple[Array, Array]:
+    """The term's loss on each entry that the held-out rows give it, and the weights."""
+    t, y, weights = (
+        1.0 if each is None else model._evaluated(each, X, inputs)
+        for each in (term.argument, term.target, term.weights)
+    )
+    own = {
+        name: np.asarray(values)[held.rows] if isinstance(values, tuple) else values
+        for name, values in term.function._parameters().items()
+    }
+    values = evaluate(term.function._composite, t, {**own, "y": y})
+    weights = np.broadcast_to(weights, values.shape)
+    if values.shape[:1] == held.rows.shape:
+        weights = (weights.T * held.weights).T
+    return values[weights > 0], weights[weights > 0]

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.tuning.axes import Space
@@ -48,7 +49,10 @@ def scanned_start(
             x = x.clip(space.low, space.high)
             if x.tobytes() not in tried:
                 tried.add(x.tobytes())
-                loss = small(space.setting(x), with_slopes=False).loss
+                try:
+                    loss = small(space.setting(x), with_slopes=False).loss
+                except NoSolutionError:  # as of a hard margin under a wide kernel
+                    continue
                 losses.append(loss.value)
                 if loss.value < least.value:
                     best, least = x, loss

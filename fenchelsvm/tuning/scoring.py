@@ -12,10 +12,15 @@ import numpy as np
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.loss import BaseLoss
-from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.terms import Term
 from fenchelsvm.tuning import losses
 from fenchelsvm.tuning.held_out import HeldOut, Reading, pooled
+from fenchelsvm.tuning.kinds import (
+    decides_by_row,
+    main_loss,
+    own_losses,
+)
 from fenchelsvm.tuning.losses import Mean
 
 THRESHOLDS = 16  # that are tried among the decisions of each class
@@ -33,14 +38,20 @@ class Scoring:
     name: str
     measure: Any
     weights: Array
+    terms: tuple[Term, ...] = ()
+    """The problem's own losses, as it was declared, if those are the measure."""
 
     @property
     def higher_is_better(self) -> bool:
-        return not (isinstance(self.measure, BaseLoss) or self.measure is CALIBRATED)
+        is_loss = isinstance(self.measure, BaseLoss) or self.measure is CALIBRATED
+        return not (is_loss or self.terms)
 
     def of(
         self, reading: Reading, folds: list[HeldOut], threshold: float = 0.0
     ) -> Mean:
+        if self.terms:
+            own = zip(*(fold.own_losses for fold in folds), strict=True)
+            return Mean.of(*map(np.concatenate, own))
         if isinstance(self.measure, BaseLoss):
             return _mean_loss(self.measure, reading, folds)
         if self.measure is CALIBRATED:
@@ -109,15 +120,17 @@ def rare_class_threshold(reading: Reading, held: HeldOut, weights: Array) -> flo
 
 
 def scoring_of(given: Any, problem: Problem, data: Data, weights: Array) -> Scoring:
-    labels = problem.loss._purpose() != "regression"
+    labels = problem.primal.task != "regression"
+    if given is None and (terms := own_losses(problem)):
+        return Scoring("losses of the problem", None, weights, terms)
     if given is None and not labels:
-        given = losses.default_validation(problem.loss, data)
+        given = losses.default_validation(main_loss(problem), data)
     if isinstance(given, BaseLoss):
         loss = losses.checked_validation(given, problem, data, "scoring")
         return Scoring(repr(loss), loss, weights)
     if given is None or (given == "accuracy" and labels):
         return Scoring("accuracy", None, weights)
-    if not isinstance(problem.operator, Affine):
+    if not decides_by_row(problem):
         raise ValueError(
             f"under {type(problem.operator).__name__}, scoring must be a loss, or "
             "'accuracy', which is the share of terms with the right sign"

@@ -22,12 +22,17 @@ from fenchelsvm.tuning.compass import compass_search, descend_ladder
 from fenchelsvm.tuning.defaults import default_axes, is_strength
 from fenchelsvm.tuning.descent import Descent
 from fenchelsvm.tuning.held_out import Reading
+from fenchelsvm.tuning.kinds import (
+    decides_by_row,
+    main_loss,
+    own_losses,
+)
 from fenchelsvm.tuning.losses import Mean
 from fenchelsvm.tuning.objective import CrossValidation, Setting
 from fenchelsvm.tuning.refits import Refits
 from fenchelsvm.tuning.scan import scanned_start
-from fenchelsvm.tuning.scoring import CALIBRATED, Scoring
-from fenchelsvm.tuning.study import Study, decides_by_row
+from fenchelsvm.tuning.scoring import CALIBRATED, Scoring, scoring_of
+from fenchelsvm.tuning.study import Study
 from fenchelsvm.tuning.trials import Best, Trials
 from fenchelsvm.tuning.tunable import COST
 
@@ -65,19 +70,19 @@ class Search:
                 "which this problem lacks; search with fenchelsvm.grid instead"
             )
         judge = request.validation
-        judge = (
-            losses.default_validation(problem.loss, data) if judge is None else judge
-        )
-        judge = losses.checked_validation(judge, problem, data, "validation")
-        is_regression = problem.loss._purpose() == "regression"
+        if judge is not None:
+            judge = losses.checked_validation(judge, problem, data, "validation")
+        elif not own_losses(problem):
+            judge = losses.default_validation(main_loss(problem), data)
+        is_regression = problem.primal.task == "regression"
         scale = target_unit(problem, data) if is_regression else 1.0
         tol = FOLD_TOL * min(request.min_gain / MIN_GAIN, 1)
         if self.has_gradient:
-            problem = problem.replace(
-                loss=losses.smooth_twin(problem.loss, data, scale)
-            )
+            smooth = losses.smooth_twin(problem.loss, data, scale)
+            problem = problem.replace(loss=smooth)
             judge = losses.smooth_twin(judge, data, scale)
-        self.problem, self.judge, self.tol = problem, judge, max(tol, FINEST_FOLD_TOL)
+        self.problem, self.tol = problem, max(tol, FINEST_FOLD_TOL)
+        self.judge = scoring_of(judge, problem, data, data.weights)
         self.slots = tunable.chosen_slots(problem, data, request.params)
         self.data = data
         start, bounds = request.start, request.bounds
@@ -96,13 +101,11 @@ class Search:
                 "the folds find different categories or words, so a value for each "
                 "feature cannot be tuned; encode the table first, and pass the numbers"
             )
-        shared, limits = (
-            (self.problem, self.data, splits),
-            (self.tol, self.request.deadline),
-        )
+        shared = self.problem, self.data, splits
+        limits = self.tol, self.request.deadline
         if self.has_gradient:
-            return CrossValidation(*shared, self.judge, *limits)
-        return Refits(*shared, Scoring("", self.judge, self.data.weights), *limits)
+            return CrossValidation(*shared, self.judge.measure, *limits)
+        return Refits(*shared, self.judge, *limits)
 
     @property
     def is_sparse(self) -> bool:

@@ -44,7 +44,9 @@ def splits_of(
         splits = _counted(data, cv, own, random_state)
     elif hasattr(cv, "split") and not isinstance(cv, str):
         _check_class_sizes(data, _folds_if_stratified(cv))
-        splits = _listed(data, list(cv.split(data.X, np.ravel(y), groups)))
+        splits = _listed(
+            data, list(cv.split(data.X, np.squeeze(np.asarray(y)), groups))
+        )
     else:
         splits = _listed(data, cv)
     if not splits:

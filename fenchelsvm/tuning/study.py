@@ -11,21 +11,26 @@ import numpy as np
 
 from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.fit.dask_arrays import computed
-from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.data import Data, is_precomputed
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.solve import solve_checked
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.tuning.held_out import HeldOut, Reading, pooled
+from fenchelsvm.tuning.kinds import (
+    check_supervised,
+    decides_by_row,
+    main_loss,
+    own_losses,
+)
 from fenchelsvm.tuning.preparation import Preparation
 from fenchelsvm.tuning.result import Predictions, Tuning
 from fenchelsvm.tuning.scoring import rare_class_threshold
 from fenchelsvm.tuning.splits import Split, splits_of
-from fenchelsvm.tuning.tunable import check_supervised
 
 RARE = (
     0.15  # below this share of the weight, a class is often not worth a hinge's while
@@ -57,11 +62,23 @@ class Study:
         cv: Any,
         random_state: Any,
     ) -> Study:
-        """`rows` holds y, sample_weight, group and groups."""
+        """`rows` holds y, sample_weight, group, groups and data."""
+        if (
+            preparation.scale
+            and isinstance(problem, Problem)
+            and is_precomputed(problem)
+        ):
+            raise ValueError(
+                "a kernel matrix cannot be preprocessed; pass finite numbers, and "
+                "leave preprocess out"
+            )
         y, weights, group = rows["y"], rows["sample_weight"], rows["group"]
-        data = Data.checked(problem, preparation.features, y, weights, group)
+        data = Data.checked(
+            problem, preparation.features, y, weights, group, data=rows["data"]
+        )
         check_supervised(problem)
-        folds = splits_of(data, y, cv, rows["groups"], random_state)
+        groups = data.inputs.get("group") if rows["groups"] is None else rows["groups"]
+        folds = splits_of(data, y, cv, groups, random_state)
         return cls(preparation, data, folds, data.weights)
 
     def weighted(self, problem: Problem, given: Any, may_choose: bool) -> Study:
@@ -75,7 +92,9 @@ class Study:
         if given is None:
             is_rare = len(totals) == 2 and totals.min() < RARE * totals.sum()
             # A loss that estimates probabilities ranks the rows whatever their shares.
-            is_hinge = problem.loss._probabilities(np.zeros((1, 2))) is None
+            is_hinge = main_loss(problem)._probabilities(np.zeros((1, 2))) is None
+            # In a sum of terms, weights would shift the balance that the user wrote.
+            may_choose &= not isinstance(problem, Minimization)
             if not (may_choose and is_rare and is_hinge and decides_by_row(problem)):
                 return self
         factors = class_factors("balanced" if is_rare else given, data.classes, totals)
@@ -125,12 +144,10 @@ class Study:
         trainer = Trainer(problem, find("auto"), monitor)
         model = solve_checked(trainer, data, None, None)
         predictions, notes = None, [*self.preparation.notes]
-        if folds and decides_by_row(problem):
-            reading, held, weights = (
-                Reading(problem, data),
-                pooled(folds),
-                self.sample_weights,
-            )
+        reading, weights = Reading(problem, data), self.sample_weights
+        is_direct = decides_by_row(problem) and not own_losses(problem)
+        if folds and is_direct and reading.predicts_targets(folds[0]):
+            held = pooled(folds)
             held, threshold = _aligned(held, threshold, model, data)
             if threshold is None and self.is_rare:
                 threshold = rare_class_threshold(reading, held, weights)
@@ -163,9 +180,10 @@ def _aligned(
     Such a model's decisions vary by less than smoothing or the folds' `tol` moves them.
     It cannot have fitted its rows, so their decisions show what new rows will get.
     """
-    t, own = held.decisions, model._record.decisions[data.rows]
-    if data.classes is None or t.ndim > 1 or not np.ptp(t):
+    t, own = held.decisions, model._record.decisions
+    if data.classes is None or t.ndim > 1 or not (np.ptp(t) and len(own)):
         return held, threshold
+    own = own[data.rows]
     if own[data.y == 1].mean() - own[data.y == 0].mean() > FLAT:
         return held, threshold
     own, weights = own[held.rows], data.weights[held.rows]
@@ -180,11 +198,6 @@ def _aligned(
     shift = float(wanted - factor * mean)
     moved = replace(held, decisions=factor * t + shift)
     return moved, threshold and factor * threshold + shift
-
-
-def decides_by_row(problem: Problem) -> bool:
-    """Whether a row's decision is its own, and not that of terms made from rows."""
-    return type(problem.operator) is Affine
 
 
 def gathered(client: Any, **rows: Any) -> dict[str, Any]:

@@ -15,14 +15,18 @@ from fenchelsvm.fit.parameters import (
     class_weight_slot,
     slots_of,
 )
-from fenchelsvm.model.formulas import Regularizer
+from fenchelsvm.model.formulas import Radial, Regularizer
 from fenchelsvm.model.kernels import RBF, Laplacian, Sigmoid
 from fenchelsvm.model.loss import ScalarLoss
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.multiclass import Softmax
-from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import Box
 from fenchelsvm.tuning.kernel_slopes import DIFFERENTIABLE
+from fenchelsvm.tuning.kinds import (
+    decides_by_row,
+    shares_work,
+)
 from fenchelsvm.tuning.losses import is_constraint
 
 PER_FEATURE = "gamma_per_feature"
@@ -30,43 +34,32 @@ COST = "C"
 _GRID = "search with fenchelsvm.grid instead"
 
 
-def check_supervised(problem: Problem) -> None:
-    if problem.loss._purpose() == "unsupervised":
-        raise ValueError(
-            f"{problem.loss!r} has no targets, so held-out rows cannot judge it; only "
-            "classification, regression and ranking can be tuned"
-        )
-
-
 def has_gradient(problem: Problem, data: Data) -> bool:
     """Whether the solution moves smoothly with the parameters, once kinks are rounded.
 
     Not so under an indefinite kernel or a constraint, which no smoothing rounds off.
     """
-    loss = problem.loss
-    if problem._penalties.radial or problem.operator.kernel._is_semidefinite() is False:
+    if not shares_work(problem, data) or problem._part(Radial) is not None:
         return False
+    if problem.operator.kernel._is_semidefinite() is False:
+        return False
+    loss = problem.loss
     if isinstance(loss, ScalarLoss):
         return not is_constraint(loss, data)
     return isinstance(loss, Softmax)
 
 
-def is_bound_to_features(problem: Problem) -> bool:
-    """Whether a part reads X in its own way, or states values in X's units."""
-    penalties, kernel = problem._penalties, problem.operator.kernel
-    has_points = penalties.subspace and np.ndim(penalties.subspace.landmarks) == 2
-    on_w = any(isinstance(part, Box | Regularizer) for part in penalties.coordinates)
-    return bool(has_points or on_w or kernel._is_semidefinite() is None)
-
-
 def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
     """The slots that the names stand for; by default each lam and gamma."""
     slots = slots_of(problem)
-    if data.classes is not None and isinstance(problem.operator, Affine):
+    if data.classes is not None and decides_by_row(problem):
         slots.append(class_weight_slot(np.ones(len(data.classes))))
     tunable = [slot for slot in slots if _obstacle(slot, problem) is None]
     if names is None:
         names = [name for name in ("lam", "gamma") if called(tunable, name)]
+        if "lam" not in names:  # a factor on a term then does its work
+            factors = [slot.name for slot in tunable if slot.role == "numbers"]
+            names += [name for name in factors if name.startswith("weight")]
         if not names:
             raise ValueError(f"the problem has no lam or gamma; {_offer(tunable)}")
     names = [names] if isinstance(names, str) else names
@@ -121,15 +114,17 @@ def _obstacle(slot: Slot, problem: Problem) -> str | None:
     owner = slot.owner
     if slot.role == CLASS_WEIGHT:
         return None
+    if slot.role == "loss" and np.ndim(slot.value):
+        return "it has one value per sample, and held-out rows cannot judge those"
+    if isinstance(problem, Minimization):
+        return None  # its search needs no gradient
     if slot.role == "operator":
         if isinstance(slot.value, int):
             return f"it is a whole number; {_GRID}"
         if not isinstance(owner, (*DIFFERENTIABLE, Sigmoid)):
             return f"{type(owner).__name__} is code with no known derivative; {_GRID}"
-        if problem._penalties.subspace:
+        if problem.primal.spaces[0].subspace:
             return f"under Subspace it changes the landmarks' span; {_GRID}"
-    if slot.role == "loss" and np.ndim(slot.value):
-        return "it has one value per sample, and held-out rows cannot judge those"
     constraint = owner._parsed[1] if isinstance(owner, Regularizer) else None
     if isinstance(owner, Box) or (constraint and slot.symbol in constraint.symbols):
         return f"it is part of a constraint; {_GRID}"

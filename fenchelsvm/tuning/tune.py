@@ -23,7 +23,7 @@ from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.newton.space import OutOfTimeError
 from fenchelsvm.tuning.axes import Space
-from fenchelsvm.tuning.objective import CrossValidation, applied
+from fenchelsvm.tuning.objective import applied
 from fenchelsvm.tuning.preparation import Preparation, may_scale
 from fenchelsvm.tuning.result import Journal, Tuning
 from fenchelsvm.tuning.scoring import CALIBRATED, Scoring, scoring_of
@@ -46,6 +46,7 @@ def tune(
     sample_weight: Any = None,
     group: Any = None,
     groups: Any = None,
+    data: Any = None,
     class_weight: Any = None,
     scoring: Any = None,
     preprocess: bool | str | None = None,
@@ -73,7 +74,8 @@ def tune(
         cv: a number of shuffled folds, which are stratified in classification; a
             scikit-learn splitter; or a list of (training rows, held-out rows). By
             default 5 folds.
-        sample_weight, group: as in `solve`. Weights count in the validation too.
+        sample_weight, group, data: as in `solve`. They follow their rows through the
+            folds, and weights count in the validation too.
         groups: rows with one label here stay on one side of each fold.
         class_weight: "balanced", or a factor by label. By default the classes are
             balanced if one of two is rare; {} leaves them as they are.
@@ -107,7 +109,9 @@ def tune(
             raise ValueError("a loss as scoring is the validation loss; give only one")
         scoring, validation = None, scoring
     preparation = Preparation.of(rows["X"], rows["sample_weight"], preprocess)
-    study = Study.checked(problem, preparation, rows, cv, random_state)
+    study = Study.checked(
+        problem, preparation, {**rows, "data": data}, cv, random_state
+    )
     request = Request(params, validation, start, bounds, min_gain, deadline)
     is_open = validation is None and not request.names(CLASS_WEIGHT)
     study = study.weighted(problem, class_weight, is_open)
@@ -137,24 +141,26 @@ def tune(
             raise ValueError("the score is NaN for every setting; choose another score")
         x = best.x if best else search.space.start
         setting = search.space.setting(x)
-        final, data = applied(setting, search.problem, search.data)
-        is_smoothed = search.problem.loss != search.declared.loss
-        if is_smoothed and (refit or _WIDTH in setting) in ("declared", False):
-            final = final.replace(loss=final.loss.loss)  # type: ignore[attr-defined]
+        final, weighted = applied(setting, search.problem, search.data)
+        if search.has_gradient and search.problem.loss != search.declared.loss:
+            refit = refit or ("smoothed" if _WIDTH in setting else "declared")
+            if refit == "declared":
+                final = final.replace(loss=final.loss.loss)  # type: ignore[attr-defined]
+            notes.insert(0, _smoothing_note(search, refit))
         notes += _end_notes(search.space, x, status, bool(best))
         result = search.study.result(
             final,
-            data,
+            weighted,
             best.held_out() if best else None,
             best.threshold if best else None,
             Monitor(tol, progress=progress),
             params=search.named(setting),
             score=best.score.value if best else math.nan,
-            metric=measure.name if measure else repr(search.judge),
+            metric=measure.name if measure else search.judge.name,
             higher_is_better=bool(measure and measure.higher_is_better),
             history=tuple(journal.trials),
             status=status,
-            notes=(*_smoothing_note(search.declared, search.problem, final), *notes),
+            notes=notes,
         )
     warn_if_short(result.model, tol)
     for note in result.notes:
@@ -200,20 +206,16 @@ def _best_scaled(problem: Problem, search: Search) -> Search:
 
 def _run(search: Search, trials: Trials, client: Any) -> list[str]:
     validation = search.validation
-    if not isinstance(validation, CrossValidation):
-        return list(search.run(trials))
     with cluster_of(client, search.data, validation.splits) as validation.cluster:
         return list(search.run(trials))
 
 
-def _smoothing_note(problem: Problem, tuned: Problem, final: Problem) -> Iterator[str]:
-    if tuned.loss != problem.loss:
-        smoothed = type(final.loss) is type(tuned.loss)
-        used, other = ("smoothed", "declared") if smoothed else ("declared", "smoothed")
-        yield (
-            f"{problem.loss!r} has a kink, so {tuned.loss!r} was "
-            f"tuned. The model has the {used} loss; refit={other!r} gives the other."
-        )
+def _smoothing_note(search: Search, used: str) -> str:
+    other = "smoothed" if used == "declared" else "declared"
+    return (
+        f"{search.declared.loss!r} has a kink, so {search.problem.loss!r} was tuned. "
+        f"The model has the {used} loss; refit={other!r} gives the other."
+    )
 
 
 def _end_notes(space: Space, x: Array, status: str, is_judged: bool) -> Iterator[str]:
