@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Lock
 from time import monotonic
 from typing import Any
-from zipfile import ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_STORED, ZipFile
 
 import numpy as np
 from scipy import sparse
@@ -150,17 +150,21 @@ def _entry(key: FormKey, name: str) -> str:
 
 
 def _read(path: Path) -> dict[str, Array]:
-    try:
-        with ZipFile(path) as listing:
-            if any(each.compress_type != ZIP_STORED for each in listing.infolist()):
-                raise ValueError("it is compressed")
-        with np.load(path, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}
-    except (BadZipFile, EOFError, MemoryError, ValueError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is not a checkpoint of fenchelsvm ({error}); name "
-            "another file, or delete it to start afresh"
-        ) from None
+    with path.open("rb") as stream:
+        try:
+            with ZipFile(stream) as listing:
+                if any(each.compress_type != ZIP_STORED for each in listing.infolist()):
+                    raise ValueError("it is compressed")
+                if name := listing.testzip():
+                    raise ValueError(f"the checksum of {name} is wrong")
+            stream.seek(0)
+            with np.load(stream, allow_pickle=False) as archive:
+                return {name: np.asarray(archive[name]) for name in archive.files}
+        except Exception as error:  # zipfile and numpy raise a dozen kinds on bad bytes
+            raise ValueError(
+                f"{path} is damaged, or is not a checkpoint of fenchelsvm ({error}); "
+                "name another file, or delete it to start afresh"
+            ) from None
 
 
 def _digest(content: bytes) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import tomllib
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ from pydantic.json_schema import models_json_schema
 from fenchelsvm.io.problem_data import (
     FAMILIES,
     MAX_DEPTH,
+    MAX_PARTS,
     TOO_DEEP,
     VERSION,
     problem_from_data,
@@ -30,6 +32,12 @@ MAX_CHARACTERS = 32_000_000
 _LONG_DOTTED_KEY = re.compile(
     r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+)"""
     f"{{{MAX_DEPTH}}}"
+)
+# Tables and keys are counted before they are parsed, which takes microseconds for each.
+_MAX_MARKS = 100 * MAX_PARTS
+_UP_TO_A_MARK = re.compile(
+    r"""(?:[^"'#{=:\n]++|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*+"""
+    r"""|\n(?![ \t]*+\[[\[ \t"']*+(?!inf|Inf)[A-Za-z_]))*+(?s:.|\Z)"""
 )
 
 
@@ -54,6 +62,9 @@ def read_problem(path: FilePath) -> Problem:
     """The problem in a TOML or JSON file; anything wrong in it is a FileError."""
     text = _whole_text(path)
     is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
+    if any(islice(_UP_TO_A_MARK.finditer(text), _MAX_MARKS, None)):
+        cause = f"the limit is {MAX_PARTS:,} parts, and {_MAX_MARKS:,} tables and keys"
+        raise FileError.at(cause, path)
     if not is_json and _LONG_DOTTED_KEY.search(text):
         raise FileError.at(TOO_DEEP, path)
     try:

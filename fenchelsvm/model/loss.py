@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -136,10 +136,10 @@ class Smoothed(ScalarLoss):
                 "same solution wherever k(x, x) is constant"
             )
 
-    @property
+    @cached_property  # or each level of nesting would multiply the work
     def _width_name(self) -> str:
-        name = "delta"
-        while name in self.loss._parameters():
+        name, taken = "delta", self.loss._parameters()
+        while name in taken:
             name += "_s"
         return name
 
