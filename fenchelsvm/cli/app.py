@@ -208,6 +208,49 @@ def predict(
 
 @app.command()
 @command
+def export(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model file.", show_default=False)
+    ],
+    output: Annotated[Path, _output("The ONNX file to write or replace.")],
+    float32: Annotated[
+        bool, Option("--float32", help="Take and give float32, not float64.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model as ONNX, to serve it without fenchelsvm.
+
+    \b
+    Example:
+      fenchelsvm export penguins.model -o penguins.onnx
+    """
+    from fenchelsvm.cli.exporting import export
+
+    export(model, output, "float32" if float32 else "float64", as_json)
+
+
+@app.command("compile")
+@command
+def compile_(
+    kernel: Annotated[
+        list[str] | None,
+        Option(help="Only this kernel, such as rbf. May be repeated.", metavar="NAME"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compile the solvers now, as when a container image is built.
+
+    \b
+    Example:
+      fenchelsvm compile --kernel rbf --kernel linear
+    """
+    from fenchelsvm.cli.compiling import compile_all
+
+    compile_all(kernel or [], as_json)
+
+
+@app.command()
+@command
 def dual(
     named: ProblemOptions,
     explain: Annotated[

@@ -314,6 +314,16 @@ class Model:
 
         save(self, path, training)
 
+    def to_onnx(self, path: str | PathLike[str], dtype: Any = "float64") -> None:
+        """Write the model for any ONNX runtime, with its preprocessing and labels.
+
+        The outputs are "prediction", "decision" and, if the model has them,
+        "probabilities". `dtype` is that of the numbers which go in and come out.
+        """
+        from fenchelsvm.onnx.model import export
+
+        export(self, path, dtype)
+
     def to_libsvm(self, path: str | PathLike[str]) -> None:
         """Write the model in LIBSVM's format, if that can hold it."""
         from fenchelsvm.io.libsvm import write_libsvm

@@ -1,0 +1,75 @@
+"""`fenchelsvm compile`: short fits of every kind, which fill the cache of code."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import fenchelsvm as fs
+from fenchelsvm.cli.console import note, show
+from fenchelsvm.kernels.code_cache import folders
+from fenchelsvm.model.part import nearest
+
+KERNELS = {
+    "rbf": fs.RBF,
+    "linear": fs.Linear,
+    "polynomial": fs.Polynomial,
+    "laplacian": fs.Laplacian,
+    "sigmoid": fs.Sigmoid,
+}
+# Rows, features and the share that is filled. Large data take paths of their own.
+SHAPES = (150, 4, 1.0), (6000, 4, 1.0), (2500, 200, 1.0), (2500, 3000, 0.02)
+FEW_ROWS = 400  # for the losses whose fits are slow
+
+
+def compile_all(names: Sequence[str], as_json: bool) -> None:
+    for name in set(names) - KERNELS.keys():
+        raise ValueError(f"unknown kernel {name!r}; {nearest(name, KERNELS)}")
+    for name in names or KERNELS:
+        note(f"Compiling for the {name} kernel.")
+        with warnings.catch_warnings(action="ignore"):
+            for X, target in _samples():
+                _exercise(KERNELS[name](), X, target)
+    kept = [str(folder) for folder in folders() if any(folder.glob("*.nbc"))]
+    if not kept:
+        raise ValueError(
+            "the compiled code could not be kept; set NUMBA_CACHE_DIR to a folder that "
+            "may be written to"
+        )
+    show(f"The compiled code is in {' and '.join(kept)}.", {"folders": kept}, as_json)
+
+
+def _samples() -> Iterator[tuple[Any, Any]]:
+    random = np.random.default_rng(0)
+    for rows, features, filled in SHAPES:
+        X = random.normal(size=(rows, features))
+        if filled < 1:
+            X = sparse.csr_array(X * (random.random(X.shape) < filled))
+        target = X @ random.normal(size=features)
+        yield X, target / target.std() + 0.3 * random.normal(size=rows)
+
+
+def _exercise(kernel: Any, X: Any, target: Any) -> None:
+    two, three = target > 0, np.digitize(target, [-0.5, 0.5])
+    fits = [(fs.Hinge(), two), (fs.Hinge(), three), (fs.EpsilonInsensitive(), target)]
+    if not isinstance(kernel, fs.Sigmoid):  # these are slow where it is not convex
+        fits += [(fs.SquaredHinge(), two), (fs.Logistic(), two), (fs.Squared(), target)]
+        joint = fs.Softmax(), fs.CrammerSinger()
+        fits += [(loss, three[:FEW_ROWS]) for loss in joint]
+    for (loss, y), tol in product(fits, (1e-3, 1e-6)):
+        problem = fs.Problem(fs.L2(), fs.Affine(kernel), loss)
+        model = fs.solve(
+            problem, X[: len(y)], y, tol=tol, time_limit=60, progress=False
+        )
+        for rows in X[:1], X:
+            model.predict(rows)
+            model.decision_function(rows)
+    search = fs.problems.svc(kernel), X[:FEW_ROWS], two[:FEW_ROWS]
+    fs.tune(*search, cv=2, max_evaluations=2, progress=False)
+    if isinstance(kernel, fs.Linear):
+        fs.solve(fs.problems.lasso(), X[:FEW_ROWS], target[:FEW_ROWS], progress=False)
