@@ -33,11 +33,15 @@ _LONG_DOTTED_KEY = re.compile(
     r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+)"""
     f"{{{MAX_DEPTH}}}"
 )
-# Tables and keys are counted before they are parsed, which takes microseconds for each.
+# Parsing takes microseconds for each value. Only numbers can be meant to be millions,
+# so tables, keys, names and empty lists are counted first.
 _MAX_MARKS = 100 * MAX_PARTS
 _UP_TO_A_MARK = re.compile(
-    r"""(?:[^"'#{=:\n]++|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*+"""
-    r"""|\n(?![ \t]*+\[[\[ \t"']*+(?!inf|Inf)[A-Za-z_]))*+(?s:.|\Z)"""
+    r"""(?: [^"'\#{=:\[]++ | \#.*+
+          | \[ (?! \s*+ (?: \] | (?!inf)[a-z_] ) )
+          | "(?:[-+.\de]|inf|inity)++" )*+
+        (?: "(?:[^"\\\n]|\\.)*+"? | '[^'\n]*+'? | . | \Z )""",
+    re.VERBOSE | re.IGNORECASE,
 )
 
 
@@ -63,7 +67,7 @@ def read_problem(path: FilePath) -> Problem:
     text = _whole_text(path)
     is_json = text.lstrip().startswith("{") or Path(path).suffix.lower() == ".json"
     if any(islice(_UP_TO_A_MARK.finditer(text), _MAX_MARKS, None)):
-        cause = f"the limit is {MAX_PARTS:,} parts, and {_MAX_MARKS:,} tables and keys"
+        cause = f"the limit is {MAX_PARTS:,} parts, and {_MAX_MARKS:,} keys and names"
         raise FileError.at(cause, path)
     if not is_json and _LONG_DOTTED_KEY.search(text):
         raise FileError.at(TOO_DEEP, path)

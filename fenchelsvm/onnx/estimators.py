@@ -69,7 +69,8 @@ def _set_types(operator: Any) -> None:
         for label in first:
             label.type = data_types.Int64TensorType([rows, 1])
         return
-    is_text, width = _labels(estimator).dtype.kind == "U", len(estimator.classes_)
+    is_text = _labels(estimator).dtype.kind == "U"
+    width: Any = len(estimator.classes_)
     if getattr(estimator, "decision_function_shape", "") == "ovo" and width > 3:
         width = None
     elif width == 2:

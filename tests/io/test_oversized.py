@@ -19,6 +19,8 @@ MANY = 150_000
         ('{"regularizer": [', "{},", "{}]}"),
         ('{"loss": {', '"k{0}": 1,', '"k": 1}}'),
         ("regularizer = [", "{},", "]"),
+        ("regularizer = [", "[],", "]"),
+        ("regularizer = [", "'L2',", "]"),
         ("", "[[regularizer]]\n", ""),
         ("", "[k{0}]\n", ""),
         ("", "k{0} = 1\n", ""),
@@ -38,6 +40,9 @@ def test_long_lists_and_comments_are_no_parts(tmp_path):
     text = f'[regularizer]\ntype = "GroupLasso"\nlam = 1\ngroups = [\n{groups}]'
     (tmp_path / "problem").write_text(text)
     assert len(fs.Problem.from_file(tmp_path / "problem").regularizer.groups) == MANY
+    box = {"type": "Box", "lower": ["-Infinity", 0.0] * MANY}
+    (tmp_path / "problem").write_text(json.dumps({"regularizer": ["L2", box]}))
+    assert "<300000 values>" in repr(fs.Problem.from_file(tmp_path / "problem"))
 
 
 @pytest.mark.parametrize("kind", ["barrier", "quadratic"])
