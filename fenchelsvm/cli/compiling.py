@@ -23,7 +23,12 @@ KERNELS = {
     "sigmoid": fs.Sigmoid,
 }
 # Rows, features and the share that is filled. Large data take paths of their own.
-SHAPES = (150, 4, 1.0), (6000, 4, 1.0), (2500, 200, 1.0), (2500, 3000, 0.02)
+SHAPES = [
+    *((150, 4, 1.0), (6000, 4, 1.0), (2500, 200, 1.0)),
+    *((2500, 3000, 0.02), (5000, 50, 0.1)),
+]
+TOLS = 1e-3, 1e-6  # with float32, and without
+QUIET: dict[str, Any] = {"progress": False, "time_limit": 60}
 FEW_ROWS = 400  # for the losses whose fits are slow
 
 
@@ -35,6 +40,10 @@ def compile_all(names: Sequence[str], as_json: bool) -> None:
         with warnings.catch_warnings(action="ignore"):
             for X, target in _samples():
                 _exercise(KERNELS[name](), X, target)
+            if name in ("rbf", "laplacian"):  # where distant rows are skipped
+                narrow = fs.problems.svc(KERNELS[name](300.0))
+                for tol in TOLS:
+                    fs.solve(narrow, *fs.problems.checkerboard(9000), tol=tol, **QUIET)
     kept = [str(folder) for folder in folders() if any(folder.glob("*.nbc"))]
     if not kept:
         raise ValueError(
@@ -61,15 +70,15 @@ def _exercise(kernel: Any, X: Any, target: Any) -> None:
         fits += [(fs.SquaredHinge(), two), (fs.Logistic(), two), (fs.Squared(), target)]
         joint = fs.Softmax(), fs.CrammerSinger()
         fits += [(loss, three[:FEW_ROWS]) for loss in joint]
-    for (loss, y), tol in product(fits, (1e-3, 1e-6)):
+    for (loss, y), tol in product(fits, TOLS):
         problem = fs.Problem(fs.L2(), fs.Affine(kernel), loss)
-        model = fs.solve(
-            problem, X[: len(y)], y, tol=tol, time_limit=60, progress=False
-        )
+        model = fs.solve(problem, X[: len(y)], y, tol=tol, **QUIET)
         for rows in X[:1], X:
             model.predict(rows)
             model.decision_function(rows)
     search = fs.problems.svc(kernel), X[:FEW_ROWS], two[:FEW_ROWS]
     fs.tune(*search, cv=2, max_evaluations=2, progress=False)
     if isinstance(kernel, fs.Linear):
-        fs.solve(fs.problems.lasso(), X[:FEW_ROWS], target[:FEW_ROWS], progress=False)
+        for loss, y in (fs.Squared(), target), (fs.Logistic(), two):
+            problem = fs.Problem(fs.L1(), loss=loss)
+            fs.solve(problem, X[:FEW_ROWS], y[:FEW_ROWS], **QUIET)
