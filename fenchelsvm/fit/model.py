@@ -25,6 +25,7 @@ from fenchelsvm.fit.predictor import Hyperplane, Predictor
 from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, standings
 from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.late import late
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.losses import Ball, Poisson
 from fenchelsvm.model.operators import Affine, Operator, Pairwise
@@ -320,9 +321,7 @@ class Model:
         The outputs are "prediction", "decision" and, if the model has them,
         "probabilities". `dtype` is that of the numbers which go in and come out.
         """
-        from fenchelsvm.onnx.model import export
-
-        export(self, path, dtype)
+        late("onnx.model:export")(self, path, dtype)
 
     def to_libsvm(self, path: str | PathLike[str]) -> None:
         """Write the model in LIBSVM's format, if that can hold it."""

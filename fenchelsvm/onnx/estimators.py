@@ -100,9 +100,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
                 found.decision,
                 _binary_signs(operator, options["raw_scores"]),
             )
-            values = graph("Mul", values, signs) if found.width == 1 else values
+            values = graph("Mul", values, signs) if not found.shape else values
     elif is_regressor(estimator):
-        values = graph.reshape(found.choice, 1)
+        values = found.choice
     else:
         label = graph("Gather", found.labels, found.choice)
         graph.node("Reshape", [label, [0, 1]], [first[0].full_name])
@@ -157,14 +157,14 @@ def _outputs(graph: Graph, estimator: Any, X: Value) -> Outputs:
     intercept = np.asarray(estimator.intercept_, float)
     decision = graph("Add", scores(graph, predictor, X), intercept)
     if is_regressor(estimator):
-        return Outputs(graph.reshape(decision), decision)
+        return Outputs(decision, decision)
     if not is_classifier(estimator):
         return of_outliers(graph, decision, 0.0)
     count = len(estimator.classes_)
     if count == 2:
         found = Outputs(classes.ranks_above(graph, decision), decision)
     elif kernel is None:
-        found = Outputs(graph.argmax(decision), decision, count)
+        found = Outputs(graph.argmax(decision), decision, (count,))
     else:
         found = _by_votes(graph, estimator, decision, count)
     if not hasattr(estimator, "predict_proba"):
@@ -179,4 +179,6 @@ def _by_votes(graph: Graph, estimator: Any, decision: Value, count: int) -> Outp
     votes = classes.votes(graph, for_second, count)
     tally = classes.tally(graph, for_second, votes, count)
     shown = decision if estimator.decision_function_shape == "ovo" else tally
-    return Outputs(graph.argmax(tally if estimator.break_ties else votes), shown, count)
+    return Outputs(
+        graph.argmax(tally if estimator.break_ties else votes), shown, (count,)
+    )

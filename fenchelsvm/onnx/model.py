@@ -13,10 +13,12 @@ from onnx import ModelProto, helper
 from fenchelsvm import __version__
 from fenchelsvm.atomic import replacing
 from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.terms_model import TermsModel
 from fenchelsvm.model.losses import Ball, Poisson
 from fenchelsvm.model.multiclass import Simplex, Softmax
 from fenchelsvm.model.operators import Affine, Operator
 from fenchelsvm.onnx import classes, inputs
+from fenchelsvm.onnx.expressions import decision_of
 from fenchelsvm.onnx.graph import (
     ML_DOMAIN,
     ML_OPSET,
@@ -34,34 +36,49 @@ OUTPUTS = "prediction", "decision", "probabilities"
 
 @dataclass(frozen=True)
 class Outputs:
-    """`decision` has `width` columns. `choice` holds numbers, or ranks in `labels`."""
+    """`decision` is a matrix, whose rows stand for arrays of the `shape`.
+
+    `choice` holds ranks in `labels`, or if there are none is a matrix like it.
+    """
 
     choice: Value
     decision: Value
-    width: int = 1
+    shape: tuple[int, ...] = ()
     labels: Any = None
     probabilities: Value | None = None
 
 
 def outputs_of(graph: Graph, model: Model, X: Value) -> Outputs:
     """What the model's methods give for the features X."""
-    operator, loss = model.problem.operator, model.problem.loss
-    decision = scores(graph, model._predictor, X)
-    if not isinstance(operator, Affine):
-        if type(operator).predict is not Operator.predict:
-            name = f"the operator {type(operator).__name__}"
-            raise refusal(f"{name}, whose predict is Python code,", "use model.save")
-        return Outputs(graph.reshape(decision), decision)
-    decision = graph("Add", decision, np.asarray(model.bias, float))
-    if model.classes is not None:
-        return _of_classifier(graph, model, decision, model.classes)
-    if isinstance(loss, Ball):
-        lengths = diagonal(graph, operator.kernel, X)
-        decision = graph("Sub", graph("Mul", decision, 2.0), lengths)
-    if loss._purpose() == "unsupervised":
+    decision = _decision(graph, model, X)
+    shape = model._decisions(np.ones((2, model.n_features))).shape[1:]
+    is_plain = isinstance(model, TermsModel) or isinstance(
+        model.problem.operator, Affine
+    )
+    if model.classes is not None and (is_plain or len(model.classes) == 2):
+        return _of_classifier(graph, model, decision, shape)
+    if is_plain and model.problem.primal.task == "unsupervised":
+        if shape:
+            raise refusal("several boundaries of outliers", "use model.save")
         return of_outliers(graph, decision, model._boundary_slack)
-    target = graph("Exp", decision) if isinstance(loss, Poisson) else decision
-    return Outputs(graph.reshape(target), decision)
+    is_log = is_plain and isinstance(model._loss, Poisson)
+    return Outputs(graph("Exp", decision) if is_log else decision, decision, shape)
+
+
+def _decision(graph: Graph, model: Model, X: Value) -> Value:
+    if isinstance(model, TermsModel):
+        return decision_of(graph, model, X)
+    operator, found = model.problem.operator, scores(graph, model._predictor, X)
+    if not isinstance(operator, Affine):
+        if type(operator).predict is not Operator.predict or np.ndim(model.bias):
+            name = f"the operator {type(operator).__name__}"
+            raise refusal(f"{name}, which is Python code,", "use model.save")
+        return found
+    found = graph("Add", found, np.asarray(model.bias, float))
+    if isinstance(model.problem.loss, Ball):
+        lengths = diagonal(graph, operator.kernel, X)
+        return graph("Sub", graph("Mul", found, 2.0), lengths)
+    return found
 
 
 def of_outliers(graph: Graph, decision: Value, slack: float) -> Outputs:
@@ -69,28 +86,29 @@ def of_outliers(graph: Graph, decision: Value, slack: float) -> Outputs:
     return Outputs(is_outside, decision, labels=np.array([1, -1]))
 
 
-def _of_classifier(graph: Graph, model: Model, decision: Value, known: Any) -> Outputs:
-    count, labels = len(known), classes.plain_labels(known)
-    probabilities = _probabilities(graph, model, decision, count)
+def _of_classifier(
+    graph: Graph, model: Model, decision: Value, shape: tuple[int, ...]
+) -> Outputs:
+    labels = classes.plain_labels(model.classes)
+    count = len(labels)
+    if not (model._votes or shape == (count,) or (shape, count) == ((), 2)):
+        raise refusal("a decision without a column for each class", "give it those")
+    probabilities = _probabilities(graph, model, decision, count, not shape)
     if count == 2:
-        margin, width = decision, np.size(model.bias)
-        if width == 2:
-            margin = graph("MatMul", decision, [[-1.0], [1.0]])
+        margin = graph("MatMul", decision, [[-1.0], [1.0]]) if shape else decision
         ranks = classes.ranks_above(graph, margin, float(model.threshold))
-        return Outputs(ranks, decision, width, labels, probabilities)
+        return Outputs(ranks, decision, shape, labels, probabilities)
     if model._votes:
         decision = classes.standings(graph, decision, count)
-    return Outputs(graph.argmax(decision), decision, count, labels, probabilities)
+    return Outputs(graph.argmax(decision), decision, (count,), labels, probabilities)
 
 
 def _probabilities(
-    graph: Graph, model: Model, decision: Value, count: int
+    graph: Graph, model: Model, decision: Value, count: int, is_single: bool
 ) -> Value | None:
-    loss, fitted, is_single = (
-        model.problem.loss,
-        model._calibration,
-        np.size(model.bias) == 1,
-    )
+    loss, fitted = model._loss, model._calibration
+    if not model.has_probabilities:
+        return None
     if fitted.sigmoids is not None:
         slopes, offsets = fitted.sigmoids
         log_odds = graph("Add", graph("Mul", decision, slopes), offsets)
@@ -107,9 +125,8 @@ def _probabilities(
         return classes.softmax(graph, decision)
     if isinstance(loss, Simplex):
         return classes.on_simplex(graph, decision, count)
-    if (at_one := loss._probabilities(np.ones(1))) is None:
-        return None
     # A binary loss implies log-odds that are proportional to the decision.
+    at_one = loss._probabilities(np.ones(1))
     log_odds = graph("Mul", decision, np.log(at_one[0, 1] / at_one[0, 0]))
     if is_single:
         return classes.softmax(graph, classes.two_sided(graph, log_odds, 0.5))
@@ -131,18 +148,15 @@ def export(
     results = []
 
     def give(name: str, value: Value, kind: Any, *shape: int) -> None:
-        graph.node("Cast", [value], [name], to=tensor_type(kind))
+        graph.node("Cast", [graph.reshape(value, *shape)], [name], to=tensor_type(kind))
         results.append(_described(name, kind, *shape))
 
     if found.labels is None:
-        give("prediction", found.choice, dtype)
+        give("prediction", found.choice, dtype, *found.shape)
     else:
         graph.node("Gather", [found.labels, found.choice], ["prediction"])
         results.append(_described("prediction", found.labels.dtype))
-    if found.width == 1:
-        give("decision", graph.reshape(found.decision), dtype)
-    else:
-        give("decision", found.decision, dtype, found.width)
+    give("decision", found.decision, dtype, *found.shape)
     if found.probabilities:
         give("probabilities", found.probabilities, dtype, len(found.labels))
     body = helper.make_graph(graph.nodes, "fenchelsvm", given, results, graph.constants)

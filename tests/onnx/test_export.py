@@ -181,6 +181,31 @@ def test_a_table_has_an_input_for_each_column(agrees):
     agrees(model, table, feed)
 
 
+def test_problems_of_terms(agrees, tmp_path):
+    rows, y = fs.Data("X"), fs.Data("y")
+    f, g, h = fs.Function(RBF), fs.Function(), fs.Function(RBF, outputs=3)
+    b, v, ridge = fs.Variable(), fs.Variable(3), fs.L2(1.0)
+    t = f(rows[:, :2]) + g(rows**2) * rows[:, 2] + rows @ v / 2 - b
+    for loss, target in (fs.Logistic(), labels(2)), (fs.Hinge(), labels(3)):
+        problem = fs.minimize(ridge(f) + ridge(g) + loss(t, y))
+        agrees(fs.solve(problem, X, target, tol=1e-3))
+    agrees(fs.solve(fs.minimize(ridge(h) + fs.Softmax()(h(rows) + v, y)), X, labels(3)))
+    several = ridge(h) + fs.Squared()(h(rows).mean(1), y)
+    agrees(fs.solve(fs.minimize(several, decision=h(rows) + 1), X, TARGET))
+
+    refused = {
+        "the data 'z'": f(rows) + b * fs.Data("z"),
+        "the expression": f(rows - rows.mean(0)),
+    }
+    for name, t in refused.items():
+        problem = fs.minimize(ridge(f) + fs.Squared()(t, y))
+        model = fs.solve(
+            problem, X, TARGET, data={"z": NEW[:, 0]} if "z" in name else None
+        )
+        with pytest.raises(ValueError, match=f"{name}.* cannot be exported"):
+            model.to_onnx(tmp_path / "refused.onnx")
+
+
 def test_what_cannot_be_exported_is_named(tmp_path):
     def dots(A, B):
         return A @ B.T
