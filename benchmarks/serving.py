@@ -8,6 +8,7 @@ Both models are trained on the same problem, take float32, and run on one thread
 import tempfile
 from functools import partial
 from pathlib import Path
+from time import process_time
 
 import numpy as np
 import onnxruntime
@@ -53,7 +54,7 @@ def measure(name, rows, scaling):
         for how, batches in (("row", new[:SINGLE_ROWS, None]), ("batch", [new]))
         for who, session in (("ours", ours), ("theirs", session_of(theirs)))
     }
-    seconds, found = best_times(entrants, repeat=5)
+    seconds, found = best_times(entrants, repeat=5, clock=process_time)
     print_row(
         name,
         f"{len(model.classes)}",

@@ -13,7 +13,7 @@ import numpy as np
 SETTLE_SECONDS = 0.15  # idle BLAS and TBB threads spin for a while after a peer's run
 
 
-def best_times(entrants, repeat=3, budget=3.0):
+def best_times(entrants, repeat=3, budget=3.0, clock=perf_counter):
     """Each function's best time and last result; rounds are interleaved.
 
     An entrant that has used `budget` seconds is not run again.
@@ -23,9 +23,9 @@ def best_times(entrants, repeat=3, budget=3.0):
         for name, run in entrants.items():
             if sum(times[name]) < budget:
                 sleep(SETTLE_SECONDS)
-                start = perf_counter()
+                start = clock()
                 results[name] = run()
-                times[name].append(perf_counter() - start)
+                times[name].append(clock() - start)
     return {name: min(each) for name, each in times.items()}, results
 
 
