@@ -12,6 +12,7 @@ bear its pull, as is usual for the lasso (Kim, Koh, Lustig, Boyd and Gorinevsky,
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -103,8 +104,18 @@ class _Equalities:
         scores = self.features.forward(form.columns(z[count:]))
         return form.lift(z[:count]) + scores.ravel()
 
+    @cached_property
+    def _least_entries(self) -> Array:
+        """For each entry of Eᵀα, its smallest coefficient that is not zero."""
+        E = np.abs(self.form.E)
+        least = E.min(axis=0, where=E > 0, initial=E.max(initial=0.0))
+        return least.repeat(self.form.outputs)
+
     def hold(self, alpha: Array) -> bool:
-        sizes = offset_summands(self.form, alpha)
+        form = self.form
+        # Where each summand should be zero, they shrink as fast as their sum does.
+        usual = min(np.abs(alpha).mean(), form.typical_multiplier or np.inf)
+        sizes = offset_summands(form, alpha) + usual * self._least_entries
         if self.features:
             more = feature_summands(self.features, alpha)
             sizes = np.append(sizes, more.repeat(self.form.outputs))

@@ -12,6 +12,8 @@ from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Index, dense
 
+CANCELLED = 1e-12  # of its summands: a sum below this, as of centred data, is zero
+
 
 @dataclass(frozen=True, eq=False)
 class LinearMap:
@@ -120,7 +122,13 @@ class LinearMap:
         if left.is_selection:
             return self if left.index is None else self.take(left.index)
         is_identity = self.is_selection and self.index is None
-        return left if is_identity else LinearMap.of(left.csr() @ self.csr())
+        if is_identity:
+            return left
+        A, B = left.csr(), self.csr()
+        product = A @ B
+        if left.matrix is not None:  # a free variable would make use of mere rounding
+            product = product * (abs(product) > CANCELLED * (abs(A) @ abs(B)))
+        return LinearMap.of(product)
 
     def csr(self) -> Any:
         if self.matrix is not None:
