@@ -24,6 +24,8 @@ _EXPORTS = {
     "model.problem": "Problem",
     "model.minimize": "minimize",
     "model.expressions": "Data Function Variable",
+    "model.coupled": "norm sum_largest",
+    "model.user_function": "ConvexFunction",
     "model.operations": "edges mean pairs pick stack sum",
     "model.regularizers": "L1 L2 BiasCost BiasPenalty Box GroupLasso NuBudget Subspace",
     "model.formulas": "Loss Radial Regularizer",
@@ -32,7 +34,7 @@ _EXPORTS = {
     "model.losses": "Ball EpsilonInsensitive Expectile Exponential HardEpsilon "
     "HardMargin Hinge Huber Logistic OneClass Perceptron Pinball Poisson Squared "
     "SquaredEpsilonInsensitive SquaredHinge",
-    "model.multiclass": "CrammerSinger Simplex Softmax WestonWatkins",
+    "model.multiclass": "CrammerSinger Simplex Softmax TopKHinge WestonWatkins",
     "display.dual": "dualize",
     "fit.solve": "solve",
     "fit.path": "path",

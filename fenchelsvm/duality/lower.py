@@ -67,9 +67,15 @@ class Lowering:
 
     def multipliers(self, term: Term, alpha: Array) -> Array:
         """A term's own, in the shape of its argument."""
-        if (found := self.rows_of(term)) is None:
-            return np.zeros(self.binding.affine(term.argument).shape)
-        return found[0].multipliers(alpha[found[1]])
+        if (found := self.rows_of(term)) is not None:
+            return found[0].multipliers(alpha[found[1]])
+        bound, inner = self.binding.bound(term), self.dual.primal.within(term)
+        if not (inner and (found := self.rows_of(inner[0]))):
+            return np.zeros(bound.shape)
+        rows, norm = found[0], found[0].bound  # h(c·‖e‖) has no row: μ = ‖α‖/c
+        assert norm is not None
+        sizes = np.linalg.norm(alpha[found[1]].reshape(len(norm.weights), -1), axis=1)
+        return Rows(bound, rows.lowered, {}).collected(-sizes / norm.weights)
 
     def form_alpha(self, given: Sequence[Array]) -> Array:
         """The inverse of `multipliers`, for the first few terms; zero for the rest."""
@@ -95,7 +101,7 @@ class Lowering:
         own, lam = self.functions[f.key], self.form.lam
         if not isinstance(own.points, Features):
             return self.coefficients(f, checked.alpha) / own.ridge
-        if checked.weights is None:  # beside a kernel function
+        if not all(isinstance(g.points, Features) for g in self.functions.values()):
             parts = zip(self.layout, self.places, strict=True)
             pull: Any = sum(
                 own.explicit(m, n).T @ checked.alpha[at] for (n, m), at in parts
@@ -131,10 +137,10 @@ def lower(
 ) -> Lowering:
     """The form, with other `ridges` for some functions, and some variables `fixed`."""
     binding = Binding(dual.primal, sample, fixed)
-    bound = [
-        binding.bound(t) for t in dual.multipliers if not dual.is_bound_on_margin(t)
+    roots = [
+        t for t in dual.multipliers if not (t.within or dual.is_bound_on_margin(t))
     ]
-    blocks = [rows_of(each) for each in bound if each.argument.size]
+    blocks = [rows for root in roots for rows in _rows(binding, root)]
     cost = _cost(dual, binding)
     blocks, prices = with_costs(blocks, cost)
     blocks.sort(key=_rank)
@@ -151,9 +157,10 @@ def lower(
     } | {f.key: f.size for f in free}
     outputs, layout, functions = _by_output(blocks, layout, functions, sizes)
     E, h, places = _equalities(dual, layout, sizes, prices, outputs)
-    lam = functions[0].ridge if functions else 0.0
+    lam = next((f.ridge for f in functions if f.ridge < math.inf), 0.0)
     points = stacked_points(functions, layout, lam)
-    whole = stacked([rows.lowered for rows in blocks])
+    parts = (rows.shared or rows.lowered for rows in blocks)
+    whole = stacked([*{id(each): each for each in parts}.values()])
     scale = sample.scale
     if lam and len(h) and h[0] > 0 and next(iter(places)) not in dual.primal.margins:
         # Σα = h bounds the decisions. A tiny cost must not put them all within tol.
@@ -173,6 +180,15 @@ def lower(
     )
 
 
+def _rows(binding: Binding, root: Term) -> list[Rows]:
+    if root.function._role == "norm" or binding.primal.within(root):
+        from fenchelsvm.duality.coupled_rows import tree_rows
+
+        return tree_rows(binding, root)
+    bound = binding.bound(root)
+    return [rows_of(bound)] if bound.argument.size else []
+
+
 def _cost(dual: Dual, binding: Binding) -> AffineArray:
     costs = []
     for term in dual.costs:
@@ -187,6 +203,8 @@ def _cost(dual: Dual, binding: Binding) -> AffineArray:
 
 def _rank(rows: Rows) -> int:
     """Rows on data come first, then those on variables alone, then coordinates."""
+    if rows.shared:
+        return 0
     if is_on_coordinates(rows.maps):
         return 2
     return 0 if any(isinstance(key, tuple) for key in rows.maps) else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fenchelsvm.model.binding import BoundTerm
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.regularizers import GroupLasso, Separable
+from fenchelsvm.model.user_function import ConvexFunction
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class Rows:
     scale: Array | None = None
     offset: Array | None = None
     tilt: Array | None = None
+    shared: Lowered | None = None
+    """The function of an outer term and all within it, if this is one of them."""
 
     def __len__(self) -> int:
         return len(self.lowered.terms)
@@ -117,6 +120,7 @@ def _check_targets(loss: ScalarLoss, bound: BoundTerm) -> None:
 @conjugate.register
 def _joint(function: MulticlassLoss, bound: BoundTerm) -> tuple[Lowered, None]:
     from fenchelsvm.duality import multiclass
+    from fenchelsvm.duality.top_k import TopKTerms
 
     labels, classes = bound.values["y"], bound.argument.shape[1]
     if not np.isin(labels, np.arange(classes)).all():
@@ -125,8 +129,18 @@ def _joint(function: MulticlassLoss, bound: BoundTerm) -> tuple[Lowered, None]:
             f"must hold the class numbers 0 to {classes - 1}; give the function one "
             "output for each class"
         )
-    kind = getattr(multiclass, function._terms)
+    if (k := getattr(function, "k", 0)) >= classes:
+        raise ValueError(f"{function!r} needs more than {k} classes, not {classes}")
+    kind = partial(TopKTerms, k=k) if k else getattr(multiclass, function._terms)
     terms = kind(labels.astype(np.intp), bound.weights, classes)
+    return Lowered(terms, terms.losses), None
+
+
+@conjugate.register
+def _users(function: ConvexFunction, bound: BoundTerm) -> tuple[Lowered, None]:
+    from fenchelsvm.duality.user_terms import UserTerms
+
+    terms = UserTerms(function, bound.weights, (1, *bound.shape)[-1])
     return Lowered(terms, terms.losses), None
 
 
@@ -157,10 +171,10 @@ def rows_of(bound: BoundTerm) -> Rows:
         argument = argument.rearranged(lambda places: places.ravel()[origin])
     if margin is not None and signs is not None:
         argument = replace(argument, shape=signs.shape).plus(margin.times(signs))
-    return _normalised(Rows(bound, lowered, argument.maps, origin), argument.offset)
+    return normalised(Rows(bound, lowered, argument.maps, origin), argument.offset)
 
 
-def _normalised(rows: Rows, offset: Array | None) -> Rows:
+def normalised(rows: Rows, offset: Array | None) -> Rows:
     """Move the offset and each row's factor into the function.
 
     So y·t ≥ 1 has the rows of t itself, and is solved as a hard margin is.
@@ -176,6 +190,18 @@ def _normalised(rows: Rows, offset: Array | None) -> Rows:
         )
     offset = offset if offset is not None and offset.any() else None
     is_scalar = isinstance(terms, ScalarTerms)
+    assert rows.bound is not None
+    if (
+        rows.bound.term.function._role == "norm"
+        and factor is not None
+        and not is_scalar
+    ):
+        if (factor == -1).all():  # a norm is even, so y − t has the rows of t
+            maps = {key: each.over(factor) for key, each in rows.maps.items()}
+            flipped = normalised(
+                replace(rows, maps=maps), None if offset is None else -offset
+            )
+            return replace(flipped, scale=factor, offset=offset)
     if offset is None and (factor is None or not is_scalar):
         return rows
     c = np.zeros(len(terms)) if offset is None else offset
@@ -218,7 +244,12 @@ def _can_bear(rows: Rows, key: Any) -> bool:
         rows.lowered.terms,
         [k for k in rows.maps if isinstance(k, tuple)],
     )
-    if functions != [key] or not isinstance(terms, ScalarTerms) or terms.is_curved:
+    if (
+        rows.shared
+        or functions != [key]
+        or not isinstance(terms, ScalarTerms)
+        or terms.is_curved
+    ):
         return False
     return rows.maps[key].is_selection and rows.maps[key].index is None
 

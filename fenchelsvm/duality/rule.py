@@ -6,12 +6,14 @@
 A term g(xᵥ) on one whole function needs no multiplier: it removes that function's
 constraint, and leaves g*(Σₖ Lₖᵥ*αₖ). Nor does a linear cost ⟨hᵥ, xᵥ⟩, which turns the
 sum into Σₖ Lₖᵥ*αₖ − hᵥ.
+
+A term within an outer one, whose multiplier is −μ ≤ 0, has the perspective
+μ·fₖ*(−αₖ/μ) in place of fₖ*(−αₖ).
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from fenchelsvm.model.expressions import Function, Unknown
 from fenchelsvm.model.primal import Primal
@@ -52,16 +54,16 @@ class Dual:
         """Whether it is ρ ≥ 0, which a fit meets by trying with ρ free, then with 0."""
         return getattr(term.argument, "key", None) in self.primal.margins
 
-    @cached_property
+    @property
     def coupled(self) -> tuple[Term, ...]:
         """The terms that an outer search turns into ridges."""
-        return tuple(
-            {id(t): t for c in self.conditions.values() for t in c.coupled}.values()
-        )
+        return self.primal.on_norms
 
 
 def derive(primal: Primal) -> Dual:
-    on_arrays = [term for term in primal.terms if not term.is_on_function]
+    on_arrays = [
+        t for t in primal.terms if not (t.is_on_function or t in primal.on_norms)
+    ]
     multipliers = tuple(term for term in on_arrays if term.function is not None)
     costs = tuple(term for term in on_arrays if term.function is None)
 
@@ -70,8 +72,10 @@ def derive(primal: Primal) -> Dual:
             return tuple(t for t in terms if any(u.key == v.key for u in t.unknowns))
 
         own = primal.terms_on(v) if isinstance(v, Function) else []
-        ridges = tuple(term for term in own if term.function._role == "ridge")
-        coupled = tuple(term for term in own if term.function._role == "norm")
+        coupled = tuple(term for term in own if term in primal.on_norms)
+        ridges = tuple(
+            t for t in own if t.function._role == "ridge" and t not in coupled
+        )
         return Stationarity(v, holding(multipliers), holding(costs), ridges, coupled)
 
     conditions = {v.key: stationarity(v) for v in primal.unknowns}

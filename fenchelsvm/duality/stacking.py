@@ -92,6 +92,7 @@ def stacked_points(
     if all(isinstance(f.points, Features) for f in functions):
         return _features(functions, blocks, stretch)
     parts: list[Gram] = []
+    functions = [f for f in functions if stretch[f.key]]  # a kernel may have no weight
     explicit = [f for f in functions if isinstance(f.points, Features)]
     kernels = [f for f in functions if not isinstance(f.points, Features)]
     for points in {id(f.points): f.points for f in kernels}.values():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.duality.lower_terms import Lowered
 from fenchelsvm.duality.states import states_of
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import Pair, cells_of, class_pairs
@@ -17,7 +18,7 @@ from fenchelsvm.fit.outcome import model_fields, outcome_of, record_of
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.terms_model import TermRecord, TermsModel
 from fenchelsvm.fit.training import Fit, Start, Trainer
-from fenchelsvm.kernels.matrices import Index
+from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.binding import Binding
 from fenchelsvm.model.primal import X
 
@@ -91,19 +92,30 @@ def _terms(fit: Fit) -> dict[int, TermRecord]:
     for term in lowering.dual.multipliers:
         number = lowering.dual.primal.terms.index(term)
         if (found := lowering.rows_of(term)) is None:
-            zero = lowering.multipliers(term, alpha)
-            records[number] = TermRecord(zero, zero, zero, zero.astype(np.int8))
+            a = lowering.multipliers(term, alpha)
+            zero = np.zeros(a.shape)
+            records[number] = TermRecord(a, zero, zero, np.array(a != 0, np.int8))
             continue
         rows, place = found
         a, own, lowered = alpha[place], t[place], rows.lowered
-        gaps = lowered.losses(own, math.inf) + lowered.terms.values(a) + a * own
+        if rows.shared is None:
+            gaps, ends = _gaps(lowered, a, own), states_of(lowered.terms, a) == 2
+        else:  # an outer term and those within it have one gap
+            pairs = zip(lowering.blocks, lowering.places, strict=True)
+            tree = np.r_[tuple(p for r, p in pairs if r.shared is rows.shared)]
+            gaps = np.full(len(a), _gaps(rows.shared, alpha[tree], t[tree]).mean())
+            ends = np.zeros(len(a), bool)
         multipliers = rows.multipliers(a)
-        at_end = rows.collected(1.0 * (states_of(lowered.terms, a) == 2)) > 0
+        at_end = rows.collected(1.0 * ends) > 0
         state = np.where(multipliers == 0, 0, 1 + at_end).astype(np.int8)
         records[number] = TermRecord(
             multipliers, rows.arguments(own), rows.collected(gaps), state
         )
     return records
+
+
+def _gaps(lowered: Lowered, alpha: Array, t: Array) -> Array:
+    return lowered.losses(t, math.inf) + lowered.terms.values(alpha) + alpha * t
 
 
 def _support(fit: Fit) -> Index:

@@ -52,7 +52,7 @@ def _of_space(space: Space, X: Any, classes: int, is_joint: bool) -> dict[str, f
     (rows, width), needs = map(float, X.shape), {}
     kernel, subspace = space.kernel, space.subspace
     if subspace is not None:
-        given = subspace.landmarks
+        given = subspace.landmarks or int(rows)
         count = min(given, rows) if isinstance(given, int) else len(given)
         advice = f"Most is for the {count:,.0f} landmarks of Subspace; use fewer"
         needs[advice] = PER_LANDMARK_PAIR * float(count) ** 2

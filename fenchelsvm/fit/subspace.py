@@ -26,6 +26,7 @@ from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.primal import Space
 
+MOST_EXPLICIT = 4000  # rows whose whole span gets a basis
 KEPT_BYTES = 2**29
 BLOCK_VALUES = 2**22  # of the data, or of the kernel values if those are kept
 WORTH_KEEPING_NS = 1.0  # a kernel value that costs less is computed as fast as read
@@ -36,6 +37,14 @@ def landmarks_of(space: Space, data: Data) -> Matrix:
     """The landmarks as `Expansion.vectors`: points, or row numbers if precomputed."""
     given, (count, width) = space.subspace.landmarks, data.X.shape
     precomputed = isinstance(space.kernel, Precomputed)
+    if given is None:
+        if len(data.rows) > MOST_EXPLICIT:
+            raise ValueError(
+                "a kernel function whose norm shares a bound with other unknowns can "
+                f"be taken on at most {MOST_EXPLICIT:,} rows, not {len(data.rows):,}; "
+                "add fs.Subspace(landmarks)(f) to the objective"
+            )
+        return data.rows if precomputed else as_matrix(data.X[data.rows])
     if isinstance(given, int):
         return chosen_landmarks(space.kernel, data, given)
     if (rows := np.array(given)).ndim == 2:

@@ -109,9 +109,9 @@ class Trainer:
 
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
         if self.dual.coupled:
-            from fenchelsvm.fit.radial import fit_radial
+            from fenchelsvm.fit.norm_search import fit_norms
 
-            return fit_radial(self, sample, start)
+            return fit_norms(self, sample, start)
         return self.fit_at(sample, None, start, self.monitor.tol)
 
     def fit_at(

@@ -86,6 +86,17 @@ class BoundTerm:
     shape: tuple[int, ...]
     kept: Array | None = None
 
+    @property
+    def entries(self) -> tuple[int, ...]:
+        """The shape of the weights, before any were left out."""
+        return _entries(self.term.function, self.shape)
+
+    def only(self, kept: Array) -> BoundTerm:
+        """Without the entries that `kept` does not mark."""
+        own = kept if self.kept is None else kept[self.kept]
+        both = kept if self.kept is None else kept & self.kept
+        return replace(_without_idle(self, own), kept=both)
+
 
 class Binding(Evaluator):
     """Expressions on a sample, as linear maps of the unknowns.
@@ -191,9 +202,16 @@ class Binding(Evaluator):
         if is_joint := is_loss and part._purpose() == "multiclass":
             if len(argument.shape) != 2 or "y" not in given:
                 raise _MisfitError("the loss needs a column for each class, and y")
+        elif term.like is not None:
+            like = self.affine(term.like).shape
+            argument = argument.broadcast(_widest(argument.shape, like, "its terms"))
         elif "y" in given and given["y"].size > argument.size:
             argument = argument.broadcast(_widest(argument.shape, given["y"].shape))
-        shape = argument.shape[:-1] if is_joint else argument.shape
+        elif getattr(part, "axis", None) and len(argument.shape) != 2:
+            raise _MisfitError(
+                f"an axis needs a matrix, not the shape {argument.shape}"
+            )
+        shape = _entries(part, argument.shape)
         weights = np.full(shape, self.factor(term))
         if "weights" in given:
             weights = weights * _fitted(given.pop("weights"), shape, "weights")
@@ -216,7 +234,8 @@ class Binding(Evaluator):
         return whole if weights.all() else _without_idle(whole, weights > 0)
 
     def _rows_of(self, term: Term, shape: tuple[int, ...], is_joint: bool) -> Index:
-        rows = row_numbers(term.argument, self, len(self.sample.y))
+        own = term.argument if term.like is None else term.like
+        rows = row_numbers(own, self, len(self.sample.y))
         if is_joint:
             rows = np.broadcast_to(rows, self(term.argument).shape)[:, 0]
         if term.target is not None and (rows == -1).all():
@@ -250,13 +269,20 @@ class _MisfitError(ValueError):
     """The message lacks the term, which the caller adds."""
 
 
-def _widest(own: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, ...]:
+def _entries(part: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a function's values: one for each entry, each row, or all."""
+    return part._entries(shape) if hasattr(part, "_entries") else shape
+
+
+def _widest(
+    own: tuple[int, ...], target: tuple[int, ...], name: str = "the target"
+) -> tuple[int, ...]:
     """A column against a vector would broadcast to all pairs, which nobody means."""
     fits = len(own) <= len(target) and all(
         a in (1, b) for a, b in zip(own[::-1], target[::-1], strict=False)
     )
     if not fits:
-        raise _MisfitError(f"the argument has the shape {own}, but the target {target}")
+        raise _MisfitError(f"the argument has the shape {own}, but {name} {target}")
     return target
 
 

@@ -240,6 +240,16 @@ Unknown = Function | Variable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Functions:
+    """Several functions, as the argument of the p-norm of their Hilbert norms."""
+
+    unknowns: tuple[Function, ...]
+
+    def __repr__(self) -> str:
+        return repr(list(self.unknowns))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Constraint:
     """`left` `relation` `right`, where the relation is "le", "ge" or "eq"."""
 
@@ -290,6 +300,11 @@ def as_expression(value: Any) -> Expression:
         raise TypeError(
             f"{value!r} is a function, not an array; write f(X) for its values, or "
             "f.w for its weights"
+        )
+    if isinstance(value, Operand):
+        raise NotConvexError(
+            f"{value!r} is convex but not affine, so it cannot stand in an expression. "
+            "Bound it by a fs.Variable, and use that in its place"
         )
     if sparse.issparse(value):
         return Expression("constant", value=sparse.csr_array(value, dtype=float))

@@ -12,21 +12,24 @@ from typing import Any, ClassVar, get_args
 from pydantic import InstanceOf
 
 from fenchelsvm.model.constraints import Indicator, constraint_terms
+from fenchelsvm.model.coupled import ZERO, RowNorms, bounded, placed
 from fenchelsvm.model.expressions import (
     Constraint,
     Data,
     Expression,
     Function,
+    Functions,
     as_expression,
     walk,
 )
 from fenchelsvm.model.kernels import AnyKernel, Precomputed
 from fenchelsvm.model.loss import Task
 from fenchelsvm.model.losses import Ball
+from fenchelsvm.model.norms import Norm, Rising
 from fenchelsvm.model.part import Finite, Part, nearest
 from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.model.terms import ONE, Objective
+from fenchelsvm.model.terms import ONE, Objective, Term
 
 
 def minimize(
@@ -45,8 +48,8 @@ def minimize(
             labels of any kind become ±1, and under "multiclass" they become 0, 1, ...
     """
     given = [subject_to] if isinstance(subject_to, Constraint) else list(subject_to)
-    constraints = [term for each in given for term in constraint_terms(each)]
-    terms = (*Objective.of(objective).terms, *constraints)
+    held = (Objective(tuple(_held(each))) for each in given)
+    terms = placed(sum(held, Objective.of(objective)).terms)
     if task is not None and task not in get_args(Task):
         raise ValueError(f"unknown task {task!r}; {nearest(task, get_args(Task))}")
     draft = Primal(terms, None, "")
@@ -57,6 +60,11 @@ def minimize(
     _check(primal)
     template = Template.of(primal, [each.right for each in given])
     return Minimization(*template.values(), template)
+
+
+def _held(constraint: Any) -> list[Term]:
+    is_convex = isinstance(getattr(constraint, "left", None), Objective | RowNorms)
+    return bounded(constraint) if is_convex else constraint_terms(constraint)
 
 
 def _task(given: str | None, primal: Primal) -> str:
@@ -81,7 +89,8 @@ def _check(primal: Primal) -> None:
             raise ValueError("a function of a Precomputed() kernel takes only X")
         for f in space.functions:
             roles = {term.function._role for term in primal.terms_on(f)}
-            if not (space.is_linear or roles & {"ridge", "norm"}):
+            is_explicit = space.is_linear or primal.needs_weights(f)
+            if not (is_explicit or roles & {"ridge", "norm"}):
                 raise ValueError(
                     f"nothing regularizes {f!r}, so it can fit anything; add "
                     "fs.L2(lam)(f) to the objective"
@@ -116,7 +125,8 @@ class Template:
     def of(cls, primal: Primal, bounds: Iterable[Expression]) -> Template:
         kernels = tuple(tuple(f.key for f in s.functions) for s in primal.spaces)
         parts = {id(t.function): t.function for t in primal.terms if t.function}
-        own = tuple(p for p in parts.values() if not isinstance(p, Indicator))
+        fixed = Indicator | Norm | Rising
+        own = tuple(p for p in parts.values() if not isinstance(p, fixed))
         return cls(primal, kernels, own, _named_numbers(primal, set(bounds)))
 
     def values(self) -> tuple[Any, Any, dict[str, float]]:
@@ -147,6 +157,8 @@ class Template:
         def swap(old: Any) -> Any:
             if isinstance(old, Function):
                 return functions[old.key]
+            if isinstance(old, Functions):
+                return Functions(tuple(map(swap, old.unknowns)))
             return (
                 new.get(old, old)
                 if isinstance(old, Expression)
@@ -165,7 +177,12 @@ def _named_numbers(primal: Primal, bounds: set[Expression]) -> dict[str, Express
     kinds: dict[str, list[Expression]] = {}
     for each in walk(*(e for term in primal.terms for e in term.expressions)):
         if each.op == "constant" and type(each.value) in (int, float):
-            if each is ONE or each in layout or abs(each.value) == float("inf"):
+            if (
+                each is ONE
+                or each is ZERO
+                or each in layout
+                or abs(each.value) == float("inf")
+            ):
                 continue
             roles = ("bound", bounds), ("weight", factors), ("neighbours", counts)
             kind = next((name for name, members in roles if each in members), "number")
@@ -221,9 +238,10 @@ class Minimization(Problem, abstract=True):
 
     def __repr__(self) -> str:
         primal = self.primal
-        constraints = [t for t in primal.terms if isinstance(t.function, Indicator)]
-        objective = Objective(tuple(t for t in primal.terms if t not in constraints))
-        listed = ", ".join(map(repr, constraints))
-        given = [repr(objective), *[f"subject_to=[{listed}]"] * bool(listed)]
+        whole = primal.objective
+        held = [t for t in whole.roots if isinstance(t.function, Indicator)]
+        objective = " + ".join(whole.source(t) for t in whole.roots if t not in held)
+        listed = ", ".join(map(whole.source, held))
+        given = [objective or "0", *[f"subject_to=[{listed}]"] * bool(listed)]
         kernels = ", ".join(map(repr, self.kernels))
         return f"minimize({', '.join(given)})" + f" with {kernels}" * bool(kernels)

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
 from fenchelsvm.late import late
 from fenchelsvm.model.loss import BaseLoss, Task
@@ -14,6 +15,9 @@ class MulticlassLoss(BaseLoss, abstract=True):
 
     _task: ClassVar[Task] = "multiclass"
     _terms: ClassVar[str]
+
+    def _entries(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[:-1]
 
     def conjugate(self) -> Any:
         """ℓ*(v), which prints, typesets with `.latex()` and evaluates as `(v, y=)`."""
@@ -56,3 +60,14 @@ class WestonWatkins(MulticlassLoss):
     """Σ_{k ≠ y} max(0, 1 + t_k − t_y)."""
 
     _terms: ClassVar[str] = "SummedMarginTerms"
+
+
+class TopKHinge(MulticlassLoss):
+    """max(0, the mean of the k largest of 1 + t_j − t_y over j ≠ y).
+
+    It is a convex bound on the error that y is not among the k highest decisions.
+    """
+
+    k: PositiveInt = 2
+
+    _terms: ClassVar[str] = "TopKTerms"

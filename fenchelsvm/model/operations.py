@@ -5,13 +5,16 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
+from fenchelsvm.model.coupled import RowNorms
 from fenchelsvm.model.expressions import Expression, node
 from fenchelsvm.model.terms import Objective
 
 
 def sum(e: Any, axis: int | None = None) -> Any:
     """The sum of an expression's entries, or its sums along one axis."""
-    return e if isinstance(e, Objective) else node("sum", e, value=axis)
+    if isinstance(e, Objective | RowNorms):
+        return Objective.of(e)
+    return node("sum", e, value=axis)
 
 
 def mean(e: Any, axis: int | None = None) -> Expression:

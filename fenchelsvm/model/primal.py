@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from fenchelsvm.model.expressions import (
@@ -16,12 +17,16 @@ from fenchelsvm.model.expressions import (
     walk,
 )
 from fenchelsvm.model.kernels import Kernel, Linear
-from fenchelsvm.model.terms import ONE, Term
+from fenchelsvm.model.terms import ONE, Objective, Term
 
 X, Y = Data("X"), Data("y")
 TOTAL_WEIGHT = Expression("sample", value="total_weight")
+WEIGHTS = Expression("sample", value="weights")
 OUTPUTS = Expression("sample", value="output_shape")
 """One output for each class or each column of y, and none for a single target."""
+
+WHOLE_SPAN = SimpleNamespace(landmarks=None)
+"""The subspace of all of a function's sites, which loses nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,7 @@ class Primal:
     @cached_property
     def losses(self) -> tuple[Term, ...]:
         """The terms that are losses, with those on y itself first."""
-        found = [term for term in self.terms if term.is_loss]
+        found = [term for term in self.terms if term.is_loss and not self.within(term)]
         return tuple(sorted(found, key=lambda term: not term.is_on_target))
 
     def bias_of(self, f: Function) -> Variable | None:
@@ -154,13 +159,39 @@ class Primal:
 
     def terms_on(self, f: Function) -> list[Term]:
         """The terms that take the function as a whole."""
-        return [t for t in self.terms if t.is_on_function and t.argument.key == f.key]
+        whole = (term for term in self.terms if term.is_on_function)
+        return [t for t in whole if any(u.key == f.key for u in t.unknowns)]
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.terms)
+
+    def within(self, outer: Term) -> list[Term]:
+        """The terms that are added to the argument of an outer one."""
+        return self.objective.within(outer)
+
+    @cached_property
+    def on_norms(self) -> tuple[Term, ...]:
+        """The terms, other than plain ridges, that depend on Hilbert norms alone."""
+        trees = map(self.objective.tree, self.objective.roots)
+        return tuple(
+            term
+            for tree in trees
+            if any(t.is_on_function for t in tree)
+            and (len(tree) > 1 or tree[0].function._role == "norm")
+            for term in tree
+        )
+
+    def needs_weights(self, f: Function) -> bool:
+        """Whether a kernel function's norm is taken on its explicit weights."""
+        is_used = any(n.op == "weights" and n.value.key == f.key for n in self.nodes)
+        return is_used and not isinstance(f.kernel, Linear)
 
     def _subspace_of(self, f: Function) -> Any:
         parts = [t.function for t in self.terms_on(f) if t.function._role == "subspace"]
         if len(parts) > 1:
             raise ValueError("a function can have only one Subspace")
-        return parts[0] if parts else None
+        return parts[0] if parts else WHOLE_SPAN if self.needs_weights(f) else None
 
 
 def _alike(size: Any, other: Any) -> bool:

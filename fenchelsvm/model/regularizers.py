@@ -251,7 +251,7 @@ class Box(Separable):
 
 
 class GroupLasso(BaseRegularizer):
-    """lam·Σ_g ‖w_g‖ over disjoint groups of feature numbers, counted from 0."""
+    """lam·Σ_g ‖w_g‖ over groups of feature numbers, from 0. They may overlap."""
 
     lam: NonNegativeEach
     groups: Annotated[
@@ -268,10 +268,9 @@ class GroupLasso(BaseRegularizer):
         return groups
 
     @model_validator(mode="after")
-    def _disjoint(self) -> GroupLasso:
-        members = [feature for group in self.groups for feature in group]
-        if len(set(members)) < len(members):
-            raise ValueError("the groups overlap; put each feature in at most one")
+    def _well_formed(self) -> GroupLasso:
+        if any(len(set(group)) < len(group) for group in self.groups):
+            raise ValueError("a group names a feature twice")
         if isinstance(self.lam, tuple) and len(self.lam) != len(self.groups):
             raise ValueError("give one lam, or one for each group")
         return self

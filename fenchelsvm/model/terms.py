@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NoReturn
 
 from fenchelsvm.errors import NotConvexError
 from fenchelsvm.model.expressions import (
+    Constraint,
     Expression,
     Function,
+    Functions,
     Operand,
     Unknown,
     as_expression,
@@ -30,6 +32,10 @@ class Term:
     each entry may move by ρ, the way in which its loss falls. `factor`, `target` and
     `weights` depend on data alone. `sample_weight` multiplies the entries that belong
     to training rows if the term `is_weighted`.
+
+    A term `within` an outer one, which is named by its key, is added to that term's
+    argument and not to the objective. It is added entry by entry if the outer term
+    has an entry for each of those of the expression `like`, and else as one sum.
     """
 
     function: Any
@@ -40,11 +46,13 @@ class Term:
     margin: Expression | None = None
     is_weighted: bool = False
     key: int = field(default_factory=new_key)
+    within: int | None = None
+    like: Expression | None = None
 
     @property
     def expressions(self) -> list[Expression]:
         given = self.argument, self.target, self.weights, self.factor, self.margin
-        return [each for each in given if isinstance(each, Expression)]
+        return [each for each in (*given, self.like) if isinstance(each, Expression)]
 
     @property
     def unknowns(self) -> tuple[Unknown, ...]:
@@ -52,7 +60,7 @@ class Term:
 
     @property
     def is_on_function(self) -> bool:
-        return isinstance(self.argument, Function)
+        return isinstance(self.argument, Function | Functions)
 
     @property
     def is_loss(self) -> bool:
@@ -69,15 +77,16 @@ class Term:
 
     def mapped(self, swap: Callable[[Any], Any]) -> Term:
         """The same term, with its part and each of its arguments passed through."""
-        names = "function", "argument", "target", "weights", "factor", "margin"
+        names = "function", "argument", "target", "weights", "factor", "margin", "like"
         return replace(self, **{name: swap(getattr(self, name)) for name in names})
 
     def __repr__(self) -> str:
         if hasattr(self.function, "source"):
-            return str(self.function.source(self))
-        given = [repr(e) for e in (self.argument, self.target) if e is not None]
-        text = ", ".join(given)
-        text = text if self.function is None else f"{self.function!r}({text})"
+            text = str(self.function.source(self))
+        else:
+            given = [repr(e) for e in (self.argument, self.target) if e is not None]
+            text = ", ".join(given)
+            text = text if self.function is None else f"{self.function!r}({text})"
         return text if self.factor is ONE else f"{self.factor!r} * {text}"
 
 
@@ -91,6 +100,8 @@ class Objective(Operand):
     def of(cls, value: Any) -> Objective:
         if isinstance(value, Objective):
             return value
+        if hasattr(value, "like"):  # norms of rows
+            return value.sum()
         if hasattr(value, "conjugate") and callable(value):
             raise TypeError(
                 f"{value!r} must be applied to something before it is a term, as in "
@@ -99,8 +110,30 @@ class Objective(Operand):
         is_start = isinstance(value, int) and value == 0  # of Python's sum
         return cls(() if is_start else (Term(None, as_expression(value)),))
 
+    @property
+    def roots(self) -> list[Term]:
+        """The summands: the terms that are within no other."""
+        return [term for term in self.terms if term.within is None]
+
+    def within(self, outer: Term) -> list[Term]:
+        return [term for term in self.terms if term.within == outer.key]
+
+    def tree(self, root: Term) -> list[Term]:
+        """A term, after all that are within it."""
+        return [*(t for inner in self.within(root) for t in self.tree(inner)), root]
+
+    def source(self, term: Term) -> str:
+        """A term as users write it, with those within it."""
+        if not (inner := self.within(term)):
+            return repr(term)
+        shown = [*map(self.source, inner), repr(term.argument)]
+        text = " + ".join(shown).removesuffix(" + 0").replace("+ -", "- ")
+        return repr(replace(term, argument=_Verbatim(text)))
+
     def __add__(self, other: Any) -> Objective:
-        return Objective(self.terms + Objective.of(other).terms)
+        new, taken = Objective.of(other).terms, {term.within for term in self.terms}
+        is_repeated = any(t.within in taken for t in new if t.within is not None)
+        return Objective(self.terms + (rekeyed(new) if is_repeated else new))
 
     def __radd__(self, other: Any) -> Objective:
         return Objective.of(other) + self
@@ -118,7 +151,8 @@ class Objective(Operand):
         )
 
     def __mul__(self, factor: Any) -> Objective:
-        if isinstance(factor, Objective) or bool(getattr(factor, "unknowns", ())):
+        is_convex = isinstance(factor, Objective) or hasattr(factor, "like")
+        if is_convex or bool(getattr(factor, "unknowns", ())):
             raise NotConvexError(
                 f"the product of {self!r} and {factor!r} is not convex; scale a term "
                 "by a number"
@@ -133,7 +167,9 @@ class Objective(Operand):
         number = as_expression(float(factor) if isinstance(factor, Real) else factor)
         return Objective(
             tuple(
-                replace(t, factor=number if t.factor is ONE else number * t.factor)
+                t
+                if t.within is not None
+                else replace(t, factor=number if t.factor is ONE else number * t.factor)
                 for t in self.terms
             )
         )
@@ -143,8 +179,40 @@ class Objective(Operand):
     def __truediv__(self, divisor: Any) -> Objective:
         return self * (1 / divisor)
 
+    def __pow__(self, p: Any) -> Objective:
+        from fenchelsvm.model.coupled import power
+
+        return power(self, p)
+
+    def __le__(self, bound: Any) -> Constraint:
+        if isinstance(bound, Objective) or hasattr(bound, "like"):
+            self.__ge__(bound)
+        return Constraint(self, "le", as_expression(bound))
+
+    def __ge__(self, bound: Any) -> NoReturn:
+        raise NotConvexError(
+            f"this comparison of {self!r} is no closed convex constraint; a term can "
+            "only be bounded from above, by <= and an affine expression"
+        )
+
+    __gt__ = __lt__ = __eq__ = __ge__
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
-        return " + ".join(map(repr, self.terms)) or "0"
+        return " + ".join(map(self.source, self.roots)) or "0"
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def rekeyed(terms: Sequence[Term]) -> tuple[Term, ...]:
+    """A copy whose outer terms are told from those of the original."""
+    keys: dict[Any, int] = {t.within: new_key() for t in terms if t.within is not None}
+    return tuple(
+        replace(t, key=keys.get(t.key, t.key), within=keys.get(t.within)) for t in terms
+    )
 
 
 def is_symbolic(*values: Any) -> bool:
@@ -154,6 +222,10 @@ def is_symbolic(*values: Any) -> bool:
 
 def loss_term(loss: Any, t: Any, y: Any, weights: Any) -> Objective:
     """Σ weights·loss(t, y). Without y, a label is 1 and any other target is 0."""
+    if isinstance(t, Objective) or hasattr(t, "like"):
+        from fenchelsvm.model.coupled import loss_of_terms
+
+        return loss_of_terms(loss, t, y, weights)
     argument = as_expression(t)
     given = [None if each is None else as_expression(each) for each in (y, weights)]
     for name, each in zip(("target", "weights"), given, strict=True):

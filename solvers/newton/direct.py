@@ -12,17 +12,18 @@ from fenchelsvm.solvers.newton.system import CurvedSystem
 def solve_directly(
     system: CurvedSystem, right: Array, balance: Array, damping: Array, deadline: float
 ) -> tuple[Array, Array]:
-    """y and Δb."""
+    """y and Δb; with a column for each, if `right` and `balance` have several."""
     factor = _factor(system, deadline)
     rows, outputs = np.divmod(system.H.index, system.outputs)
     entries = system.rows[rows] * system.outputs + outputs
     G = system.H.gather(system.form.offset_rows(entries))
     solved = cholesky_solve(factor, np.column_stack([right, G]))
-    y, response = solved[:, 0], solved[:, 1:]
+    y, response = np.split(solved, [solved.shape[1] - G.shape[1]], axis=1)
+    y = y.reshape(right.shape)
     matrix = G.T @ response + np.diag(damping)
     scale = 1 / np.sqrt(np.abs(np.diagonal(matrix)) + 1e-300)
-    scaled = matrix * scale * scale[:, None], scale * (balance - G.T @ y)
-    offsets = scale * np.linalg.lstsq(*scaled, rcond=1e-15)[0]
+    scaled = matrix * scale * scale[:, None], (scale * (balance - G.T @ y).T).T
+    offsets = (scale * np.linalg.lstsq(*scaled, rcond=1e-15)[0].T).T
     return y + response @ offsets, offsets
 
 
