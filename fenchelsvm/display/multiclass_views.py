@@ -12,7 +12,7 @@ import numpy as np
 from fenchelsvm.convex.expr import FUNCTIONS
 from fenchelsvm.convex.numeric import Floats
 from fenchelsvm.display.notation import Row, Sheet, labelled, math
-from fenchelsvm.model.multiclass import MulticlassLoss
+from fenchelsvm.model.multiclass import MulticlassLoss, TopKHinge
 
 _SLACK = 1e-9
 _ON_SIMPLEX = ("pᵢₖ ≥ 0", "Σₖ pᵢₖ = 1")
@@ -146,7 +146,37 @@ JOINT_LOSSES = {
 
 
 def joint_loss(loss: MulticlassLoss) -> JointLoss:
-    return JOINT_LOSSES[loss._terms]
+    return _top_k(loss.k) if isinstance(loss, TopKHinge) else JOINT_LOSSES[loss._terms]
+
+
+def _top_k(k: int) -> JointLoss:
+    def conjugate(v: Floats, own: Floats) -> Floats:
+        total, wrong = -_true(v, own), v * (1 - own)
+        misses = [-wrong.min(axis=-1), wrong.max(axis=-1) - total / k, total - 1]
+        inside = np.max([*misses, np.abs(v.sum(axis=-1))], axis=0) <= _SLACK
+        return np.where(inside, -total, np.inf)
+
+    def slopes(t: Floats, own: Floats) -> tuple[Floats, Floats]:
+        margins = np.where(own, -np.inf, 1 + t - _true(t, own)[..., None])
+        falling = -np.sort(-margins)
+        excess = falling[..., :k].sum(axis=-1, keepdims=True)
+        low = (excess > 0) * (margins > falling[..., k : k + 1]) / k
+        high = (excess >= 0) * (margins >= falling[..., k - 1 : k]) / k
+        return low - own * (excess >= 0), high - own * (excess > 0)
+
+    margin = "1 + tᵢₖ − t_(i,yᵢ)"
+    return JointLoss(
+        f"max(0, `mean of the {k} largest of `{margin}`, `k ≠ yᵢ)",
+        "v_(i,yᵢ)",
+        (f"0 ≤ {k}·vᵢₖ ≤ −v_(i,yᵢ) ≤ 1  `for `k ≠ yᵢ", "Σₖ vᵢₖ = 0"),
+        (
+            f"vᵢₖ = 0  `unless `tᵢₖ` is among the {k} largest for `k ≠ yᵢ",
+            "v_(i,yᵢ) = −1  `if the mean is positive, and 0 if it is negative`",
+        ),
+        conjugate,
+        slopes,
+        definitions=(),
+    )
 
 
 def _plain(label: str, *formulas: str) -> list[Row]:

@@ -73,7 +73,7 @@ class ComposedTerms(BlockTerms):
         own = mu / np.where(rates > 0, rates, 1.0)
         return np.concatenate([inner * mu[self._own], own])
 
-    def _unit(self, alpha: Array) -> tuple[Array, Array, Array]:
+    def split(self, alpha: Array) -> tuple[Array, Array, Array]:
         """The nearest μ, α/μ inside the inner domain, and where α is outside it."""
         mu = -np.minimum(self.outer.terms.project(alpha[self.cut :]), 0.0)
         own, weights = alpha[: self.cut], mu[self._own]
@@ -83,12 +83,12 @@ class ComposedTerms(BlockTerms):
         return mu, inside, outside
 
     def project(self, alpha: Array) -> Array:
-        mu, inside, outside = self._unit(alpha)
+        mu, inside, outside = self.split(alpha)
         own = np.where(outside, inside * mu[self._own], alpha[: self.cut])
         return np.concatenate([own, 0.0 - mu])
 
     def values(self, alpha: Array) -> Array:
-        mu, inside, outside = self._unit(alpha)
+        mu, inside, outside = self.split(alpha)
         weights, last = mu[self._own], alpha[self.cut :]
         inner = weights * np.where(weights > 0, self.inner.terms.values(inside), 0.0)
         outer = np.where(last > 0, np.inf, self.outer.terms.values(last))
@@ -97,7 +97,7 @@ class ComposedTerms(BlockTerms):
     def recession(self, direction: Array) -> tuple[Array, float]:
         """A perspective is linear along every ray."""
         last, slope = self.outer.terms.recession(np.minimum(direction[self.cut :], 0.0))
-        mu, inside, _ = self._unit(np.concatenate([direction[: self.cut], last]))
+        mu, inside, _ = self.split(np.concatenate([direction[: self.cut], last]))
         weights = np.where(last < 0, mu, 0.0)[self._own]
         values = np.where(weights > 0, self.inner.terms.values(inside), 0.0)
         return np.concatenate([inside * weights, last]), slope + float(weights @ values)

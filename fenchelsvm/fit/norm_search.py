@@ -232,7 +232,7 @@ class _Search:
             u = np.sqrt(np.maximum(alpha @ self._scores(fit, alpha), 0.0))
         values = form.terms.values(alpha)
         left = np.abs(point.offsets) @ np.abs(form.totals(alpha) - form.h)
-        left += bounds.noise(point) + bounds.ROUNDING * np.abs(values).sum()
+        left += point.noise + bounds.ROUNDING * np.abs(values).sum()
         base = -float(values.sum() + left)
         if not self.anchors:
             self.anchors.append((bounds.bound_at_zero(point), 0 * u))
@@ -269,7 +269,7 @@ class _Search:
         share = penalty.feasible_share(r)
         if share < 1 and not model.form.terms.has_constraints:
             model, r, share = _times(model, share), share * r, 1.0
-        others = model.primal(math.inf) - model.ridge + bounds.noise(model)
+        others = model.primal(math.inf) - model.ridge + model.noise
         excess = (1 - share) * float(np.linalg.norm(r))
         return others + penalty.value(r), max(missed, excess), excess
 

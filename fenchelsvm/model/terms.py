@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from fenchelsvm.errors import NotConvexError
+from fenchelsvm.late import late
 from fenchelsvm.model.expressions import (
     Constraint,
     Expression,
@@ -180,9 +181,7 @@ class Objective(Operand):
         return self * (1 / divisor)
 
     def __pow__(self, p: Any) -> Objective:
-        from fenchelsvm.model.coupled import power
-
-        return power(self, p)
+        return late("model.coupled:power")(self, p)
 
     def __le__(self, bound: Any) -> Constraint:
         if isinstance(bound, Objective) or hasattr(bound, "like"):
@@ -223,9 +222,7 @@ def is_symbolic(*values: Any) -> bool:
 def loss_term(loss: Any, t: Any, y: Any, weights: Any) -> Objective:
     """Σ weights·loss(t, y). Without y, a label is 1 and any other target is 0."""
     if isinstance(t, Objective) or hasattr(t, "like"):
-        from fenchelsvm.model.coupled import loss_of_terms
-
-        return loss_of_terms(loss, t, y, weights)
+        return late("model.coupled:loss_of_terms")(loss, t, y, weights)
     argument = as_expression(t)
     given = [None if each is None else as_expression(each) for each in (y, weights)]
     for name, each in zip(("target", "weights"), given, strict=True):

@@ -25,6 +25,7 @@ from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.reference.objective import SLACK, DeclaredObjective
 from fenchelsvm.solvers.reference.primal import solve_primal
+from fenchelsvm.solvers.reference.solver import NO_CONIC_FORM
 from fenchelsvm.solvers.reference.terms import Point, affine
 from fenchelsvm.solvers.registry import find, plug_in_names
 from fenchelsvm.verification.conjugate import conjugate_error
@@ -64,7 +65,7 @@ class Comparison:
     def run(self) -> None:
         self._check_conjugates()
         dual = self._trained(DUAL, "cvxpy")
-        if isinstance(dual, DeclinedError):
+        if isinstance(dual, DeclinedError) and NO_CONIC_FORM not in str(dual):
             raise too_large(str(dual).partition(": ")[2].partition("; try")[0])
         if type(dual) is ValueError and not self.failures:
             raise dual  # a mistake in the declaration or in the data

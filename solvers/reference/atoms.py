@@ -55,6 +55,12 @@ _ATOMS: dict[str, Callable[..., Any]] = {
 
 def in_atoms(function: Declared, x: Any) -> Any:
     """The sum of the function over the entries of x; None if it is not DCP."""
+    values = each_in_atoms(function, x)
+    return None if values is None else cp.sum(values)
+
+
+def each_in_atoms(function: Declared, x: Any) -> Any:
+    """The same without the sum."""
 
     def build(expr: Expr) -> Any:
         if function.variable not in expr.symbols:
@@ -69,7 +75,7 @@ def in_atoms(function: Declared, x: Any) -> Any:
         return _ATOMS[expr.op](*map(build, expr.args))
 
     try:
-        total = cp.sum(cp.multiply(function.weights, build(function.formula)))
+        values = cp.multiply(function.weights, build(function.formula))
     except _NoAtom:
         return None
-    return total if total.is_convex() else None
+    return values if values.is_convex() else None

@@ -1,59 +1,192 @@
-"""The dual terms that couple entries, in cvxpy."""
+"""Each kind of dual function in cvxpy, and its perspective μ·f(α/μ)."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from functools import singledispatch
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
-from fenchelsvm.duality.multiclass import (
-    EntropyTerms,
-    MarginTerms,
-    RowTerms,
-    SimplexTerms,
-)
+from fenchelsvm.duality.balls import NuclearTerms, PNormTerms
+from fenchelsvm.duality.composition import ComposedTerms
+from fenchelsvm.duality.multiclass import EntropyTerms, MarginTerms, RowTerms
 from fenchelsvm.duality.norms import NormTerms
+from fenchelsvm.duality.radial import RadialTerms
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.duality.table import LOWER
+from fenchelsvm.duality.terms import DualFunction, SeparableSum
+from fenchelsvm.duality.top_k import TopKTerms
+from fenchelsvm.duality.transforms import Shifted
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.solvers.reference.conic import Programme
+from fenchelsvm.solvers.reference.conic import Programme, p_norms
+from fenchelsvm.solvers.reference.pieces import Model
 
-KNOWN = EntropyTerms, MarginTerms, SimplexTerms, NormTerms
+
+@dataclass(frozen=True, eq=False)
+class Near:
+    """Curved functions are modelled within `radius` of `at`. α is of the size `unit`.
+
+    `mu` is the number 1, or a cvxpy vector with the μ of each entry.
+    """
+
+    at: Array
+    radius: Array
+    unit: Array
+    mu: Any
+
+    def __getitem__(self, index: Any) -> Near:
+        mu = self.mu if isinstance(self.mu, float) else self.mu[index]
+        return Near(self.at[index], self.radius[index], self.unit[index], mu)
 
 
-def add_block(programme: Programme, terms: Any, unit: Array, size: float) -> Any:
-    """Add the terms, over `size`, and return their flat α, whose size is `unit`."""
-    if isinstance(terms, NormTerms):
-        return _add_balls(programme, terms)
-    assert isinstance(terms, RowTerms)
+@dataclass(frozen=True, eq=False)
+class _Scalar:
+    """Scalar terms as a piecewise function."""
+
+    terms: ScalarTerms
+
+    @property
+    def knots(self) -> Array:
+        return np.column_stack([self.terms.table[:, :, LOWER], self.terms.upper])
+
+    @property
+    def is_curved(self) -> bool:
+        return self.terms.is_curved
+
+    def slopes(self, x: Array, side: Array) -> Array:
+        low, high = np.stack([self.terms.decisions(column) for column in x.T], axis=-1)
+        return np.where(side > 0, -low, -high)
+
+
+def is_known(terms: DualFunction) -> bool:
+    if isinstance(terms, SeparableSum):
+        return all(map(is_known, terms.parts))
+    if isinstance(terms, Shifted | ComposedTerms):
+        return is_known(getattr(terms.inner, "terms", terms.inner))
+    return add_terms.dispatch(type(terms)) is not add_terms.dispatch(object)
+
+
+def inside(terms: DualFunction, alpha: Array, unit: float) -> Array:
+    """Near α, but off the ends of the domain, where a slope may be infinite."""
+    if isinstance(terms, SeparableSum):
+        own = np.split(alpha, np.cumsum([*map(len, terms.parts)])[:-1])
+        return np.concatenate([*map(inside, terms.parts, own, [unit] * len(own))])
+    if not (isinstance(terms, ScalarTerms) and terms.is_curved):
+        return terms.project(alpha)
+    margin = np.minimum(terms.upper - terms.lower, unit) / 4
+    return np.clip(alpha, terms.lower + margin, terms.upper - margin)
+
+
+@singledispatch
+def add_terms(terms: Any, programme: Programme, near: Near, size: float) -> Any:
+    """Add the terms, over `size`, and return their flat α."""
+    raise NotImplementedError
+
+
+@add_terms.register
+def _sum(terms: SeparableSum, programme: Programme, near: Near, size: float) -> Any:
+    alphas, start = [], 0
+    for part in terms.parts:
+        own = near[start : (start := start + len(part))]
+        alphas.append(add_terms(part, programme, own, size))
+    return cp.hstack(alphas)
+
+
+@add_terms.register
+def _scalar(terms: ScalarTerms, programme: Programme, near: Near, size: float) -> Any:
+    at = terms.project(near.at)
+    at = np.where(terms.steep_at(at), inside(terms, at, near.radius.min()), at)
+    model = Model(_Scalar(terms), at, near.radius, near.unit, size)
+    if isinstance(near.mu, float):
+        return model.add(programme)
+    alpha, costs = model.epigraph(programme, near.mu)
+    programme.add(cp.sum(costs) + terms.values(at) / size @ near.mu)
+    return alpha
+
+
+@add_terms.register
+def _shifted(terms: Shifted, programme: Programme, near: Near, size: float) -> Any:
+    alpha = add_terms(terms.inner, programme, near, size)
+    programme.add(terms.offset / size @ alpha)
+    return alpha
+
+
+@add_terms.register
+def _composed(
+    terms: ComposedTerms, programme: Programme, near: Near, size: float
+) -> Any:
+    last, blocks = near[terms.cut :], terms.blocks[: terms.cut]
+    beta = add_terms(terms.outer.terms, programme, last, size)
+    programme.add(0.0, beta <= 0)
+    mu, ratio, _ = terms.split(near.at)
+    own = near[: terms.cut]
+    radius = own.radius / np.maximum(mu, 1e-3 * mu.max() or 1.0)[blocks]
+    own = replace(own, at=ratio, radius=radius, mu=-beta[blocks])
+    return cp.hstack([add_terms(terms.inner.terms, programme, own, size), beta])
+
+
+@add_terms.register
+def _radial(terms: RadialTerms, programme: Programme, near: Near, size: float) -> Any:
+    at = -np.linalg.norm(near.at.reshape(-1, terms.outputs), axis=1)
+    own = replace(near[:: terms.outputs], at=at)
+    lengths = -add_terms(terms.table, programme, own, size)
+    free = cp.Variable((len(at), terms.outputs))
+    programme.add(0.0, cp.norm(free, axis=1) <= lengths / own.unit)
+    return cp.multiply(own.unit[terms.blocks], cp.vec(free, "C"))
+
+
+@add_terms.register
+def _p_norm(terms: PNormTerms, programme: Programme, near: Near, size: float) -> Any:
+    free = cp.Variable((len(terms.radii), terms.outputs))
+    programme.add(0.0, p_norms(free, terms.e) <= near[:: terms.outputs].mu)
+    return cp.multiply(terms.radii[terms.blocks], cp.vec(free, "C"))
+
+
+@add_terms.register
+def _nuclear(terms: NuclearTerms, programme: Programme, near: Near, size: float) -> Any:
+    free = cp.Variable(terms.shape)
+    programme.add(0.0, cp.sigma_max(free) <= near[0].mu)
+    return terms.radius * cp.vec(free, "C")
+
+
+@add_terms.register
+def _groups(terms: NormTerms, programme: Programme, near: Near, size: float) -> Any:
+    sizes = np.diff(terms._ends, prepend=0)
+    free = cp.Variable((sizes.sum(), terms.outputs))
+    for count in np.unique(sizes):
+        rows = np.flatnonzero(sizes.repeat(sizes) == count)
+        groups = cp.reshape(free[rows], (count, -1), "F")
+        programme.add(0.0, cp.norm(groups, axis=0) <= near[0].mu)
+    return cp.multiply(terms._lams.repeat(sizes * terms.outputs), cp.vec(free, "C"))
+
+
+@add_terms.register
+def _rows(terms: RowTerms, programme: Programme, near: Near, size: float) -> Any:
     own, c = np.eye(terms.outputs)[terms.labels], terms.weights
-    unit = unit.reshape(own.shape)
-    free = cp.Variable(own.shape)
+    unit, free = near.unit.reshape(own.shape), cp.Variable(own.shape)
+    mu = cp.reshape(near.mu + np.zeros(own.size), own.shape, "C")
     alpha = cp.multiply(unit, free)
     at_label = cp.sum(cp.multiply(own, alpha), axis=1)
     balanced = cp.sum(free, axis=1) == 0
     if isinstance(terms, EntropyTerms):
-        entropy = cp.sum(cp.entr(own - alpha / c[:, None]), axis=1)
-        programme.add(-(c / size) @ entropy, balanced)
+        shares = cp.multiply(own, mu) - alpha / c[:, None]
+        programme.add(c / size @ cp.sum(cp.rel_entr(shares, mu), axis=1), balanced)
     elif isinstance(terms, MarginTerms):
-        lower, upper = (end / unit for end in terms.box)
-        floor, ceiling = np.isfinite(lower), np.isfinite(upper)
-        bounds = [free[ceiling] <= upper[ceiling]]
-        bounds += [free[floor] >= lower[floor]] if floor.any() else []
-        programme.add(-cp.sum(at_label) / size, balanced, *bounds)
+        programme.add(-cp.sum(at_label) / size, balanced)
+        for end, sign in zip(terms.box, (-1, 1), strict=True):
+            if (held := np.isfinite(end)).any():
+                room = cp.multiply((end / unit)[held], mu[held])
+                programme.add(0.0, sign * (free[held] - room) <= 0)
+    elif isinstance(terms, TopKTerms):
+        share = cp.reshape(at_label, (-1, 1), "C") @ np.ones((1, terms.outputs))
+        wrong, top = own == 0, cp.multiply(c, mu[:, 0])
+        held = free[wrong] <= 0, (alpha + share / terms.k)[wrong] >= 0, at_label <= top
+        programme.add(-cp.sum(at_label) / size, balanced, *held)
     else:  # η stands for min α, or for α_y − c if that is less
         level = cp.Variable((len(c), 1))
         eta = cp.multiply(unit[:, 0], level[:, 0])
         cost = -cp.sum(eta) - c @ (1 + cp.log((at_label - eta) / c))
         programme.add(cost / size, level @ np.ones((1, terms.outputs)) <= free)
     return cp.vec(alpha, "C")
-
-
-def _add_balls(programme: Programme, terms: NormTerms) -> Any:
-    sizes = np.diff(terms._ends, prepend=0)
-    free = cp.Variable((sizes.sum(), terms.outputs))
-    for size in np.unique(sizes):
-        rows = np.flatnonzero(sizes.repeat(sizes) == size)
-        groups = cp.reshape(free[rows], (size, -1), "F")
-        programme.add(0.0, cp.norm(groups, axis=0) <= 1)
-    return cp.vec(sparse.diags_array(terms._lams.repeat(sizes)) @ free, "C")

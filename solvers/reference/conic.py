@@ -65,6 +65,14 @@ class Programme:
         return outcome
 
 
+def p_norms(t: Any, p: float) -> Any:
+    """Of each row of a matrix, or of a vector."""
+    if t.ndim == 2 and p in (1, 2, math.inf):
+        return cp.norm(t, p, axis=1)
+    rows = [t] if t.ndim < 2 else [t[i] for i in range(t.shape[0])]
+    return cp.hstack([cp.pnorm(row, p, max_denom=2**20) for row in rows])
+
+
 def keeps_features(points: Gram) -> bool:
     """Whether the points' own features serve better than a factor of their matrix."""
     narrow = isinstance(points, Features) and points.width <= 2 * len(points)

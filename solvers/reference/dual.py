@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from fenchelsvm.duality.form import DualForm, Solution
-from fenchelsvm.duality.scalar import ScalarTerms
-from fenchelsvm.duality.table import LOWER
-from fenchelsvm.duality.terms import DualFunction, SeparableSum
 from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.reference import conic
-from fenchelsvm.solvers.reference.blocks import add_block
-from fenchelsvm.solvers.reference.pieces import add_model, next_radius
-
-
-def parts_of(terms: DualFunction) -> list[DualFunction]:
-    return list(terms.parts) if isinstance(terms, SeparableSum) else [terms]
+from fenchelsvm.solvers.reference.blocks import Near, add_terms, inside
+from fenchelsvm.solvers.reference.pieces import next_radius
 
 
 class Factored:
@@ -71,25 +63,6 @@ class Factored:
         return ridge + float(values.sum()), ridge + float(np.abs(values).sum())
 
 
-@dataclass(frozen=True, eq=False)
-class _Scalar:
-    """Scalar terms as a piecewise function."""
-
-    terms: ScalarTerms
-
-    @property
-    def knots(self) -> Array:
-        return np.column_stack([self.terms.table[:, :, LOWER], self.terms.upper])
-
-    @property
-    def is_curved(self) -> bool:
-        return self.terms.is_curved
-
-    def slopes(self, x: Array, side: Array) -> Array:
-        low, high = np.stack([self.terms.decisions(column) for column in x.T], axis=-1)
-        return np.where(side > 0, -low, -high)
-
-
 class Rounds:
     """A run of programmes, each centred and scaled at the best point so far.
 
@@ -103,23 +76,16 @@ class Rounds:
         share = float(np.abs(form.h).max(initial=0.0)) / factored.data
         self.unit = float(sizes.mean()) or max(firm, share) or 1.0
         self.size = self.unit * form.scale * math.sqrt(factored.data)
-        self.alpha = np.concatenate([*map(self._start, parts_of(form.terms))])
+        self.alpha = inside(form.terms, np.zeros(len(form)), self.unit)
         self.v = np.zeros(factored.h.shape)
         self.radius = self.unit * factored.levers / 16
         self.value = math.inf
         self.is_settled = False
 
-    def _start(self, terms: DualFunction) -> Array:
-        """Near zero, but off the ends of the domain, where a slope may be infinite."""
-        zero = np.zeros(len(terms))
-        if not (isinstance(terms, ScalarTerms) and terms.is_curved):
-            return terms.project(zero)
-        margin = np.minimum(terms.upper - terms.lower, self.unit) / 4
-        return np.clip(zero, terms.lower + margin, terms.upper - margin)
-
     def advance(self, seconds: float) -> conic.Outcome:
         programme = conic.Programme()
-        alpha = self._add_terms(programme)
+        near = Near(self.alpha, self.radius, self.unit * self.factored.levers, 1.0)
+        alpha = add_terms(self.factored.form.terms, programme, near, self.size)
         equalities, lengths = self._add_equalities(programme, alpha)
         if (outcome := programme.solve(seconds)) == "solved":
             self.v = equalities.dual_value * (self.size / lengths[:, None])
@@ -129,18 +95,6 @@ class Rounds:
         else:  # a solution that is far away looks like none
             self.unit, self.size = 1e3 * self.unit, 1e3 * self.size
         return outcome
-
-    def _add_terms(self, programme: conic.Programme) -> cp.Expression:
-        alphas, start = [], 0
-        for terms in parts_of(self.factored.form.terms):
-            own = slice(start, start := start + len(terms))
-            unit = self.unit * self.factored.levers[own]
-            if isinstance(terms, ScalarTerms):
-                given = self.alpha[own], self.radius[own], unit, self.size
-                alphas.append(add_model(programme, _Scalar(terms), *given))
-            else:
-                alphas.append(add_block(programme, terms, unit, self.size))
-        return cp.hstack(alphas)
 
     def _add_equalities(
         self, programme: conic.Programme, alpha: cp.Expression

@@ -16,8 +16,10 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.affine import AffineArray
 from fenchelsvm.model.binding import COORDINATES, Binding, Sample
 from fenchelsvm.model.expressions import Function
+from fenchelsvm.model.norms import Norm
 from fenchelsvm.model.primal import Primal, Space
 from fenchelsvm.solvers.reference import conic
+from fenchelsvm.solvers.reference.nested import Nested
 from fenchelsvm.solvers.reference.terms import Conic, Point, Ridge, Summand, summands
 
 SLACK = 1e-8  # relative: constraints are met as nearly as an interior point meets them
@@ -54,7 +56,10 @@ class DeclaredObjective:
             basis = Basis(self.binding, space, points)
             self.bases |= {f.key: basis for f in space.functions}
         self.shapes = {u.key: self._shape(u) for u in primal.unknowns}
-        found = [each for term in primal.terms for each in summands(term, self)]
+        roots = primal.objective.roots
+        trees = [t for t in roots if primal.within(t) or isinstance(t.function, Norm)]
+        self.nested = [Nested(term, self) for term in trees]
+        found = [each for t in roots if t not in trees for each in summands(t, self)]
         self.scalars = [each for each in found if isinstance(each, Summand)]
         self.conics = [each for each in found if isinstance(each, Conic)]
         self.ridges = dict.fromkeys(self.bases, 0.0)
@@ -130,6 +135,7 @@ class DeclaredObjective:
         for each in self.scalars:
             leeway = slack * np.maximum(each.unit, self.scale) + rounding
             parts.append(each.function(each.argument(point), leeway).sum())
+        parts += [each.values(point, slack).sum() for each in self.nested]
         for joint in self.conics:
             cost, constraints = joint.build(point)
             with np.errstate(all="ignore"):

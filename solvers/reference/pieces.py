@@ -38,49 +38,70 @@ class Piecewise(Protocol):
         """Slopes at a row of points for each entry, from the right where side > 0."""
 
 
-def add_model(
-    programme: Programme,
-    function: Piecewise,
-    at: Array,
-    radius: Array,
-    unit: Array,
-    size: float,
-) -> Any:
-    """Add the function's model around `at`, over `size`, and return its argument.
+class Model:
+    """The model around `at` of a function over `size`, in moves along its segments.
 
     `unit` is the expected size of each entry's move.
     """
-    nodes = _nodes(function, at, radius)
-    with np.errstate(all="ignore"):
-        lower, upper = nodes[:, :-1], nodes[:, 1:]
-        base = np.clip(at[:, None], lower, upper)
-        slope = function.slopes(base, np.where(upper - base > base - lower, 1.0, -1.0))
-        bend = _secants(function, lower, upper, base, unit[:, None])
-        climb = slope * np.sign(base - at[:, None]) * unit[:, None] / size
-        used = (lower < upper) & np.isfinite(slope + bend) & (climb < _TOO_STEEP)
-        units = np.minimum(
-            np.minimum(upper - lower, unit[:, None]), (size / bend) ** 0.5
-        )
-        low, high = (((end - base) / units)[used] for end in (lower, upper))
-    if not used.any():
-        return cp.Constant(at)
-    slope, bend, units = slope[used], bend[used], units[used]
-    move = cp.Variable(len(units))
-    cost = (slope * units / size) @ move
-    stiffness = bend * units**2 / (2 * size)
-    if len(bent := np.flatnonzero(bend)):
-        cost += stiffness[bent] @ cp.square(move[bent])
-    with np.errstate(over="ignore", invalid="ignore"):
-        floor, ceiling = (
-            np.isfinite(end) & (stiffness * end**2 < _TOO_STEEP) for end in (low, high)
-        )
-    programme.add(
-        cost,
-        move[floor] >= low[floor].clip(-_TOO_FAR),
-        move[ceiling] <= high[ceiling].clip(None, _TOO_FAR),
-    )
-    entries = units, (np.nonzero(used)[0], np.arange(len(units)))
-    return at + sparse.csr_array(entries, (len(at), len(units))) @ move
+
+    def __init__(
+        self, function: Piecewise, at: Array, radius: Array, unit: Array, size: float
+    ) -> None:
+        nodes = _nodes(function, at, radius)
+        with np.errstate(all="ignore"):
+            lower, upper = nodes[:, :-1], nodes[:, 1:]
+            base = np.clip(at[:, None], lower, upper)
+            side = np.where(upper - base > base - lower, 1.0, -1.0)
+            slope = function.slopes(base, side)
+            bend = _secants(function, lower, upper, base, unit[:, None])
+            climb = slope * np.sign(base - at[:, None]) * unit[:, None] / size
+            used = (lower < upper) & np.isfinite(slope + bend) & (climb < _TOO_STEEP)
+            units = np.minimum(
+                np.minimum(upper - lower, unit[:, None]), (size / bend) ** 0.5
+            )
+            self.ends = [((end - base) / units)[used] for end in (lower, upper)]
+        self.at, self.owners, self.units = at, np.nonzero(used)[0], units[used]
+        self.slope = slope[used] * self.units / size
+        self.stiffness = bend[used] * self.units**2 / (2 * size)
+        self.bent = np.flatnonzero(self.stiffness)
+
+    def add(self, programme: Programme) -> Any:
+        """Add the sum over the entries to the cost, and return the argument."""
+        if not len(self.units):
+            return cp.Constant(self.at)
+        move = self._moves(programme, np.ones(len(self.units)))
+        programme.add(self.slope @ move)
+        if len(self.bent):
+            programme.add(self.stiffness[self.bent] @ cp.square(move[self.bent]))
+        return self.at + self._by_entry(self.units) @ move
+
+    def epigraph(self, programme: Programme, mu: Any) -> tuple[Any, Any]:
+        """The argument x, and bounds from above on each μ·(f(x/μ) − f(at))."""
+        mu = mu + np.zeros(len(self.at))
+        if not len(self.units):
+            return cp.multiply(self.at, mu), cp.Constant(0 * self.at)
+        move = self._moves(programme, mu[self.owners])
+        costs = self._by_entry(self.slope) @ move
+        if len(bent := self.bent):
+            square, own = cp.Variable(len(bent)), mu[self.owners[bent]]
+            root = cp.multiply(2 * np.sqrt(self.stiffness[bent]), move[bent])
+            programme.add(0.0, cp.SOC(square + own, cp.vstack([root, square - own])))
+            costs += self._by_entry(np.ones(len(self.units)))[:, bent] @ square
+        return cp.multiply(self.at, mu) + self._by_entry(self.units) @ move, costs
+
+    def _moves(self, programme: Programme, mu: Any) -> Any:
+        move = cp.Variable(len(self.units))
+        for end, sign in zip(self.ends, (-1, 1), strict=True):
+            with np.errstate(over="ignore", invalid="ignore"):
+                held = np.isfinite(end) & (self.stiffness * end**2 < _TOO_STEEP)
+            if len(rows := np.flatnonzero(held)):
+                room = cp.multiply((sign * end[rows]).clip(None, _TOO_FAR), mu[rows])
+                programme.add(0.0, sign * move[rows] <= room)
+        return move
+
+    def _by_entry(self, values: Array) -> Any:
+        entries = values, (self.owners, np.arange(len(values)))
+        return sparse.csr_array(entries, (len(self.at), len(values)))
 
 
 def next_radius(radius: Array, move: Array) -> Array:

@@ -20,7 +20,7 @@ from fenchelsvm.solvers.reference import conic
 from fenchelsvm.solvers.reference.atoms import in_atoms
 from fenchelsvm.solvers.reference.declared import Half
 from fenchelsvm.solvers.reference.objective import DeclaredObjective
-from fenchelsvm.solvers.reference.pieces import add_model, next_radius
+from fenchelsvm.solvers.reference.pieces import Model, next_radius
 from fenchelsvm.solvers.reference.terms import Point, Ridge, Summand
 
 MAX_ROUNDS = 30
@@ -38,6 +38,7 @@ def solve_primal(primal: DeclaredObjective) -> Point:
     """The best point found. Raises NoSolutionError if cvxpy proves there is none."""
     rounds, quiet, outcomes = _Rounds(primal), 0, []
     curved = any(each.function.is_curved for each in primal.scalars)
+    curved |= any(each.is_curved for each in primal.nested)
     for number in range(MAX_ROUNDS):
         before, size = primal.value(rounds.best), rounds.size
         outcomes.append(outcome := rounds.advance(atoms=number == 0))
@@ -88,6 +89,8 @@ class _Rounds:
         for each in self.primal.conics:
             cost, constraints = each.build(point)
             programme.add(cost / self.size, *constraints)
+        for tree in self.primal.nested:
+            programme.add(cp.sum(tree.model(programme, point, self.best)) / self.size)
         outcome = programme.solve()
         if outcome == "solved":
             self._move_towards({key: point[key].value for key in self.primal.shapes})
@@ -129,7 +132,7 @@ class _Rounds:
     ) -> None:
         def model(k: int, unit: Array) -> Any:
             given = self.centres[k], self.radii[k], unit, self.size
-            return add_model(programme, self.primal.scalars[k].function, *given)
+            return Model(self.primal.scalars[k].function, *given).add(programme)
 
         for k, each in enumerate(self.primal.scalars):
             if isinstance(ridge := each.argument, Ridge):

@@ -12,13 +12,13 @@ from scipy import sparse
 from fenchelsvm.duality.existence import UnboundedError
 from fenchelsvm.duality.form import DualForm, Solution, Status
 from fenchelsvm.duality.optimality import assess
-from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.solvers.reference import blocks, conic
-from fenchelsvm.solvers.reference.dual import Factored, Rounds, parts_of
+from fenchelsvm.solvers.reference.dual import Factored, Rounds
 from fenchelsvm.solvers.reference.refine import refinements
 
+NO_CONIC_FORM = "it has no conic form for the conjugate of a user's function"
 MAX_ENTRIES = 4000**2  # of the matrix of features, over all outputs
 MAX_TERMS = 500_000
 MAX_ROUNDS = 25
@@ -36,9 +36,8 @@ class Cvxpy:
     def declines(self, dual: DualForm) -> str | None:
         if not dual.is_convex:
             return "the kernel is indefinite, so the problem is not convex"
-        for terms in parts_of(dual.terms):
-            if not isinstance(terms, (ScalarTerms, *blocks.KNOWN)):
-                return f"it has no conic form for {type(terms).__name__}"
+        if not blocks.is_known(dual.terms):
+            return NO_CONIC_FORM
         if len(dual) > MAX_TERMS or _entries(dual) > MAX_ENTRIES:
             return (
                 f"{len(dual):,} multipliers are too many for an interior-point method, "

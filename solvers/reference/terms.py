@@ -18,9 +18,18 @@ from fenchelsvm.model.affine import AffineArray
 from fenchelsvm.model.binding import BoundTerm
 from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.loss import ScalarLoss
-from fenchelsvm.model.multiclass import CrammerSinger, Simplex, Softmax, WestonWatkins
+from fenchelsvm.model.multiclass import (
+    CrammerSinger,
+    Simplex,
+    Softmax,
+    TopKHinge,
+    WestonWatkins,
+)
+from fenchelsvm.model.norms import Norm
 from fenchelsvm.model.regularizers import L2, GroupLasso, Separable, Subspace
 from fenchelsvm.model.terms import Term
+from fenchelsvm.model.user_function import ConvexFunction
+from fenchelsvm.solvers.reference.conic import p_norms
 from fenchelsvm.solvers.reference.declared import Declared, Half, by_statement
 
 Point = dict[Any, Any]
@@ -82,7 +91,12 @@ def summands(term: Term, objective: Any) -> Iterator[Ridge | Summand | Conic]:
         yield from _scalar(bound, objective.units(bound.argument))
     else:
         argument = affine(bound.argument)
-        yield Conic(lambda point: _joint(bound, cp.Constant(0) + argument(point)))
+
+        def build(point: Point) -> tuple[Any, list[Any]]:
+            costs, constraints = joint(bound, cp.Constant(0) + argument(point))
+            return cp.sum(costs), constraints
+
+        yield Conic(build)
 
 
 def affine(array: AffineArray) -> Callable[[Point], Any]:
@@ -125,15 +139,25 @@ def _scalar(bound: BoundTerm, units: Array) -> Iterator[Summand | Conic]:
         yield Conic(lambda point, twice=twice: (-twice, []))  # type: ignore[misc]
 
 
-def _joint(bound: BoundTerm, flat: Any) -> tuple[Any, list[Any]]:
-    """The cost and the constraints of a function that couples its entries."""
+def joint(bound: BoundTerm, flat: Any) -> tuple[Any, list[Any]]:
+    """The costs and the constraints of a function that couples its entries."""
     part = bound.term.function
     if isinstance(part, GroupLasso):
         w = cp.reshape(flat, ((*bound.shape, 1)[0], -1), "C")
-        return bound.weights[0] * _group_norms(part, w), []
-    t = cp.reshape(flat, bound.argument.shape, "C")
+        return bound.weights / len(bound.weights) * _group_norms(part, w), []
+    t = cp.reshape(flat, (len(bound.weights), -1), "C")
+    if isinstance(part, ConvexFunction):
+        return cp.multiply(bound.weights, part.cvxpy(t)), []
+    if isinstance(part, Norm):
+        t = cp.reshape(flat, bound.shape, "C") if part.p == "nuc" else t
+        return cp.multiply(bound.weights, norms(part, t)), []
     losses, constraints = _multiclass_losses(part, t, bound.values["y"])
-    return bound.weights @ losses, constraints
+    return cp.multiply(bound.weights, losses), constraints
+
+
+def norms(part: Norm, t: Any) -> Any:
+    """The nuclear norm of a matrix, or the p-norm of a vector or of each row."""
+    return cp.hstack([cp.normNuc(t)]) if part.p == "nuc" else p_norms(t, part.order)
 
 
 def _multiclass_losses(loss: Any, t: Any, y: Array) -> tuple[Any, list[Any]]:
@@ -150,6 +174,10 @@ def _multiclass_losses(loss: Any, t: Any, y: Array) -> tuple[Any, list[Any]]:
             return cp.max(1 - own + excess, axis=1), []
         case WestonWatkins():
             return cp.sum(cp.pos(1 - own + excess), axis=1), []
+        case TopKHinge(k=k):
+            wrong = cp.reshape((1 + excess)[own == 0], (len(y), -1), "C")
+            sums = cp.hstack([cp.sum_largest(wrong[i], k) for i in range(len(y))])
+            return cp.pos(sums / k), []
     raise TypeError(f"the cvxpy reference does not know the loss {loss!r}")
 
 
