@@ -61,9 +61,10 @@ def tree_rows(binding: Binding, root: Term) -> list[Rows]:
 def _nested(binding: Binding, outer: BoundTerm) -> tuple[list[Rows], Lowered, Index]:
     """The rows, their function, and the entry of the outer term that each serves."""
     term, count = outer.term, len(outer.weights)
+    source = binding.primal.objective.source
     if term.like is None and count > 1:
         raise ValueError(
-            f"in {binding.primal.objective.source(term)}, the terms add up to one number, so "
+            f"in {source(term)}, the terms add up to one number, so "
             f"what is added to them or bounds them must be one too, not {outer.shape}"
         )
     inner = [_under(outer, binding.bound(t)) for t in binding.primal.within(term)]
@@ -76,11 +77,8 @@ def _nested(binding: Binding, outer: BoundTerm) -> tuple[list[Rows], Lowered, In
     _check(binding, outer, h.terms, [each.term for each in inner])
     first = inner[0]
     is_euclidean = isinstance(first.term.function, Norm) and first.term.function.p == 2
-    if (
-        is_euclidean
-        and len(inner) == 1 == len(first.weights) / count
-        and not outer.argument.maps
-    ):
+    is_alone = len(inner) == 1 and len(first.weights) == count
+    if is_euclidean and is_alone and not outer.argument.maps:
         width = first.argument.size // count
         terms = RadialTerms(_rescaled(h, first.weights, 0 * ones), width)
         rows = Rows(first, Lowered(terms, terms.losses), first.argument.maps)
@@ -90,7 +88,7 @@ def _nested(binding: Binding, outer: BoundTerm) -> tuple[list[Rows], Lowered, In
     within = stacked([lowered for _, lowered, _ in parts])
     if within.terms.has_constraints:
         raise ValueError(
-            f"{binding.primal.objective.source(term)} holds a term that is infinite somewhere; "
+            f"{source(term)} holds a term that is infinite somewhere; "
             "list its constraint in subject_to, and use a finite loss here"
         )
     whole = ComposedTerms(within, np.concatenate([b for _, _, b in parts]), h)
@@ -107,10 +105,8 @@ def _inner_rows(
             blocks, lowered, entries = _nested(binding, bound)
         else:
             blocks = [rows_of(bound)]
-            lowered, width = (
-                blocks[0].lowered,
-                bound.argument.size // len(bound.weights),
-            )
+            lowered = blocks[0].lowered
+            width = bound.argument.size // len(bound.weights)
             entries = np.arange(len(blocks[0])) // width
         if outer.term.like is None:
             yield blocks, lowered, 0 * entries
@@ -151,20 +147,16 @@ def _check(
     binding: Binding, outer: BoundTerm, h: ScalarTerms, inner: list[Term]
 ) -> None:
     """h, with the offset in it, must not fall; and k and a bound must be attainable."""
-    term, zero = outer.term, np.zeros(len(h))
+    term, zero, source = outer.term, np.zeros(len(h)), binding.primal.objective.source
     if not np.isfinite(outer.argument.offsets).all():
-        raise ValueError(
-            f"in {binding.primal.objective.source(term)}, some data are not finite"
-        )
+        raise ValueError(f"in {source(term)}, some data are not finite")
     is_positive = is_norm(inner) and not outer.argument.maps
     lowest = zero + (1e-12 if is_positive else -np.inf)
     if ((h.upper > 0) & ((h.lower > 0) | (h.decisions(zero)[0] > lowest))).any():
-        refuse_falling(
-            term.function, " + ".join(map(binding.primal.objective.source, inner))
-        )
+        refuse_falling(term.function, " + ".join(map(source, inner)))
     if is_positive and (h.decision_range[1] < 0).any():
         raise NoSolutionError(
-            f"the problem is infeasible: {binding.primal.objective.source(term)} bounds a norm "
+            f"the problem is infeasible: {source(term)} bounds a norm "
             "by a negative number"
         )
     if isinstance(term.function, PositivePart):

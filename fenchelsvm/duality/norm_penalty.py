@@ -56,6 +56,7 @@ class NormPenalty:
     coupled: int
     ridges: Array
     form: DualForm
+    is_radial: bool
 
     @classmethod
     def of(cls, dual: Dual, sample: Sample) -> NormPenalty:
@@ -81,9 +82,9 @@ class NormPenalty:
         bare = replace(sample, points=None, other_points=(), scale=1.0)  # type: ignore[arg-type]
         form = lower(derive(Primal(tuple(terms), None, "regression")), bare).form
         functions = (*own, *others)
-        return cls(
-            functions, len(own), np.array([ridges[f.key] for f in functions]), form
-        )
+        lams = np.array([ridges[f.key] for f in functions])
+        is_radial = all(isinstance(term.function, Radial) for term in dual.coupled)
+        return cls(functions, len(own), lams, form, is_radial)
 
     @cached_property
     def A(self) -> Array:

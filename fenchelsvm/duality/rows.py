@@ -190,18 +190,12 @@ def normalised(rows: Rows, offset: Array | None) -> Rows:
         )
     offset = offset if offset is not None and offset.any() else None
     is_scalar = isinstance(terms, ScalarTerms)
-    assert rows.bound is not None
-    if (
-        rows.bound.term.function._role == "norm"
-        and factor is not None
-        and not is_scalar
-    ):
-        if (factor == -1).all():  # a norm is even, so y − t has the rows of t
-            maps = {key: each.over(factor) for key, each in rows.maps.items()}
-            flipped = normalised(
-                replace(rows, maps=maps), None if offset is None else -offset
-            )
-            return replace(flipped, scale=factor, offset=offset)
+    is_even = rows.bound and rows.bound.term.function._role == "norm" and not is_scalar
+    if is_even and factor is not None and (factor == -1).all():  # y − t as t − y
+        maps = {key: each.over(factor) for key, each in rows.maps.items()}
+        opposite = None if offset is None else -offset
+        flipped = normalised(replace(rows, maps=maps), opposite)
+        return replace(flipped, scale=factor, offset=offset)
     if offset is None and (factor is None or not is_scalar):
         return rows
     c = np.zeros(len(terms)) if offset is None else offset

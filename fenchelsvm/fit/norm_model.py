@@ -103,7 +103,7 @@ def _by_multipliers(
 ) -> tuple[Array, Array]:
     """Minimise L(rows·x) − pull·x + (x − r)ᵀ·matrix·(x − r)/2; also returns L's α.
 
-    It is the augmented Lagrangian method with semismooth Newton steps, on a few numbers.
+    It is the augmented Lagrangian method, with semismooth Newton steps.
     """
     q = np.where(rows.any(axis=1), SOFTNESS, 1e-100) / np.linalg.norm(matrix, 2)
     x, alpha = r.copy(), np.zeros(len(rows))

@@ -14,7 +14,7 @@ from fenchelsvm.model.problem import Problem
 Path = tuple[str | int, ...]
 KERNEL: Path = "operator", "kernel"
 CLASS_WEIGHT = "class_weight"
-_LAYOUT = "groups", "landmarks", "k"  # numbers, but not quantities
+_LAYOUT = "groups", "landmarks"  # numbers, but not quantities
 
 
 @dataclass(frozen=True)
