@@ -162,7 +162,8 @@ def lower(
     parts = (rows.shared or rows.lowered for rows in blocks)
     whole = stacked([*{id(each): each for each in parts}.values()])
     scale = sample.scale
-    if lam and len(h) and h[0] > 0 and next(iter(places)) not in dual.primal.margins:
+    is_bias = len(h) and h[0] > 0 and not any(rows.shared for rows in blocks)
+    if lam and is_bias and next(iter(places)) not in dual.primal.margins:
         # Σα = h bounds the decisions. A tiny cost must not put them all within tol.
         scale = min(scale, h[0] * float(points.diagonal().max()) / lam) or scale
     form = DualForm(

@@ -42,6 +42,9 @@ class Hyperplane:
     def scores_beside(self, X: Matrix, threshold: float) -> Array:
         return self.scores(X)
 
+    def norm(self) -> float:
+        return float(np.linalg.norm(self.w))
+
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
@@ -86,6 +89,11 @@ class Expansion:
             scores[unsure] = new.take(unsure).product(points, coefficients.ravel())
             parts.append(scores)
         return np.concatenate(parts).reshape(-1, *coefficients.shape[1:])
+
+    def norm(self) -> float:
+        """In the kernel's Hilbert space."""
+        square = (self.coefficients * self.scores(self.vectors)).sum()
+        return max(float(square), 0.0) ** 0.5
 
     def scores(self, X: Matrix) -> Array:
         rows = X.shape[0]

@@ -17,10 +17,12 @@ from fenchelsvm.model.expressions import (
     Data,
     Expression,
     Function,
+    Functions,
     Unknown,
     as_expression,
     walk,
 )
+from fenchelsvm.model.norms import AtMost
 from fenchelsvm.model.part import nearest
 from fenchelsvm.model.primal import X as TABLE
 from fenchelsvm.model.terms import Objective
@@ -65,6 +67,27 @@ class TermsModel(Model):
                 "use model.value(f.w)"
             )
         return self.value(functions[0].w)
+
+    @property
+    def kernel_weights(self) -> Array:
+        """The weight of each kernel that a `norm` of several functions has learnt.
+
+        For the q-norm of their norms r these are (r/‖r‖_q)^(2−q). Their p-norm is 1,
+        where q = 2p/(p + 1). One against one, the last axis counts pairs of classes.
+        """
+        primal = self.problem.primal
+        term = next(
+            (t for t in primal.terms if isinstance(t.argument, Functions)), None
+        )
+        q = term.function.order if term else 1.0
+        places = [*map(self._place, term.unknowns if term else primal.functions)]
+        if not (term or len(places) > 1) or q > 2:
+            raise AttributeError(
+                "kernel weights are learnt by fs.norm of several functions, with p <= 2"
+            )
+        r = np.array([[own[k].norm() for own in self._unknowns] for k in places])
+        shares = r / np.maximum(np.linalg.norm(r, q, axis=0), 1e-300)
+        return (shares if len(self._unknowns) > 1 else shares[:, 0]) ** (2 - q)
 
     def value(self, e: Any, X: Any = None, data: Any = None) -> Any:
         """The value of an unknown or an expression; or a term's multipliers.
@@ -152,7 +175,11 @@ class TermsModel(Model):
                 "multipliers are kept by a model of one convex problem, and in a file "
                 "only with training=True"
             )
-        found = [self._terms[0][k].alpha[()] for k, _ in terms if k in self._terms[0]]
+        found = [
+            (-1 if isinstance(t.function, AtMost) else 1) * self._terms[0][k].alpha
+            for k, t in terms
+            if k in self._terms[0]
+        ]
         if not found:
             raise ValueError(
                 f"{given!r} has no multipliers: the dual holds it in closed form"

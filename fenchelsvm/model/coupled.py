@@ -225,6 +225,11 @@ class RowNorms(Operand):
     def __sub__(self, other: Any) -> Any:
         return self + -other
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise NotConvexError(
+            f"{self!r} is not affine, and cannot be indexed; index the rows inside it"
+        )
+
     def __neg__(self) -> NoReturn:
         self.objective.__neg__()
 
