@@ -47,7 +47,9 @@ class Attempt:
 
     @property
     def violation(self) -> float:
-        return max(self.fit.certificate.violation, self.residual)
+        """Where w is to be zero, the size of the scores is no unit for it."""
+        inner = self.fit.certificate if self.x.any() else self.fit.checked
+        return max(inner.violation, self.residual)
 
 
 class Bracket:

@@ -98,6 +98,7 @@ class _Search:
             is_found = is_found or self.is_over or abs(secant.x) > LOG_RANGE
             if is_found or not (secant.advance(mismatch) or secant.tighten()):
                 return self.best or at
+            secant.tol = max(min(secant.tol, at.residual / 20), secant.final_tol)
             if not at.x.any():  # w = 0, which a ridge only approaches
                 enough = added * 3 * max(at.residual / self.tol, 0.5)
                 secant.x = min(secant.x, math.log(enough))
