@@ -66,7 +66,7 @@ def entry(part, problem):
     summary = inspect.getdoc(part).partition("\n\n")[0].replace("|", "\\|")
     if problem.regularizer not in (part, fs.L2()):
         summary += f" The regularizer here is `{problem.regularizer!r}`."
-    dual = str(fs.dualize(problem)).partition("\noptimality")[0]
+    dual = str(fs.dualize(problem._filled())).partition("\noptimality")[0]
     return f"### `{part!r}`\n\n{summary}\n\n```text\n{dual}\n```"
 
 

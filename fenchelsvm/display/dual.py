@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from fenchelsvm.display.notation import Row, Sheet, labelled
 from fenchelsvm.model.problem import Problem
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these import sympy, which is slow
     from fenchelsvm.display.explanation import Explanation
     from fenchelsvm.display.statement import Statement
 
@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 def dualize(problem: Problem) -> Dual:
     """The dual min R*(T*α) + L*(−α) of the problem min R(ω) + L(Tω).
 
+    After `minimize`, R holds the regularizers of whole unknowns. Each other term and
+    each constraint is a part of L, with a multiplier of its own: α, β, γ and so on.
+
     It prints as text, typesets with `.latex()`, and shows its derivation with
     `.explain()`. Its optimal value is minus the primal's.
     """
     if not isinstance(problem, Problem):
         raise TypeError(
             f"dualize needs a Problem, not a {type(problem).__name__}; "
-            "use Problem(regularizer, operator, loss)"
+            "use Problem(regularizer, operator, loss) or minimize(objective)"
         )
     return Dual(problem)
 
@@ -37,7 +40,7 @@ class Dual(Sheet):
     def _statement(self) -> Statement:
         from fenchelsvm.display.statement import Statement
 
-        return Statement(self.problem)
+        return Statement.of(self.problem)
 
     @property
     def objective(self) -> str:
@@ -75,7 +78,7 @@ class Dual(Sheet):
         from fenchelsvm.display.explanation import explain
         from fenchelsvm.display.statement import Statement
 
-        return explain(Statement(self.problem, convention))
+        return explain(Statement.of(self.problem, convention))
 
     def _rows(self) -> list[Row]:
         statement = self._statement

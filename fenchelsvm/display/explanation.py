@@ -20,19 +20,20 @@ from fenchelsvm.display.notation import (
     times,
     total,
 )
-from fenchelsvm.display.penalty_text import Wording
 from fenchelsvm.display.printing import show
 from fenchelsvm.display.scalar_text import ScalarText
 from fenchelsvm.display.scalar_views import by_regime
 from fenchelsvm.display.statement import Statement
+from fenchelsvm.display.stationarity import FunctionCondition, UnknownText, Wording
 from fenchelsvm.display.steps import Step
+from fenchelsvm.display.symbols import subscript
 from fenchelsvm.display.tables import (
     ARGUMENT,
     arranged,
     conjugate_table,
     function_table,
 )
-from fenchelsvm.model.losses import Ball
+from fenchelsvm.display.term_text import TermText
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,8 +65,9 @@ class Explanation:
 
 
 def explain(statement: Statement) -> Explanation:
-    steps = (_primal, _duality, _adjoint, _regularizer, _loss, _dual, _way_back)
-    routes = {"The Fenchel route": [step(statement) for step in steps]}
+    before = [step(statement) for step in (_primal, _duality, _adjoint, _regularizer)]
+    after = [_dual(statement), _way_back(statement)]
+    routes = {"The Fenchel route": before + _losses(statement) + after}
     if lagrangian := lagrangian_steps(statement):
         routes["The Lagrangian route"] = lagrangian
     return Explanation(routes)
@@ -76,20 +78,27 @@ def _primal(statement: Statement) -> Step:
         "The objective is a regularizer $R$ of the model $ω = ({})$ plus a loss $L$ "
         "of the decisions $t = Tω$, where $T$ is linear."
     )
-    if isinstance(statement.problem.loss, Ball):
+    if not statement.is_one_loss:
+        reason = (
+            "The objective is a regularizer $R$ of the unknowns $ω = ({})$ plus a sum "
+            "$L$ of terms, each a convex function of an affine expression in $ω$. A "
+            "constraint is the term that is $0$ where it holds, and $+∞$ elsewhere. "
+            "$T$ stacks the linear parts of the expressions."
+        )
+    if statement.is_ball:
         reason += (
             " The ball has the centre $w$ and the squared radius $2b + ‖w‖²$, so it "
             "holds a sample exactly if $tᵢ ≥ yᵢ$."
         )
     if statement.convention != "lambda":
-        has_ridge = statement.problem._penalties.ridge
+        has_ridge = statement.unit is not None
         reason += (
             " The declared objective is multiplied by ${}$"
             + (", which makes the ridge $½‖w‖²$" if has_ridge else "")
             + ". That leaves the model as it is, and scales the multipliers alike. "
             "All samples weigh 1 here; a weight would multiply $C$."
         )
-    parts = statement.primal_variables, statement.weight
+    parts = statement.primal_variables, statement.scale
     return Step("The primal problem", Prose(reason, parts), statement.primal_rows())
 
 
@@ -100,13 +109,16 @@ def _duality(statement: Statement) -> Step:
         "once for $R$ and once for $L$, with a multiplier in $α$ for each decision. "
         "In the sum, the inner products cancel. "
     )
-    if not statement.loss.is_finite:
+    if len(statement.terms) > 1:
+        reason += "Here $α$ stands for all of ${}$, one for each term. "
+    if not all(term.text.is_finite for term in statement.terms):
         reason += (
             "The gap closes if some model's decisions lie strictly inside the domain "
             "of the loss, or anywhere in it if the loss is piecewise linear."
         )
     else:
         reason += "The loss is finite and continuous, so the gap closes at the optimum."
+    names = join(", ", (term.name for term in statement.terms))
     rows = [
         ("regularizer", math("R(ω) + R*(T*α) ≥ ⟨T*α, ω⟩")),
         ("loss", math("L(Tω) + L*(−α) ≥ −⟨α, Tω⟩")),
@@ -114,31 +126,46 @@ def _duality(statement: Statement) -> Step:
         ("dual", math("D(α) = R*(T*α) + L*(−α)")),
         ("gap", math("P(ω) + D(α) ≥ 0  `for all `ω` and `α")),
     ]
-    return Step("Fenchel duality", Prose(reason), rows)
+    return Step("Fenchel duality", Prose(reason, (names,)), rows)
 
 
 def _adjoint(statement: Statement) -> Step:
-    wording, k = statement.wording, statement.operator.output
-    rows = [("weights", math(f"v{k} = ") + wording.expansion)]
-    if not statement.problem._penalties.coordinates:
-        kernel = math("`, with `Kᵢⱼ = ⟨φ(xᵢ), φ(xⱼ)⟩")
-        rows.append(("", math("‖v‖² = ") + wording.square + kernel))
-    if wording.bias:
-        rows.append(("bias", math("v_(0k) = " if k else "v₀ = ") + wording.bias))
+    rows = [
+        row
+        for condition, wording in statement.wordings.items()
+        for row in _coefficient(statement, condition, wording)
+    ]
+    rows += labelled("where", statement.symbols.notes_on(row[1] for row in rows))
     reason = (
         "$T*$ is defined by $⟨α, Tω⟩ = ⟨T*α, ω⟩$: multiply each decision by its "
         "multiplier, add up, and collect the coefficient of each variable."
     )
-    if statement.problem._penalties.budget:
-        rows.append(("budget", math("v_ρ = ") + wording.spent))
+    if statement.margin:
         reason += " A decision that moves by $ρ$ moves the way in which its loss falls."
+    if statement.has_costs:
+        reason += " A linear term of the objective is subtracted from them."
     return Step("The adjoint of the operator", Prose(reason), rows)
 
 
+def _coefficient(statement: Statement, c: UnknownText, wording: Wording) -> list[Row]:
+    plain = c.plain()
+    if not isinstance(c, FunctionCondition):
+        label = "bias" if c.name.text == "b" else "variable"
+        with statement.entries.indices(c.axes) as at:
+            formula = math("{} = {}", plain.entry(at), wording.entry(at))
+        return [("budget" if c is statement.margin else label, formula)]
+    v = subscript(plain.vector, c.at)
+    rows = [("weights", math("{} = {}", v, wording.expansion))]
+    if not statement.unknowns.is_explicit(c.unknown):
+        own = statement.expansions[c]
+        features = (statement.unknowns.feature(c.unknown, x) for x in own.points)
+        kernel = math("`, with `{} = ⟨{}, {}⟩", own.gram_entry, *features)
+        rows.append(("", math("{} = {}", plain.square, wording.square) + kernel))
+    return rows
+
+
 def _regularizer(statement: Statement) -> Step:
-    k = statement.operator.output
-    bias = math("v_(0k)" if k else "v₀") if statement.wording.bias else None
-    written = statement.regularizer(Wording(bias=bias, output=k))
+    written = statement.regularizer(statement.plain)
     value = math("R* = ") + total(written.dual)
     if written.variables:
         value += math("`, at the best `") + join(", ", written.variables)
@@ -146,10 +173,15 @@ def _regularizer(statement: Statement) -> Step:
         "Parts on different variables are conjugated one by one. Where a conjugate "
         "is $+∞$, the dual gets a constraint."
     )
-    if bias and not statement.problem._penalties.bias_penalty:
+    free = [
+        c.name
+        for c in statement.conditions
+        if not (c.ridges or c.own or c is statement.margin or c in statement.functions)
+    ]
+    if free:
         reason += (
-            " Nothing holds $b$ back, so the supremum over $b$ is finite for only one "
-            "value of its coefficient."
+            " Nothing holds ${}$ back, so the supremum over ${}$ is finite for only "
+            "one value of its coefficient."
         )
     rows = [
         *labelled("by", dict.fromkeys(written.rules)),
@@ -157,50 +189,72 @@ def _regularizer(statement: Statement) -> Step:
         *labelled("finite if", written.constraints),
         *labelled("where", written.definitions),
     ]
-    return Step("The conjugate of the regularizer", Prose(reason), rows)
+    return Step(
+        "The conjugate of the regularizer", Prose(reason, (join(", ", free),) * 2), rows
+    )
 
 
-def _loss(statement: Statement) -> Step:
-    loss, i = statement.loss, statement.index
-    rows = labelled("by", loss.rules)
+def _losses(statement: Statement) -> list[Step]:
+    return [_loss(statement, term) for term in statement.terms]
+
+
+def _loss(statement: Statement, term: TermText) -> Step:
+    text, written = term.text, term.written()
+    rows = labelled("by", text.rules)
     reason = "The loss is a sum, so its conjugate is the sum of its terms' conjugates. "
-    if isinstance(loss.source, ScalarText):
+    if term.is_constraint:
+        reason = (
+            "The supremum over the set on which the constraint holds is finite only "
+            "for some multipliers."
+        )
+        rows += labelled("for", written.primal_constraints)
+    elif isinstance(text.source, ScalarText):
         reason += (
             "Each term is a weight times a unit function $g$ of an affine argument, "
             "and $g*$ follows from $g$ piece by piece."
         )
-        rows += _unit_rows(loss.source, i, statement.weight)
-    else:
+        rows += labelled("for", written.arguments * (not statement.is_one_loss))
+        rows += _unit_rows(text.source, term)
+    elif text.source is not None:
         reason += "Each term couples the decisions of one sample, one for each class."
+    else:
+        reason = "The term couples the entries of its argument."
+    if term.has_offset:
+        reason += " The constant part $d$ of the argument adds $⟨d, α⟩$."
     rows += [
-        ("so", math("L*(−α) = ") + statement.loss_sum),
-        *labelled("finite if", statement.each(loss.dual.constraints)),
-        *labelled("where", loss.dual.definitions),
+        ("so", math("L*(−{}) = {}", term.name, total(written.dual))),
+        *labelled("finite if", written.constraints),
+        *labelled("where", written.definitions),
     ]
-    return Step("The conjugate of the loss", Prose(reason), rows)
+    noun = "constraint" if term.is_constraint else "term"
+    which = f"{noun} {statement.terms.index(term) + 1}"
+    title = f"The conjugate of {'the loss' if statement.is_one_loss else which}"
+    return Step(title, Prose(reason), rows)
 
 
-def _unit_rows(text: ScalarText, index: str, weight: Math) -> list[Row]:
-    def names(argument: str) -> dict[str, Math]:
-        return {**text.names, ARGUMENT.name: math(argument)}
+def _unit_rows(text: ScalarText, own: TermText) -> list[Row]:
+    index, weight, t = own.index, own.weight, subscript(own.argument, own.at)
+
+    def names(argument: Math) -> dict[str, Math]:
+        return {**text.names, ARGUMENT.name: argument}
 
     def unit(regime: Listed) -> Math:
         table = function_table(
-            Composite(regime.composite.unit), regime.values, names("z")
+            Composite(regime.composite.unit), regime.values, names(math("z"))
         )
         return math("g(z) = ") + table.written()
 
     def conjugate(regime: Listed) -> Math:
         table = conjugate_table(
-            Composite(regime.composite.unit), regime.values, names("u")
+            Composite(regime.composite.unit), regime.values, names(math("u"))
         )
         return math("g*(u) = ") + table.written()
 
     composite = text.regimes[0].composite
     argument = arranged(composite.scale * ARGUMENT + composite.shift)
-    term = math(f"ℓ{index}(t{index}) = g({{}})", show(argument, names(f"t{index}")))
+    term = math(f"ℓ{index}({{}}) = g({{}})", t, show(argument, names(t)))
     # The scale is ±1 or a label, and so is its own inverse.
-    alpha = names(f"α{index}")
+    alpha = names(own.multiplier(own.at))
     slope = over(show(tidy(-composite.scale * ARGUMENT), alpha), weight)
     rest = show(tidy(composite.shift * composite.scale * ARGUMENT), alpha)
     value = total([times(weight, math(f"g*(u{index})")), rest])

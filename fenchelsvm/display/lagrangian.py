@@ -11,30 +11,36 @@ from fenchelsvm.display.notation import (
     labelled,
     math,
     negated,
-    summed,
     total,
 )
-from fenchelsvm.display.penalty_text import Wording, Written
 from fenchelsvm.display.printing import show
 from fenchelsvm.display.programme import Programme, joint_programme, scalar_programme
 from fenchelsvm.display.scalar_text import ScalarText
 from fenchelsvm.display.statement import Statement
+from fenchelsvm.display.stationarity import UnknownText, Wording
 from fenchelsvm.display.steps import Step
+from fenchelsvm.display.term_text import TermText
+from fenchelsvm.display.written import Written
 
 
 def lagrangian_steps(statement: Statement) -> list[Step]:
-    """The steps, or none unless the loss is piecewise linear."""
-    source, weight, caveat = statement.loss.source, statement.weight, None
+    """The steps, or none unless the problem has one loss, which is piecewise linear."""
+    if not statement.is_one_loss:
+        return []
+    [loss], caveat = statement.terms, None
+    source, weight = loss.text.source, loss.weight
+    if loss.has_offset or (loss.name.text, loss.argument.text) != ("α", "t"):
+        return []
     if isinstance(source, ScalarText):
         programmes = [
-            scalar_programme(regime, source.names, statement.index, weight)
+            scalar_programme(regime, source.names, loss.index, weight)
             for regime in source.regimes
         ]
         programme = programmes[0] if all(programmes) else None
         if mark := source.regimes[0].mark:
             caveat = show(mark, source.names)
     else:
-        programme = joint_programme(source, weight)
+        programme = source and joint_programme(source, weight)
     if programme is None:
         return []
     route = _Route(
@@ -50,21 +56,22 @@ def lagrangian_steps(statement: Statement) -> list[Step]:
     ]
 
 
-def _wording(statement: Statement, programme: Programme) -> Wording:
+def _wording(statement: Statement, programme: Programme) -> dict[UnknownText, Wording]:
     """T*α in the textbook's multipliers, where a sample has just one of them."""
-    wording, alpha = statement.wording, programme.lone_alpha
-    plain = (
-        statement.operator.is_affine and not statement.problem._penalties.coordinates
-    )
-    if alpha is None or not plain or alpha.text.startswith("−"):
-        return wording
+    wordings, alpha = dict(statement.wordings), programme.lone_alpha
+    if alpha is None or alpha.text.startswith("−"):
+        return wordings
     other = Math(alpha.text.replace("ᵢ", "ⱼ"), alpha.latex.replace("_{i}", "_{j}"))
-    return replace(
-        wording,
-        expansion=math("Σᵢ {}·φ(xᵢ)", alpha),
-        square=math("Σᵢ Σⱼ {}·{}·Kᵢⱼ", alpha, other),
-        bias=wording.bias and math("Σᵢ ") + alpha,
-    )
+    if [wordings[c].square.text for c in statement.functions] != ["αᵀKα"]:
+        return wordings
+    for c, old in wordings.items():
+        if old.expansion.text == "Σᵢ αᵢ·φ(xᵢ)":
+            square = math("Σᵢ Σⱼ {}·{}·Kᵢⱼ", alpha, other)
+            expansion = math("Σᵢ {}·φ(xᵢ)", alpha)
+            wordings[c] = replace(old, expansion=expansion, square=square)
+        elif old.entry and not c.axes and old.entry(()).text == "Σᵢ αᵢ":
+            wordings[c] = Wording(lambda _: math("Σᵢ ") + alpha)
+    return wordings
 
 
 @dataclass(frozen=True)
@@ -74,8 +81,12 @@ class _Route:
     regularizer: Written
 
     @property
+    def _loss(self) -> TermText:
+        return self.statement.terms[0]
+
+    @property
     def _objective(self) -> Math:
-        cost = self.statement.weighted_sum(self.programme.cost)
+        cost = self._loss.weighted_sum(self.programme.cost)
         return total([*self.regularizer.primal, cost])
 
     @property
@@ -123,7 +134,7 @@ class _Route:
         reason = "Add each constraint to the objective, times its multiplier."
         if self.regularizer.primal_constraints:
             reason += " The regularizer's constraints stay with the model $ω$."
-        penalty = summed(self.statement.index, self.programme.penalty)
+        penalty = self._loss.summed(self.programme.penalty)
         rows = [("", math("ℒ = ") + total([self._objective, penalty]))]
         return Step("The Lagrangian", Prose(reason), rows)
 
@@ -142,17 +153,17 @@ class _Route:
         return Step("Stationarity", Prose(reason), rows)
 
     def dual(self) -> Step:
-        statement, regularizer = self.statement, self.regularizer
+        regularizer = self.regularizer
         reason = "Put these conditions back into $ℒ$. The primal variables drop out"
         if any("μ" in each.multiplier.text for each in self.programme.constraints):
             reason += ", and $μ ≥ 0$ becomes the upper bound on $a$"
         reason += ". What remains is the Fenchel dual with the opposite sign."
-        gain = summed(statement.index, self.programme.gain)
+        gain = self._loss.summed(self.programme.gain)
         costs = [negated(term) for term in regularizer.dual if term.text != "0"]
         objective = total([gain, *costs])
         if regularizer.variables:
             objective += math("`, also over `") + join(", ", regularizer.variables)
-        constraints = regularizer.constraints + statement.each(self.programme.bounds)
+        constraints = regularizer.constraints + self._loss.each(self.programme.bounds)
         rows = [
             ("maximise", objective),
             *labelled("subject to", constraints),
@@ -170,7 +181,7 @@ class _Route:
         rows = labelled("slackness", products)
         if self.programme.states:
             rows.append(("so", self.programme.states))
-        if isinstance(self.statement.loss.source, ScalarText):
+        if isinstance(self._loss.text.source, ScalarText):
             label = "conversely" if self.programme.states else "so"
-            rows += labelled(label, self.statement.loss.optimality)
+            rows += labelled(label, self._loss.text.optimality)
         return Step("Complementary slackness", Prose(reason), rows)

@@ -1,14 +1,16 @@
 """The regimes of a function that are worth listing, and what sets each apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 
 from fenchelsvm.convex.algebra import tidy
 from fenchelsvm.convex.evaluation import CompositeAt, at
-from fenchelsvm.convex.expr import ZERO, Expr, Values, call
-from fenchelsvm.convex.function import Composite
+from fenchelsvm.convex.expr import ZERO, Expr, Values, call, number, symbol
+from fenchelsvm.convex.function import Composite, ConvexFunction, Piece
 from fenchelsvm.convex.numeric import odd_points
 from fenchelsvm.convex.survey import Reached, is_pin, reached
 
@@ -40,6 +42,36 @@ def listed(
     ]
 
 
+def with_target(expr: Any, y: float) -> Any:
+    """An expression, if there is one, with a number in place of y."""
+    if expr is None or "y" not in expr.symbols:
+        return expr
+    if expr.op == "mul" and abs(y) == 1 and symbol("y") in expr.args:
+        other = with_target(expr.args[expr.args[0] == symbol("y")], y)
+        return other if y > 0 else -other
+    if expr.op in ("add", "sub") and y == 0 and symbol("y") in expr.args:
+        return tidy(expr.substitute({"y": y}), expand=False)
+    if not expr.args:
+        return number(y)
+    return call(expr.op, *(with_target(arg, y) for arg in expr.args))
+
+
+def pinned(regime: Listed, y: float) -> Listed:
+    """The regime of a loss whose target is one number."""
+
+    def fixed(expr: Any) -> Any:
+        has_y = expr is not None and "y" in expr.symbols
+        return tidy(expr.substitute({"y": y})) if has_y else expr
+
+    def pieces(old: tuple[Piece, ...]) -> tuple[Piece, ...]:
+        return tuple(Piece(*map(fixed, (p.lower, p.upper, p.formula))) for p in old)
+
+    old = regime.composite
+    unit = ConvexFunction(pieces(old.unit.pieces), pieces(old.unit.conjugate_pieces))
+    new = Composite(unit, fixed(old.scale), fixed(old.shift))
+    return replace(regime, composite=new, mark=with_target(regime.mark, y))
+
+
 def _listed(group: Reached, others: list[Reached]) -> Listed:
     composite, samples = next(iter(group.items()))
     rest = [each for other in others for some in other.values() for each in some]
@@ -54,7 +86,7 @@ def _listed(group: Reached, others: list[Reached]) -> Listed:
         wider = (mark for other, mark in marks.items() if other is not each)
         if any(all(map(mark.evaluate, group[each])) for mark in wider):
             del marks[each]
-    return Listed(composite, samples[0], _folded("or", list(marks.values())))
+    return Listed(composite, samples[0], _either(list(marks.values())))
 
 
 def _serves(general: Composite, special: Composite, values: Values) -> bool:
@@ -91,6 +123,22 @@ def _mark(composite: Composite, others: list[Values]) -> Expr | None:
 
 def _folded(op: str, conditions: list[Expr]) -> Expr | None:
     return reduce(lambda a, b: call(op, a, b), conditions) if conditions else None
+
+
+def _either(conditions: list[Expr]) -> Expr | None:
+    """Their disjunction, in which "a < b or a = b" is "a ≤ b", and so on."""
+    for pair in permutations(conditions, 2):
+        if (both := _united(*pair)) is not None:
+            return _either([both, *(c for c in conditions if c not in pair)])
+    return _folded("or", conditions)
+
+
+def _united(strict: Expr, other: Expr) -> Expr | None:
+    if strict.op != "lt" or set(strict.args) != set(other.args):
+        return None
+    if other.op == "eq":
+        return call("le", *strict.args)
+    return call("not", call("eq", *strict.args)) if other.op == "lt" else None
 
 
 def _plain(condition: Expr) -> Expr:

@@ -25,7 +25,7 @@ _SIGNS = {
         for sign, name in re.findall(
             r"(\S)(\w+)",
             "Σsum ∂partial ∈in ≤le ≥ge ≠ne ∞infty ⟨langle ⟩rangle ℓell ∅emptyset "
-            "⇒Rightarrow ⇔Leftrightarrow ⊥perp",
+            "⇒Rightarrow ⇔Leftrightarrow ⊥perp ⌊lfloor ⌋rfloor ×times …ldots",
         )
     },
     "−": "-",
@@ -38,7 +38,9 @@ _SIGNS = {
     "{": r"\{",
     "}": r"\}",
 }
-_BELOW = dict(zip("ᵢⱼₖₘₙₚₛₜₓ₀₁₂₃₄₅₆₇₈₉₊₋", "ijkmnpstx0123456789+-", strict=True))
+_BELOW = dict(zip("ₕᵢⱼₖₗₘₙₚᵣₛₜₓ₀₁₂₃₄₅₆₇₈₉₊₋", "hijklmnprstx0123456789+-", strict=True))
+lowered = {letter: small for small, letter in _BELOW.items()}.get
+"""The Unicode subscript of a letter or a digit, if there is one."""
 _ABOVE = {"ᵀ": r"\top", "²": "2", "*": "*", "⁺": "+", "⁻": "-"}
 _TOKEN = re.compile(
     rf"`(?P<words>[^`]*)`|(?P<below>[{''.join(_BELOW)}]+)|(?P<above>[ᵀ²*⁺⁻]+)"
@@ -176,7 +178,35 @@ def times(*factors: Math) -> Math:
     return join("·", kept) if kept else math("1")
 
 
+def product(*factors: Math) -> Math:
+    """With the signs taken out, and a Σ last, which makes clear how far it reaches."""
+    if any(factor.text == "0" for factor in factors):
+        return math("0")
+    signed = [f.text[0] == "−" and not is_sum(f) for f in factors]
+    sizes = [
+        negated(f) if minus else f for f, minus in zip(factors, signed, strict=True)
+    ]
+    sizes = [size for size in sizes if size.text != "1"]
+    if len(sizes) == 1:
+        return negated(sizes[0]) if sum(signed) % 2 else sizes[0]
+    sizes = [*map(grouped, sizes)]
+    sizes.sort(key=lambda size: (_has_outside_brackets(size.text, "Σ/"), _rank(size)))
+    found = math("1")
+    for k, size in enumerate(sizes):
+        is_open = _has_outside_brackets(size.text, "Σ") and k + 1 < len(sizes)
+        dot = Math("·", r" \cdot ") if size.text[0].isdigit() else math("·")
+        size = brackets(size) if is_open else size
+        found = found + dot + size if k else size
+    return math("−") + found if sum(signed) % 2 else found
+
+
+def _rank(factor: Math) -> int:
+    return 0 if factor.text[0].isdigit() else 1
+
+
 def negated(term: Math) -> Math:
+    if term.text == "0":
+        return term
     if term.text[0] == "−" and not is_sum(term):
         return Math(term.text[1:], term.latex.removeprefix("-"))
     return math("−") + grouped(term)

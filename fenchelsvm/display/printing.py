@@ -1,7 +1,7 @@
 """Expressions as a person writes them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,27 +41,6 @@ def glyph(name: str) -> Math:
     return verbatim(name, "mathit")
 
 
-class Glyphs:
-    """Hands out glyphs, with primes where one is in use for something else."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
-
-    def new(self, name: str, index: str = "") -> Math:
-        written = glyph(name)
-        while written.text in self._taken:
-            written += math("′")
-        self._taken.add(written.text)
-        braced = Math(written.text, f"{{{written.latex}}}")
-        return braced + math(index) if index or "'" in braced.latex else written
-
-    def of(self, parameters: Mapping[str, Any], index: str = "") -> dict[str, Math]:
-        """Names for parameters; one with a value per sample gets the subscript."""
-        return {
-            n: self.new(n, index if np.ndim(v) else "") for n, v in parameters.items()
-        }
-
-
 def setting(name: Math, value: Any) -> Math:
     """The value of a parameter, or the range of its values."""
     if not np.ndim(value):
@@ -80,6 +59,22 @@ def numeral(value: float) -> Math:
     text = f"{digits}e{int(exponent)}"
     power = f"{digits} \\cdot 10^{{{int(exponent)}}}"
     return Math(re.sub("^-", "−", text), power)
+
+
+def raised(base: Math, above: str, exponent: Math) -> Math:
+    """A power. `above` is the exponent as text, in brackets if it needs them."""
+    small = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+    text = above.translate(small) if above.isdecimal() else f"^{above}"
+    flat = exponent.text if re.fullmatch(r"\d+/\d+", exponent.text) else exponent.latex
+    return Math(base.text + text, f"{{{base.latex}}}^{{{flat}}}")
+
+
+def power(base: Math, exponent: Math) -> Math:
+    below, above = (
+        each if re.fullmatch(r"[^\W²³]+|[\d.]+", each.text) else brackets(each)
+        for each in (base, exponent)
+    )
+    return raised(below, above.text, exponent)
 
 
 def spelt_out(expr: Expr) -> Expr:
@@ -194,14 +189,7 @@ class _Printer:
         return brackets(shown) if loose or re.search(r"^−|\de", shown.text) else shown
 
     def _power(self, base: Expr, power: Expr) -> Math:
-        below, above = self._tight(base), self._tight(power).text
-        small = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-        raised = above.translate(small) if above.isdecimal() else f"^{above}"
-        exponent = self.any(power)
-        flat = (
-            exponent.text if re.fullmatch(r"\d+/\d+", exponent.text) else exponent.latex
-        )
-        return Math(below.text + raised, f"{{{below.latex}}}^{{{flat}}}")
+        return raised(self._tight(base), self._tight(power).text, self.any(power))
 
     def _condition(self, expr: Expr) -> Math:
         if expr.op in ("and", "or"):
@@ -217,4 +205,6 @@ class _Printer:
         left, right = relation.args
         if not left.symbols:
             left, right, sign = right, left, _MIRRORED.get(sign, sign)
+        if (sign, right.value) in (("≥", np.inf), ("≤", -np.inf)):
+            sign = "="
         return math(f"{{}} {sign} {{}}", self.any(left), self.any(right))

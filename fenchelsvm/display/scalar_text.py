@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fenchelsvm.convex.expr import Expr
 from fenchelsvm.display.listing import Listed
@@ -22,12 +22,12 @@ _LONGEST_INLINE = 72
 
 
 @dataclass(frozen=True)
-class Term:
+class Summand:
     """A summand of an objective, with what defines it and what bounds its argument."""
 
     formula: Math
-    definitions: list[Math]
-    constraints: list[Math]
+    definitions: list[Math] = field(default_factory=list)
+    constraints: list[Math] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ScalarText:
     def _with(self, argument: Math) -> Names:
         return {**self.names, ARGUMENT.name: argument}
 
-    def function(self, head: Math, argument: Math) -> Term:
+    def function(self, head: Math, argument: Math) -> Summand:
         names = self._with(argument)
         return self._term(head, lambda r: function_table(r.composite, r.values, names))
 
@@ -50,16 +50,16 @@ class ScalarText:
         argument: Math,
         variable: str,
         declared: tuple[Expr, Expr | None],
-    ) -> Term:
+    ) -> Summand:
         """The function as it was declared, unless a table of cases reads better."""
         formula, constraint = declared
         if any(node.op == "if" for node in formula.nodes()):
             return self.function(head, argument)
         names = {**self.names, variable: argument}
         constraints = [] if constraint is None else [show(constraint, names)]
-        return Term(show(formula, names), [], constraints)
+        return Summand(show(formula, names), [], constraints)
 
-    def conjugate(self, head: Math, argument: Math, weight: Expr, sign: int) -> Term:
+    def conjugate(self, head: Math, argument: Math, weight: Expr, sign: int) -> Summand:
         """The conjugate of weight·function at sign·argument, which `head` may name."""
         names = self._with(argument)
         return self._term(
@@ -77,7 +77,7 @@ class ScalarText:
 
         return by_regime(self.regimes, self.names, write)
 
-    def _term(self, head: Math, tabulate: Callable[[Listed], Table]) -> Term:
+    def _term(self, head: Math, tabulate: Callable[[Listed], Table]) -> Summand:
         tables = {id(regime): tabulate(regime) for regime in self.regimes}
         bounded = [regime for regime in self.regimes if tables[id(regime)].domain]
         constraints = by_regime(
@@ -86,10 +86,10 @@ class ScalarText:
         formulas = {table.formula for table in tables.values()}
         only = formulas.pop() if len(formulas) == 1 else None
         if only and len(only.text) <= _LONGEST_INLINE and "sup{" not in only.text:
-            return Term(only, [], constraints)
+            return Summand(only, [], constraints)
 
         def define(regime: Listed) -> Math:
             table = tables[id(regime)]
             return head + math(" = ") + (table.formula or table.written(None))
 
-        return Term(head, by_regime(self.regimes, self.names, define), constraints)
+        return Summand(head, by_regime(self.regimes, self.names, define), constraints)

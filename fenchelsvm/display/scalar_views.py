@@ -11,7 +11,8 @@ from fenchelsvm.convex.evaluation import (
 )
 from fenchelsvm.convex.expr import Values
 from fenchelsvm.display.notation import Math, Row, Sheet, join, math
-from fenchelsvm.display.printing import Glyphs, Names, setting, show
+from fenchelsvm.display.printing import Names, setting, show
+from fenchelsvm.display.symbols import Symbols
 
 if TYPE_CHECKING:
     from fenchelsvm.display.listing import Listed
@@ -43,7 +44,7 @@ class _View(Sheet):
     def _rows(self) -> list[Row]:
         from fenchelsvm.display.listing import listed
 
-        names = Glyphs(["v", "x", self._variable]).of(self._parameters)
+        names = Symbols(["v", "x", self._variable]).parameters(None, self._parameters)
         regimes = listed(self._composite_at, self._parameters)
         statements = by_regime(regimes, names, lambda r: self._statement(r, names))
         if settings := [setting(names[n], v) for n, v in self._parameters.items()]:

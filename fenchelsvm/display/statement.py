@@ -1,116 +1,208 @@
-"""A problem and its dual, composed from what each part says of itself."""
+"""A problem and its dual in formulas, read from the one `Dual`.
+
+The regularizers of whole unknowns make up R(ω). Every other term has a multiplier.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from fenchelsvm.convex.expr import ONE, symbol
-from fenchelsvm.display.loss_text import loss_text
-from fenchelsvm.display.notation import (
-    NOTHING,
-    Math,
-    Row,
-    join,
-    labelled,
-    math,
-    over,
-    summed,
-    times,
-    total,
-    verbatim,
-)
-from fenchelsvm.display.operator_text import operator_text
-from fenchelsvm.display.penalty_text import (
-    LETTERS,
-    PenaltyText,
+from fenchelsvm.display.adjoint import Adjoint
+from fenchelsvm.display.axes import CLASSES, Shapes
+from fenchelsvm.display.entries import Entries
+from fenchelsvm.display.expansion import Expansion
+from fenchelsvm.display.notation import Math, Row, join, labelled, math, over, total
+from fenchelsvm.display.printing import show
+from fenchelsvm.display.stationarity import (
+    FunctionCondition,
+    UnknownText,
+    VariableCondition,
     Wording,
-    Written,
-    for_all,
+    is_price,
+    is_ridge,
 )
-from fenchelsvm.display.printing import Glyphs, show
+from fenchelsvm.display.symbols import LETTERS, Symbols, subscript
+from fenchelsvm.display.term_text import (
+    TermText,
+    broadcast_groups,
+    cost_text,
+    is_on_unknown,
+)
+from fenchelsvm.display.unknowns import Unknowns
+from fenchelsvm.display.written import Written
+from fenchelsvm.duality.rule import Dual, derive
 from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.part import nearest
+from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
 
 _SCALES = {"lambda": ONE, "C": symbol("#C"), "C/n": symbol("#C") / symbol("#n")}
+_OUTCOMES = {
+    "classification": "`; the class is `sign {t}(x)",
+    "multiclass": "`; the class is `argmaxₖ {t}ₖ(x)",
+    "unsupervised": "`; an inlier has `{t}(x) ≥ 0",
+    "ball": "`; inside the ball around `w` if `2·t(x) ≥ k(x, x)",
+    "ranking": "`, the rank score`",
+    "design": "`, which the operator combines with `b",
+}
+
+
+def _entries(primal: Primal) -> Entries:
+    groups = [group for term in primal.terms for group in broadcast_groups(term)]
+    groups += [] if primal.decision is None else [[primal.decision]]
+    parts = [term.function for term in primal.terms if term.function is not None]
+    wanted = [name for part in parts for name in getattr(part, "_parameters", dict)()]
+    symbols = Symbols(LETTERS, wanted)
+    shapes = Shapes(groups, primal.task == "multiclass")
+    return Entries(shapes, symbols, Unknowns(primal, symbols))
 
 
 class Statement:
     """The formulas of a problem in a convention, which scales the objective."""
 
-    def __init__(self, problem: Problem, convention: str = "lambda") -> None:
+    def __init__(
+        self, dual: Dual, convention: str = "lambda", has_unset: bool = False
+    ) -> None:
         if convention not in _SCALES:
             raise ValueError(
                 f"unknown convention {convention!r}; {nearest(convention, _SCALES)}"
             )
-        self.problem, self.convention = problem, convention
-        self.operator = operator_text(problem)
-        self.index, self._penalties = self.operator.index, problem._penalties
-        self._is_ball = isinstance(problem.loss, Ball)
-        scale, plain = _SCALES[convention], convention == "lambda"
-        weight = symbol("#c") if plain else scale
-        names = {"#c": math(f"c{self.index}"), "#C": math("C"), "#n": math("n")}
-        glyphs = Glyphs(LETTERS)
-        self.weight, self._factor = show(weight, names), show(scale, names)
-        self.loss = loss_text(problem.loss, self.index, weight, names, glyphs)
-        self._regularizer = PenaltyText(
-            self._penalties, glyphs, scale, names, not plain
+        self.primal, self.convention = dual.primal, convention
+        self.entries, self._has_unset = _entries(dual.primal), has_unset
+        self.symbols, self.unknowns = self.entries.symbols, self.entries.unknowns
+        scale, names = _SCALES[convention], {"#n": math("n")}
+        if convention != "lambda":
+            names["#C"] = self.symbols.own("convention", "C")
+        self.scale = show(scale, names)
+        written = [
+            term
+            for term in self.primal.terms
+            if term.function is not None and term.function._role != "subspace"
+            if not (is_ridge(term) or dual.is_bound_on_margin(term))
+        ]
+        written.sort(key=lambda t: (is_on_unknown(t), not t.is_loss))
+        texts = [TermText(term, self.entries, scale, names) for term in written]
+        self.terms = [text for text in texts if not is_on_unknown(text.term)]
+        self.conditions = [self._condition(dual, u, texts) for u in self._unknowns]
+        self.functions = [
+            c for c in self.conditions if isinstance(c, FunctionCondition)
+        ]
+        self.unit = next((c for c in self.functions if c.ridges), None)
+        if self.unit and convention != "lambda":
+            self.unit.is_unit = True
+        for text in texts:
+            text.is_split = self._is_split(text)
+        costs = [term for term in dual.costs if not is_price(term)]
+        self._costs = [cost_text(term, self.entries, self.scale) for term in costs]
+        seeds = [text.seed for text in self.terms] + [seed for seed, _ in self._costs]
+        self._adjoint = Adjoint(self.entries, seeds)
+        self.expansions = {
+            c: Expansion(c, self._adjoint, self.terms) for c in self.functions
+        }
+
+    @classmethod
+    def of(cls, problem: Problem, convention: str = "lambda") -> Statement:
+        has_unset = problem._filled() is not problem
+        return cls(derive(problem.primal), convention, has_unset)
+
+    @property
+    def plain(self) -> dict[UnknownText, Wording]:
+        """A letter for the coefficient of each unknown."""
+        return {condition: condition.plain() for condition in self.conditions}
+
+    @property
+    def _unknowns(self) -> list[Any]:
+        """A ranking has no use for its b."""
+        variables = self.primal.variables
+        if self.unknowns.is_pairwise:
+            variables = tuple(self.primal.margins.values())
+        return [*self.primal.functions, *variables]
+
+    def _condition(self, dual: Dual, v: Any, texts: list[TermText]) -> UnknownText:
+        own = [
+            text
+            for text in texts
+            if is_on_unknown(text.term) and v.key in {u.key for u in text.term.unknowns}
+        ]
+        kind = FunctionCondition if callable(v) else VariableCondition
+        return kind(dual.conditions[v.key], own, self.entries, self.scale)
+
+    @cached_property
+    def margin(self) -> VariableCondition | None:
+        """The ρ of a ν budget."""
+        variables = (c for c in self.conditions if isinstance(c, VariableCondition))
+        return next((c for c in variables if c.is_margin), None)
+
+    def _is_split(self, text: TermText) -> bool:
+        is_two_sided = text.text.is_two_sided  # which also names the parameters
+        is_spent = self.margin is not None and not self.margin.is_bounded
+        return is_spent and text.term.margin is not None and is_two_sided
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether a linear term is more than the price of one variable."""
+        return any(seed.argument.unknowns for seed, _ in self._costs)
+
+    @property
+    def is_one_loss(self) -> bool:
+        return len(self.terms) == 1 and self.terms[0].term.is_loss and not self._costs
+
+    @property
+    def is_ball(self) -> bool:
+        return any(isinstance(term.function, Ball) for term in self.primal.terms)
+
+    @cached_property
+    def wordings(self) -> dict[UnknownText, Wording]:
+        """The coefficient T*α of each unknown."""
+        found: dict[UnknownText, Wording] = {}
+        for c in self.conditions:
+            if isinstance(c, FunctionCondition):
+                found[c] = self.expansions[c].wording
+            elif c is self.margin:
+                i, is_split = self.terms[0].index, self.terms[0].is_split
+                spent = f"Σ{i} (α{i}⁺ − α{i}⁻)" if is_split else f"Σ{i} |α{i}|"
+                found[c] = Wording(lambda _, spent=spent: math(spent))
+            else:
+                found[c] = Wording(self._adjoint.of(c.unknown))
+        return found
+
+    def regularizer(
+        self, wordings: dict[UnknownText, Wording] | None = None
+    ) -> Written:
+        """R and R*, at T*α unless `wordings` say otherwise."""
+        parts = {c: c.written(v) for c, v in (wordings or self.wordings).items()}
+        whole = Written.joined(parts.values())
+        free = [c for c in parts if c not in self.functions and c is not self.margin]
+        first = Written.joined(parts[c] for c in free).constraints
+        return replace(
+            whole, constraints=list(dict.fromkeys(first + whole.constraints))
         )
 
-    @property
-    def _is_explicit(self) -> bool:
-        return bool(self._penalties.coordinates)
-
-    @property
-    def _is_split(self) -> bool:
-        """Whether each α has two parts, as a budget that is spent in full needs."""
-        budget = self._penalties.budget
-        return bool(budget and budget.equality and self.loss.is_two_sided)
-
     @cached_property
-    def wording(self) -> Wording:
-        i = self.index
-        spent = f"Σ{i} (α{i}⁺ − α{i}⁻)" if self._is_split else f"Σ{i} |α{i}|"
-        return self.operator.wording(self._is_explicit, math(spent))
-
-    def regularizer(self, wording: Wording | None = None) -> Written:
-        """R and R*, at T*α unless `wording` says otherwise."""
-        wording = wording or self.wording
-        written = self._regularizer.written(wording)
-        if self._is_ball and not self._penalties.bias_cost and wording.bias:
-            written.primal.append(times(self._factor, math("b")))
-            written.constraints[0] = math("{} = {}", wording.bias, self._factor)
-        return written
-
-    @cached_property
-    def _written(self) -> Written:
+    def _own(self) -> Written:
         return self.regularizer()
 
-    def each(self, formulas: list[Math]) -> list[Math]:
-        return [for_all(self.index, formula) for formula in formulas]
-
-    def weighted_sum(self, term: Math) -> Math:
-        """The sum of a term times its weight."""
-        if term.text == "0":
-            return term
-        if self.convention == "lambda":
-            return summed(self.index, times(self.weight, term))
-        return times(self.weight, summed(self.index, term))
+    @cached_property
+    def losses(self) -> Written:
+        """The terms that have multipliers, and the linear ones."""
+        parts = [text.written() for text in self.terms]
+        return Written.joined(parts + [written for _, written in self._costs])
 
     @property
     def decisions(self) -> list[Math]:
-        """How the loss's argument follows from the model."""
-        i, budget = self.index, self._penalties.budget
-        decision = self.operator.features(self.operator.decision, self._is_explicit)
-        if not budget:
-            return [decision]
-        if not budget.equality:
+        """How the terms' arguments follow from the model."""
+        if self.margin is None or not self.terms:
+            return self.losses.arguments
+        i, [decision] = self.terms[0].index, self.losses.arguments
+        if self.margin.is_bounded:
             return [decision + math(f" + o{i},  |o{i}| ≤ ρ")]
         meaning = f"s{i} = 1` if the loss falls with `t{i}`, and `−1` if it rises`"
-        if self.problem.loss._purpose() == "classification":
+        if self.primal.task == "classification":
             meaning += f"`; for a margin, `s{i} = y{i}"
-        if self._is_split:
+        if self.terms[0].is_split:
             meaning = (
                 f"s{i} = 1` in the loss's falling half and `−1` in its rising half`"
             )
@@ -118,145 +210,112 @@ class Statement:
 
     @property
     def primal_variables(self) -> Math:
-        budget = self._penalties.budget
-        present = {
-            "w": True,
-            "b": self.operator.bias,
-            "ρ": budget,
-            "o": budget and not budget.equality,
-        }
-        return join(", ", (math(name) for name, there in present.items() if there))
+        shifts = [math("o")] * bool(self.margin and self.margin.is_bounded)
+        return join(", ", [*(c.name for c in self.conditions), *shifts])
 
     def primal_rows(self) -> list[Row]:
-        written, loss = self._written, self.loss.primal
-        objective = total([*written.primal, self.weighted_sum(loss.formula)])
-        where = [*self.decisions, *loss.definitions, *written.primal_definitions]
-        if not self._is_explicit:
-            where.insert(1, self.operator.features_of(self.problem.operator.kernel))
+        own, losses, decisions = self._own, self.losses, self.decisions
+        features = [line for each in self.expansions.values() for line in each.features]
+        where = [*decisions[:1], *features, *decisions[1:]]
+        where += losses.primal_definitions + own.primal_definitions
+        constraints = losses.primal_constraints + own.primal_constraints
+        objective = total(own.primal + losses.primal)
         return [
             ("minimise", objective),
             ("over", self.primal_variables),
-            *labelled(
-                "subject to", self.each(loss.constraints) + written.primal_constraints
-            ),
-            *labelled("where", where + self._notes),
+            *labelled("subject to", constraints),
+            *labelled("where", where + self.notes([objective, *constraints, *where])),
         ]
-
-    @property
-    def loss_sum(self) -> Math:
-        """L*(−α)."""
-        i = self.index
-        halves = math(f"f{i}(α{i}⁺) + f{i}(α{i}⁻) − f{i}(0)")
-        return summed(i, halves if self._is_split else self.loss.dual.formula)
 
     @property
     def objective(self) -> Math:
-        return total([*self._written.dual, self.loss_sum])
+        return total(self._own.dual + self.losses.dual)
 
     @property
     def constraints(self) -> list[Math]:
-        i, bounds = self.index, self.loss.dual.constraints
-        if self._is_split:
-            bounds = [
-                math(f"α{i} = α{i}⁺ + α{i}⁻,  α{i}⁻ ≤ 0 ≤ α{i}⁺"),
-                *(bound + math("`, for both parts`") for bound in bounds),
-            ]
-        return self._written.constraints + self.each(bounds)
+        return self._own.constraints + self.losses.constraints
 
     def dual_rows(self) -> list[Row]:
-        written, i = self._written, self.index
-        term = self.loss.dual
-        if self._is_split and not term.definitions:
-            term = replace(term, definitions=[math(f"f{i}(α{i}) = ") + term.formula])
-        where = [*term.definitions, *written.definitions, *self._matrices, *self._notes]
+        matrices = [line for each in self.expansions.values() for line in each.matrices]
+        where = [*self.losses.definitions, *self._own.definitions, *matrices]
+        shown = [self.objective, *self.constraints, *where]
+        shown += self.optimality + self.prediction
         return [
             ("minimise", self.objective),
-            ("over", join(", ", [math("α"), *written.variables])),
+            ("over", join(", ", self.losses.variables + self._own.variables)),
             *labelled("subject to", self.constraints),
-            *labelled("where", where),
+            *labelled("where", dict.fromkeys(where + self.notes(shown))),
         ]
 
-    @property
-    def _matrices(self) -> list[Math]:
-        if self._is_explicit:
-            return [math("X` holds the samples as rows`")]
-        kernel = verbatim(repr(self.problem.operator.kernel))
-        matrices = [math("Kᵢⱼ = k(xᵢ, xⱼ) = ⟨φ(xᵢ), φ(xⱼ)⟩`, with `k = ") + kernel]
-        if self._penalties.subspace:
-            matrices.append(math("Kₛ = Kₙₘ·Kₘₘ⁺·Kₘₙ`, with the `m` landmarks `zⱼ"))
-        return matrices
-
-    @property
-    def _notes(self) -> list[Math]:
-        notes = [math(note) for note in self.operator.notes]
-        plain, penalties = self.convention == "lambda", self._penalties
-        if plain:
-            notes.append(math(f"c{self.index}` are the weights`"))
-        if penalties.budget or penalties.bias_cost:
-            notes.append(math("S` is the total weight of the samples`"))
-        settings = self._regularizer.settings
-        if self._is_ball:
-            notes.append(math("yᵢ = k(xᵢ, xᵢ)/2"))
-            settings = [
-                math("λ = νS" if penalties.bias_cost else "λ = 1"),
-                *settings[1:],
-            ]
-        if not plain:
-            ridge = "λ" if penalties.ridge else "1"
-            inverse = over(math("n" if self.convention == "C/n" else "1"), math(ridge))
-            settings = [math("C = ") + inverse, *settings]
-        settings = settings + self.loss.settings
-        notes += [join(",  ", settings)] if settings else []
-        if self.problem._filled() is not self.problem:
+    def notes(self, shown: list[Math], own: Written | None = None) -> list[Math]:
+        """What the names in these formulas mean, and the values of the parameters."""
+        settings = [*(own or self._own).settings, *self.losses.settings]
+        if self.convention != "lambda":
+            top = math("n" if self.convention == "C/n" else "1")
+            inverse = over(top, self.unit.lam if self.unit else math("1"))
+            C = self.symbols.own("convention", "C")
+            settings = [math("{} = {}", C, inverse), *settings]
+        notes = self.unknowns.notes
+        if self.terms and CLASSES in self.terms[0].axes:
+            notes.append(
+                math(
+                    "k` counts the classes; `w` holds all `wₖ`, and `α` all columns `αₖ"
+                )
+            )
+        if weighted := [text for text in self.terms if text.has_sample_weights]:
+            c = subscript(self.unknowns.weights, weighted[0].at[:1])
+            notes.append(c + math("` are the weights`"))
+        named = self.symbols.notes_on([*shown, *settings])
+        notes += named + self.unknowns.remarks_on([*shown, *named])
+        notes += [join(",  ", dict.fromkeys(settings))] if settings else []
+        if self._has_unset:
             notes.append(math("`a fit scales the values that are unset to the data`"))
         return notes
 
     @property
     def optimality(self) -> list[Math]:
-        written, i, budget = self._written, self.index, self._penalties.budget
-        shifts = math(f"o{i} = ρ·sign α{i}  `if `α{i} ≠ 0")
+        shifts = []
+        if self.margin and self.margin.is_bounded:
+            i = self.terms[0].index
+            shifts = [math(f"o{i} = ρ·sign α{i}  `if `α{i} ≠ 0")]
         return [
-            *written.optimality,
+            *self._own.optimality,
             *self.decisions,
-            *([shifts] if budget and not budget.equality else []),
-            *written.primal_definitions,
-            *self.loss.optimality,
+            *shifts,
+            *self._own.primal_definitions,
+            *self.losses.optimality,
         ]
 
-    @property
+    @cached_property
     def prediction(self) -> list[Math]:
-        operator, curvature = self.operator, self._regularizer.curvature
-        k, where = operator.output, []
-        if self._is_explicit:
-            score = math(f"⟨w{k}, x⟩")
-        elif self._penalties.subspace:
-            score = math(f"Σⱼ βⱼ{k}·k(zⱼ, x)")
-            beta = over(math(f"Kₘₘ⁺·Kₘₙ·{operator.coefficients}"), curvature)
-            where = [math(f"β{k} = ") + beta]
-        else:
-            score = over(math(f"Σᵢ {operator.coefficient}·k(xᵢ, x)"), curvature)
-        decision = math(f"t{k}(x) = ") + score + math(operator.offset)
-        return [decision + self._outcome, *where]
-
-    @property
-    def _outcome(self) -> Math:
-        if not self.operator.is_affine:
-            uses_b = self.operator.bias is not None
-            return math(
-                "`, which the operator combines with `b"
-                if uses_b
-                else "`, the rank score`"
-            )
-        if self._is_ball:
-            return math("`; inside the ball around `w` if `2·t(x) ≥ k(x, x)")
-        outcomes = {
-            "classification": math("`; the class is `sign t(x)"),
-            "multiclass": math("`; the class is `argmaxₖ tₖ(x)"),
-            "unsupervised": math("`; an inlier has `t(x) ≥ 0"),
-        }
-        return outcomes.get(self.problem.loss._purpose(), NOTHING)
+        decision, task = self.primal.decision, self.primal.task
+        if self.is_ball:
+            decision, task = self.terms[0].term.argument, "ball"
+        elif self.unknowns.operator is not None:
+            decision = self.expansions[self.functions[0]].sites[0].node
+            task = "ranking" if self.unknowns.is_pairwise else "design"
+        is_own = task != self.primal.task
+        if decision is None:
+            return []
+        expansions = self.expansions.values()
+        self.unknowns.expansions = {each.f.key: each.value for each in expansions}
+        axes = self.entries.shapes(decision)
+        t = math("t") if is_own else self.symbols.own((decision, axes), "td")
+        with self.entries.new_row(axes) as at:
+            value = self.entries(decision, at)
+        head = subscript(t, at) + math("(x)" * self.entries.is_by_row(axes))
+        is_told = task != "classification" or len(axes) == 1
+        outcome = math(_OUTCOMES.get(task, "") * is_told, t=t)
+        notes = [note for each in expansions for note in each.prediction_notes]
+        return [math("{} = {}", head, value) + outcome, *notes]
 
     @property
     def rules(self) -> list[Math]:
-        duality = math("`Fenchel:`  min R(ω) + L(Tω) = −min R*(T*α) + L*(−α)")
-        return list(dict.fromkeys([duality, *self._written.rules, *self.loss.rules]))
+        duality = "`Fenchel:`  min R(ω) + L(Tω) = −min R*(T*α) + L*(−α)"
+        if len(self.terms) > 1:
+            duality = (
+                "`Fenchel:`  min R(ω) + Σₘ Lₘ(Tₘω) = −min R*(Σₘ Tₘ*αₘ) + Σₘ Lₘ*(−αₘ)"
+            )
+        return list(
+            dict.fromkeys([math(duality), *self._own.rules, *self.losses.rules])
+        )

@@ -269,8 +269,20 @@ def _slope(formula: Expr, axis: _Axis, factor: Expr, label: Expr) -> Math:
         scaled = factor * axis.direction * formula.substitute({X.name: axis.x})
         by_t = over(math("d"), math("d") + axis.names[ARGUMENT.name])
         return by_t + brackets(axis.show(scaled), "[]")
+    if label != ONE and (plain := _label_cancelled(slope)) is not None:
+        slope, label = plain, ONE
     placed = _plain_squares(slope.substitute({ARGUMENT.name: axis.subject}))
-    return show(label * placed, axis.names)
+    return show(label * placed.substitute({_DUMMY.name: ARGUMENT}), axis.names)
+
+
+def _label_cancelled(expr: Expr) -> Expr | None:
+    """y times a product with the factor y·t has the factor t, for which x stands."""
+    if expr == ARGUMENT:
+        return _DUMMY
+    for k in {"mul": (0, 1), "div": (0,)}.get(expr.op, ()):
+        if (factor := _label_cancelled(expr.args[k])) is not None:
+            return call(expr.op, *expr.args[:k], factor, *expr.args[k + 1 :])
+    return None
 
 
 _Stretch = tuple[Expr | tuple[Expr, Expr], Expr, Expr, tuple[bool, bool]]

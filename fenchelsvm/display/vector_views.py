@@ -14,13 +14,35 @@ import numpy as np
 
 from fenchelsvm.convex.numeric import Floats
 from fenchelsvm.display.notation import Math, Row, Sheet, join, labelled, math, total
-from fenchelsvm.display.penalty_text import LETTERS, PenaltyText, Wording, Written
-from fenchelsvm.display.printing import Glyphs
-from fenchelsvm.model.penalties import Penalties
-from fenchelsvm.model.regularizers import BaseRegularizer
+from fenchelsvm.display.statement import Statement
+from fenchelsvm.display.written import Written
+from fenchelsvm.duality.rule import derive
+from fenchelsvm.model.constraints import Zero
+from fenchelsvm.model.expressions import Function, Variable, as_expression
+from fenchelsvm.model.primal import Primal, X
+from fenchelsvm.model.regularizers import (
+    BaseRegularizer,
+    BiasCost,
+    BiasPenalty,
+    NuBudget,
+    Subspace,
+)
+from fenchelsvm.model.terms import Term
 from fenchelsvm.model.vector_values import OnWeights
 
 _SLACK = 1e-9
+
+
+def statement_of(regularizer: BaseRegularizer) -> Statement:
+    """The regularizer in a problem whose one other term only holds its unknowns."""
+    w, b, rho = Function(name="w"), Variable(name="b"), Variable(name="rho")
+    acted = {part._variable for part in regularizer._summands()}
+    held = [e for name, e in (("w", w(X)), ("b", b)) if name in acted]
+    other = Term(
+        Zero(), as_expression(sum(held)), margin=rho if "rho" in acted else None
+    )
+    terms = other, *regularizer._terms_on(w, b, rho)
+    return Statement(derive(Primal(terms, None, "")))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,18 +50,13 @@ class _View(Sheet):
     _regularizer: BaseRegularizer
 
     @cached_property
-    def _parts(self) -> Penalties:
-        return Penalties.of(self._regularizer)
+    def _variables(self) -> list[str]:
+        acted = {part._variable for part in self._regularizer._summands()}
+        return [name.replace("rho", "ρ") for name in ("w", "b", "rho") if name in acted]
 
     @property
-    def _variables(self) -> list[str]:
-        p = self._parts
-        present = {
-            "w": p.ridge or p.radial or p.coordinates or p.subspace,
-            "b": p.bias_penalty or p.bias_cost,
-            "ρ": p.budget,
-        }
-        return [name for name, part in present.items() if part]
+    def _subspace(self) -> Subspace | None:
+        return self._regularizer._only(Subspace)
 
     @property
     def _multipliers(self) -> Math:
@@ -47,15 +64,12 @@ class _View(Sheet):
         return join(", ", (math(names[each]) for each in self._variables))
 
     def _written(self) -> tuple[Written, list[Row]]:
-        text = PenaltyText(self._parts, Glyphs(LETTERS))
-        written = text.written(
-            Wording() if "b" in self._variables else Wording(bias=None)
-        )
+        statement = statement_of(self._regularizer)
+        written = statement.regularizer(statement.plain)
         notes = [*written.definitions, *written.primal_definitions]
-        if self._parts.bias_cost or self._parts.budget:
-            notes.append(math("S` is the total weight of the samples`"))
-        settings = [join(",  ", text.settings)] if text.settings else []
-        return written, labelled("where", notes + settings)
+        return written, labelled(
+            "where", notes + statement.notes(written.primal, written)
+        )
 
     def _arguments(self, first: Any, bias: Any, rho: Any) -> dict[str, Any]:
         given = {"b": bias, "ρ": rho, self._variables[0]: first}
@@ -63,11 +77,11 @@ class _View(Sheet):
 
     def _projector(self, width: int, landmarks: Any) -> Floats:
         """The projector onto the landmarks' span, for explicit features."""
-        if self._parts.subspace is None:
+        if self._subspace is None:
             return np.eye(width)
-        if self._parts.coordinates:
+        if self._regularizer._on_coordinates():
             raise ValueError("Subspace cannot be combined with parts on coordinates")
-        own = self._parts.subspace.landmarks
+        own = self._subspace.landmarks
         points = np.asarray(own if landmarks is None else landmarks, float)
         if points.ndim != 2 or points.shape[1] != width:
             raise ValueError(
@@ -78,16 +92,19 @@ class _View(Sheet):
 
     def _prices(self, total_weight: float) -> tuple[float, float, float]:
         """The cost of b, its curvature, and the cost of ρ."""
-        p = self._parts
+        cost, penalty, budget = (
+            self._regularizer._only(kind) for kind in (BiasCost, BiasPenalty, NuBudget)
+        )
         return (
-            p.bias_cost.nu * total_weight if p.bias_cost else 0.0,
-            p.bias_penalty.mu if p.bias_penalty else 0.0,
-            p.budget.nu * total_weight if p.budget else 0.0,
+            getattr(cost, "nu", 0.0) * total_weight,
+            getattr(penalty, "mu", 0.0),
+            getattr(budget, "nu", 0.0) * total_weight,
         )
 
     @property
     def _rho_is_free(self) -> bool:
-        return self._parts.budget is None or self._parts.budget.equality
+        budget = self._regularizer._only(NuBudget)
+        return budget is None or budget.equality
 
 
 def _zero_if(met: Any) -> Any:
@@ -128,10 +145,10 @@ class VectorConjugate(_View):
         return found[()]
 
     def _on_w(self, v: Floats, landmarks: Any) -> float:
-        if self._parts.subspace:
+        if self._subspace:
             projected = self._projector(len(v), landmarks) @ v
             v = projected * (np.linalg.norm(projected) > _SLACK * np.linalg.norm(v))
-        return OnWeights(self._parts, len(v)).conjugate(v)
+        return OnWeights(self._regularizer, len(v)).conjugate(v)
 
     def _rows(self) -> list[Row]:
         written, notes = self._written()
@@ -167,8 +184,8 @@ class VectorSubdifferential(_View):
         return lower[()], upper[()]
 
     def _on_w(self, w: Floats, landmarks: Any) -> Floats:
-        ends = OnWeights(self._parts, len(w)).slopes(w)
-        if self._parts.subspace is None:
+        ends = OnWeights(self._regularizer, len(w)).slopes(w)
+        if self._subspace is None:
             return ends
         projector = self._projector(len(w), landmarks)
         if np.linalg.norm(w - projector @ w) > _SLACK * np.linalg.norm(w):

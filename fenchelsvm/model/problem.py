@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from fenchelsvm.late import late
 from fenchelsvm.model.expressions import Expression, Function, Variable
+from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.kernels import Linear, Precomputed
 from fenchelsvm.model.loss import AnyLoss
 from fenchelsvm.model.losses import Ball, Hinge
@@ -19,7 +20,14 @@ from fenchelsvm.model.operators import Affine, AnyOperator
 from fenchelsvm.model.part import Part
 from fenchelsvm.model.penalties import Penalties
 from fenchelsvm.model.primal import OUTPUTS, TOTAL_WEIGHT, Primal, X
-from fenchelsvm.model.regularizers import L2, AnyRegularizer, BiasCost, NuBudget
+from fenchelsvm.model.regularizers import (
+    L2,
+    AnyRegularizer,
+    BiasCost,
+    BiasPenalty,
+    NuBudget,
+    Subspace,
+)
 from fenchelsvm.model.terms import ONE, Term
 
 R = TypeVar("R")
@@ -61,25 +69,22 @@ class Problem(Part, abstract=True):
     def _primal(self) -> Primal:
         f = Function(self.operator.kernel, OUTPUTS, "w")
         loss, b = self.operator._loss_term(self.loss, f)
-        parts, decision = self.regularizer._summands(), loss.argument
+        decision = loss.argument
         if isinstance(self.loss, Ball):
             return _ball(loss, f, b, self._part(BiasCost))
         rho = Variable(name="rho") if self._part(NuBudget) else None
-        unknowns = {"w": f, "b": b, "rho": rho}
-        terms = [t for part in parts for t in part.terms(unknowns[part._variable])]
+        terms = self.regularizer._terms_on(f, b, rho)
         loss = replace(loss, margin=rho)
         return Primal((loss, *terms), decision, self.loss._purpose())
 
     @cached_property
     def _ridge(self) -> float:
         """The total lam of the L2 parts."""
-        parts = self.regularizer._summands()
-        return float(sum(part._value("lam") for part in parts if isinstance(part, L2)))
+        return self.regularizer._ridge()
 
     def _part(self, kind: type[R]) -> R | None:
         """The regularizer's summand of one kind, if it has one."""
-        parts = self.regularizer._summands()
-        return next((part for part in parts if isinstance(part, kind)), None)
+        return self.regularizer._only(kind)
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Problem:
@@ -89,8 +94,12 @@ class Problem(Part, abstract=True):
         return self
 
     def _conflicts(self) -> list[tuple[object, str]]:
-        penalties, kernel = self._penalties, self.operator.kernel
-        on_w = " + ".join(type(part).__name__ for part in penalties.coordinates)
+        kinds = Radial, Subspace, BiasPenalty, BiasCost, NuBudget
+        radial, subspace, bias_penalty, bias_cost, budget = map(self._part, kinds)
+        kernel, parts = self.operator.kernel, self.regularizer._on_coordinates()
+        on_w = " + ".join(type(part).__name__ for part in parts)
+        extras = radial or on_w or subspace or bias_penalty or budget
+        is_priced = bias_cost or getattr(self.loss, "hard", False)
         affine = isinstance(self.operator, Affine)
         has_bias = isinstance(self.operator, Affine) and self.operator.bias
         joint, ball = isinstance(self.loss, MulticlassLoss), isinstance(self.loss, Ball)
@@ -101,16 +110,16 @@ class Problem(Part, abstract=True):
                 "use the Linear() kernel, on explicit features if need be",
             ),
             (
-                on_w and penalties.subspace,
+                on_w and subspace,
                 f"{on_w} cannot be combined with Subspace, whose coordinates are "
                 "arbitrary; drop one of the two",
             ),
             (
-                not (penalties.ridge or penalties.radial or on_w),
+                not (self._ridge or radial or on_w),
                 "nothing regularizes w; add L2(lam) to the regularizer",
             ),
             (
-                (penalties.bias_penalty or penalties.bias_cost) and not has_bias,
+                (bias_penalty or bias_cost) and not has_bias,
                 "BiasPenalty and BiasCost need a bias; use Affine(kernel, bias=True)",
             ),
             (
@@ -118,12 +127,12 @@ class Problem(Part, abstract=True):
                 "a multi-class loss needs the Affine operator",
             ),
             (
-                joint and (penalties.budget or penalties.bias_cost),
+                joint and (budget or bias_cost),
                 "NuBudget and BiasCost need a scalar loss; a binary loss trains one "
                 "against one on more than two classes",
             ),
             (
-                ball and not self._is_plain_ball(),
+                ball and not (has_bias and is_priced and not extras),
                 "Ball needs Affine(kernel) and the regularizer L2(lam) + BiasCost(nu), "
                 "where a hard ball may leave BiasCost out; see problems.svdd",
             ),
@@ -133,13 +142,6 @@ class Problem(Part, abstract=True):
                 "give the kernel as a function",
             ),
         ]
-
-    def _is_plain_ball(self) -> bool:
-        p = self._penalties
-        extras = p.radial or p.coordinates or p.subspace or p.bias_penalty or p.budget
-        has_bias = isinstance(self.operator, Affine) and self.operator.bias
-        priced = p.bias_cost or getattr(self.loss, "hard", False)
-        return bool(has_bias and priced and not extras)
 
     def to_toml(self) -> str:
         """The problem as the text of a TOML file."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from numbers import Real
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import (
@@ -40,6 +40,8 @@ from fenchelsvm.model.part import (
 )
 from fenchelsvm.model.primal import TOTAL_WEIGHT
 from fenchelsvm.model.terms import Objective, Term
+
+R = TypeVar("R")
 
 
 class BaseRegularizer(Part, abstract=True):
@@ -77,6 +79,29 @@ class BaseRegularizer(Part, abstract=True):
 
     def _summands(self) -> tuple[BaseRegularizer, ...]:
         return (self,)
+
+    def _terms_on(self, w: Function, b: Any, rho: Any) -> list[Term]:
+        """What it adds to a problem of three parts."""
+        unknowns = {"w": w, "b": b, "rho": rho}
+        parts = self._summands()
+        return [term for part in parts for term in part.terms(unknowns[part._variable])]
+
+    def _only(self, kind: type[R]) -> R | None:
+        """Its summand of a kind that may occur only once."""
+        found = [part for part in self._summands() if isinstance(part, kind)]
+        if len(found) > 1:
+            raise ValueError(f"a problem can have only one {kind.__name__}")
+        return found[0] if found else None
+
+    def _ridge(self) -> float:
+        """The total lam of its L2 parts."""
+        parts = self._summands()
+        return float(sum(part._value("lam") for part in parts if isinstance(part, L2)))
+
+    def _on_coordinates(self) -> list[BaseRegularizer]:
+        """Its summands that need the coordinates of w."""
+        parts = self._summands()
+        return [p for p in parts if (p._variable, p._role) == ("w", "coordinates")]
 
     def conjugate(self) -> Any:
         """R*(v), which prints, typesets with `.latex()` and evaluates."""
@@ -187,6 +212,7 @@ _BOXES: dict[tuple[str, ...], tuple[str, str]] = {
     ("upper",): ("-inf | 0 | upper", "0 | upper*x | inf"),
     ("lower", "upper"): ("lower | 0 | upper", "-inf | lower*x | 0 | upper*x | inf"),
 }
+_FINITE = {"lower": "lower > -inf", "upper": "upper < inf"}
 _Extended = Annotated[  # JSON has no infinite numbers, so they are held as text
     float,
     AfterValidator(lambda value: value if math.isfinite(value) else str(value)),
@@ -244,7 +270,7 @@ class Box(Separable):
             is_finite = np.isfinite(values.get(name, bound)).all()
             finite += [name] if is_finite else []
             if not np.isfinite(bound).all():
-                test = f"abs({name}) {'<' if is_finite else '>='} inf"
+                test = _FINITE[name] if is_finite else f"not {_FINITE[name]}"
                 conditions.append(parse_condition(test, (name,)))
         unit = written(*_BOXES[tuple(finite)], "lower", "upper")
         return Composite(unit, conditions=tuple(conditions))

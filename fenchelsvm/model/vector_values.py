@@ -15,8 +15,8 @@ import numpy as np
 from fenchelsvm.convex.evaluation import at, evaluate, evaluate_slopes, unit_slopes
 from fenchelsvm.convex.function import cover, select
 from fenchelsvm.convex.numeric import Floats, bisect
-from fenchelsvm.model.penalties import Penalties
-from fenchelsvm.model.regularizers import GroupLasso, Separable
+from fenchelsvm.model.formulas import Radial
+from fenchelsvm.model.regularizers import BaseRegularizer, GroupLasso, Separable
 
 _FAR = 1e100
 _UNBOUNDED = 1e50
@@ -26,20 +26,26 @@ _MOST_SWEEPS = 50
 
 @dataclass(frozen=True)
 class OnWeights:
-    """The parts of `penalties` that act on a w with `width` coordinates."""
+    """The parts of a regularizer that act on a w with `width` coordinates."""
 
-    penalties: Penalties
+    regularizer: BaseRegularizer
     width: int
 
     @cached_property
+    def _radial(self) -> Radial | None:
+        return self.regularizer._only(Radial)
+
+    @cached_property
     def _separable(self) -> list[Separable]:
-        return [p for p in self.penalties.coordinates if isinstance(p, Separable)]
+        return [
+            p for p in self.regularizer._on_coordinates() if isinstance(p, Separable)
+        ]
 
     @cached_property
     def _groupings(self) -> list[tuple[Floats, Floats]]:
         """For each GroupLasso, its 0/1 matrix of groups × features, and its lam."""
         found = []
-        for part in self.penalties.coordinates:
+        for part in self.regularizer._on_coordinates():
             if isinstance(part, GroupLasso):
                 if (last := max(map(max, part.groups))) >= self.width:
                     raise ValueError(
@@ -84,14 +90,14 @@ class OnWeights:
 
     def _theta(self, w: Floats) -> Floats:
         """The least and the greatest ridge that the radial part amounts to at w."""
-        if not (radial := self.penalties.radial):
+        if not (radial := self._radial):
             return np.zeros(2)
         ends = evaluate_slopes(radial._composite, radial.lam * (w @ w) / 2, {})
         return radial.lam * np.maximum(ends, 0.0)
 
     def value(self, w: Floats) -> float:
-        found = self.penalties.ridge * (w @ w) / 2
-        if radial := self.penalties.radial:
+        found = self.regularizer._ridge() * (w @ w) / 2
+        if radial := self._radial:
             found += evaluate(radial._composite, radial.lam * (w @ w) / 2, {})
         found += sum(lam @ np.sqrt(members @ w**2) for members, lam in self._groupings)
         found += sum(
@@ -102,7 +108,7 @@ class OnWeights:
     def slopes(self, w: Floats) -> Floats:
         """The range of each coordinate over the subgradients, as two rows."""
         ends = self._separable_slopes(w)
-        ends += np.sort(np.outer(self.penalties.ridge + self._theta(w), w), axis=0)
+        ends += np.sort(np.outer(self.regularizer._ridge() + self._theta(w), w), axis=0)
         for members, lam in self._groupings:
             norms = np.sqrt(members @ w**2)
             ends += w * (np.divide(lam, norms, out=0 * lam, where=norms > 0) @ members)
@@ -118,8 +124,8 @@ class OnWeights:
             return float(v @ w) - self.value(w)
 
     def _best(self, v: Floats) -> Floats:
-        ridge = self.penalties.ridge
-        if not self.penalties.radial:
+        ridge = self.regularizer._ridge()
+        if not self._radial:
             return self._with_groups(v, ridge)
 
         def enough(extra: Floats) -> Any:

@@ -45,7 +45,7 @@ def test_problems_and_parts_are_typeset(part, formula):
 
 
 def test_a_part_without_a_formula_is_left_to_its_text():
-    for part in fs.Precomputed(), fs.RBF([1, 2]), fs.BiasCost() + fs.BiasCost():
+    for part in fs.Precomputed(), fs.RBF([1, 2]):
         assert part._repr_latex_() is None
 
 

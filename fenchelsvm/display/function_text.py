@@ -1,0 +1,258 @@
+"""The convex function of a term, and its conjugate, for one entry of its argument.
+
+`function_text` is the one place where the kinds of function are told apart.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fenchelsvm.convex.expr import ONE, ZERO, Expr
+from fenchelsvm.convex.function import Composite
+from fenchelsvm.convex.regime import is_infinite
+from fenchelsvm.display.listing import listed, pinned, with_target
+from fenchelsvm.display.multiclass_views import JointLoss, joint_loss
+from fenchelsvm.display.notation import Math, join, math, over, times
+from fenchelsvm.display.printing import Names, setting, show
+from fenchelsvm.display.scalar_text import ScalarText, Summand
+from fenchelsvm.display.symbols import Indices, Symbols, subscript, tagged
+from fenchelsvm.model.formulas import Radial
+from fenchelsvm.model.loss import ScalarLoss, Smoothed
+from fenchelsvm.model.multiclass import MulticlassLoss
+from fenchelsvm.model.regularizers import L1, GroupLasso, Separable
+
+_SUM_RULES = (
+    "`sum over samples:`  (Σᵢ ℓᵢ(tᵢ))* = Σᵢ ℓᵢ*(vᵢ)",
+    "`weight:`  (c·ℓ)*(v) = c·ℓ*(v/c)",
+)
+
+
+@dataclass(frozen=True)
+class Letters:
+    """What is written: weight·function(argument), and its conjugate at sign·multiplier.
+
+    `argument` is one entry if the function is scalar, and else the name of an array, as
+    `multiplier` always is. `at` are the indices of the entry, or of the row. `target`
+    is the value of y, where it has only one. Names belong to `key`.
+    """
+
+    symbols: Symbols
+    key: Any
+    argument: Math
+    multiplier: Math
+    at: Indices = ()
+    sign: int = -1
+    weight: Expr = ONE
+    names: Names = field(default_factory=dict)
+    target: float | None = None
+
+    def own(self, letters: str) -> Math:
+        return self.symbols.own((self.key, letters), letters)
+
+    def of(self, name: Math) -> Math:
+        return subscript(name, self.at)
+
+    @property
+    def factor(self) -> Math:
+        return show(self.weight, self.names)
+
+
+@dataclass(frozen=True)
+class FunctionText:
+    """One entry of a term before its weight, and that entry of the dual."""
+
+    primal: Summand
+    dual: Summand
+    optimality: list[Math]
+    rules: list[Math]
+    settings: list[Math] = field(default_factory=list)
+    source: ScalarText | JointLoss | None = None
+    curvature: Math | None = None
+    """The ridge that it puts on a whole function."""
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the function has a value at every argument."""
+        if not isinstance(self.source, ScalarText):
+            return not self.primal.constraints
+        units = [regime.composite.unit for regime in self.source.regimes]
+        ends = [end for u in units for end in (u.pieces[0].lower, u.pieces[-1].upper)]
+        return all(map(is_infinite, ends))
+
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether the function both falls and rises, so that α takes both signs."""
+        regimes = self.source.regimes if isinstance(self.source, ScalarText) else []
+        return any(
+            regime.composite.unit.conjugate_pieces[0].lower.evaluate(regime.values)
+            < 0
+            < regime.composite.unit.conjugate_pieces[-1].upper.evaluate(regime.values)
+            for regime in regimes
+        )
+
+
+def is_scalar(part: Any) -> bool:
+    """Whether it acts on each entry of its argument by itself."""
+    return isinstance(part, ScalarLoss | Separable)
+
+
+def function_text(part: Any, letters: Letters) -> FunctionText:
+    if isinstance(part, ScalarLoss):
+        return _loss(part, letters)
+    if isinstance(part, Separable):
+        return _separable(part, letters)
+    if isinstance(part, MulticlassLoss):
+        return _joint(joint_loss(part), letters)
+    if isinstance(part, Radial):
+        return _radial(part, letters)
+    assert isinstance(part, GroupLasso)
+    return _groups(part, letters)
+
+
+def _loss(loss: ScalarLoss, letters: Letters) -> FunctionText:
+    parameters, target = loss._parameters(), letters.target
+    own = letters.symbols.parameters(id(loss), parameters, letters.at)
+    known = parameters if target is None else {**parameters, "y": target}
+    has_labels = target is not None or loss._purpose() == "classification"
+    regimes = listed(loss._composite, known, has_labels)
+    declared = None if isinstance(loss, Smoothed) else loss._declared(regimes[0].values)
+    if target is not None and "y" not in letters.names:
+        regimes = [pinned(regime, target) for regime in regimes]
+        if declared is not None:
+            declared = (
+                with_target(declared[0], target),
+                with_target(declared[1], target),
+            )
+    text = ScalarText(regimes, {**letters.names, **own})
+    t, alpha = letters.argument, letters.of(letters.multiplier)
+    head = math("{}({})", letters.of(letters.own("ℓ")), t)
+    if declared is None:
+        primal = text.function(head, t)
+    else:
+        primal = text.declared(head, t, "t", declared)
+    rules = [*_SUM_RULES, *(r for each in regimes for r in _rules(each.composite))]
+    if isinstance(loss, Smoothed):
+        rules.append("`smoothing:`  (δ·m(x/δ))* = δ·m*")
+    conjugate = math("{}({})", letters.of(letters.own("fψχ")), alpha)
+    return FunctionText(
+        primal=primal,
+        dual=text.conjugate(conjugate, alpha, letters.weight, letters.sign),
+        optimality=text.slopes(alpha, t, letters.sign * letters.weight),
+        rules=[math(rule) for rule in dict.fromkeys(rules)],
+        settings=[setting(own[name], value) for name, value in parameters.items()],
+        source=text,
+    )
+
+
+def _rules(composite: Composite) -> list[str]:
+    """The rules that lead from the pieces of a loss to those of its conjugate."""
+    unit = composite.unit
+    primal, dual = (
+        [piece.coefficients for piece in pieces]
+        for pieces in (unit.pieces, unit.conjugate_pieces)
+    )
+    used = {
+        "`affine argument:`  (g(s·t + d))* = g*(v/s) − d·v/s": (
+            (composite.scale, composite.shift) != (ONE, ZERO)
+        ),
+        "`kink:  a kink or bound of `g` at `z` is a piece of `g*` with slope `z": any(
+            c and c[2] == ZERO for c in dual
+        ),
+        "`line:  a piece of `g` with slope `u` is a kink or bound of `g*` at `u": any(
+            c and c[2] == ZERO for c in primal
+        ),
+        "`parabola:`  (a·z²/2)* = u²/(2a)": any(c and c[2] != ZERO for c in primal),
+        "`curve:`  g*(u) = u·z − g(z)` where `g′(z) = u": None in primal,
+    }
+    return [rule for rule, applies in used.items() if applies]
+
+
+def _separable(part: Separable, letters: Letters) -> FunctionText:
+    values = part._parameters()
+    renamed = {"lam1": values["lam"]} if isinstance(part, L1) else values
+    names = letters.symbols.parameters(id(part), renamed, letters.at[:1]).values()
+    own = dict(zip(values, names, strict=True))
+    regimes = listed(part._composite, values)
+    text = ScalarText(regimes, {**letters.names, **own})
+    r, w, u = letters.own("r"), letters.argument, letters.of(letters.multiplier)
+    declared = part._declared(regimes[0].values)
+    head = math("{}*({}{})", r, math("−" * (letters.sign < 0)), u)
+    return FunctionText(
+        primal=text.declared(math("{}({})", r, w), w, part._variable, declared),
+        dual=text.conjugate(head, u, letters.weight, letters.sign),
+        optimality=text.slopes(u, w, letters.sign * letters.weight),
+        rules=[math("`coordinates:`  (Σⱼ r(wⱼ))* = Σⱼ r*(vⱼ)")],
+        settings=[setting(own[name], value) for name, value in values.items()],
+        source=text,
+    )
+
+
+def _groups(part: GroupLasso, letters: Letters) -> FunctionText:
+    letters.own("r")
+    lam = letters.symbols.parameter(id(part), "lam2")
+    lam = lam if isinstance(part.lam, float) else math("({})_g", lam)
+    radius, share = times(letters.factor, lam), letters.multiplier
+    w, u = (tagged(name, math("g")) for name in (letters.argument, share))
+    direction = over(math("{}·{}", radius, w), math("‖{}‖", w))
+    constraints = [
+        math("‖{}‖ ≤ {}  `for all `g", u, radius),
+        math("{}ⱼ = 0  `if `j` is in no group`", share),
+    ]
+    sign = math("−" * (letters.sign < 0))
+    return FunctionText(
+        primal=Summand(math("Σ_g {}·‖{}‖", lam, w)),
+        dual=Summand(math("0"), [], constraints),
+        optimality=[math("{} = {}{}  `if `{} ≠ 0", u, sign, direction, w)],
+        rules=[math("`norm:`  (λ‖w_g‖)* = 0` if `‖v_g‖ ≤ λ`, else `+∞")],
+        settings=[setting(lam, part.lam)],
+    )
+
+
+def _radial(part: Radial, letters: Letters) -> FunctionText:
+    text = ScalarText(listed(part._composite, {}), letters.names)
+    h, s, theta = letters.own("h"), letters.own("s"), letters.multiplier
+    lam, head = tagged(math("λ"), h), math("{}({})", h, s)
+    own = text.declared(head, s, "s", (part._declared(), None))
+    length = over(math("{}·‖{}‖²", lam, letters.argument), math("2"))
+    definitions = own.definitions or [math("{} = {}", head, own.formula)]
+    dual = text.conjugate(math("{}*({})", h, theta), theta, letters.weight, 1)
+    return FunctionText(
+        primal=Summand(head, [*definitions, math("{} = {}", s, length)]),
+        dual=replace(dual, constraints=[theta + math(" ≥ 0"), *dual.constraints]),
+        optimality=text.slopes(theta, s, letters.weight),
+        rules=[math("`radial:`  (h(λ‖w‖²/2))* = inf_(θ ≥ 0) h*(θ) + ‖v‖²/(2θλ)")],
+        settings=[setting(lam, part.lam)],
+        curvature=math("{}·{}", theta, lam),
+    )
+
+
+def _joint(loss: JointLoss, letters: Letters) -> FunctionText:
+    names = {letter: letters.own(letter) for letter in "vpm"}
+    names |= {"t": letters.argument, "α": letters.multiplier, "y": letters.names["Y"]}
+
+    def named(template: str) -> Math:
+        """The formula in this term's letters."""
+        if names["y"].text != "y":
+            template = template.replace("e_yᵢ", "e_(yᵢ)")
+        pattern = rf"`[^`]*`|(?<![a-z])[{''.join(names)}](?=[ᵢ_])"
+        return math(
+            re.sub(pattern, lambda m: getattr(names.get(m[0]), "text", m[0]), template)
+        )
+
+    def together(formulas: tuple[str, ...]) -> list[Math]:
+        return [join(",  ", map(named, formulas))] if formulas else []
+
+    slopes = named("vᵢₖ = −") + over(named("αᵢₖ"), letters.factor)
+    return FunctionText(
+        primal=Summand(named(loss.loss), [], together(loss.constraints)),
+        dual=Summand(
+            times(letters.factor, named(loss.conjugate)),
+            [slopes, *map(named, loss.definitions)],
+            together(loss.domain),
+        ),
+        optimality=[named(each) for each in loss.slopes],
+        rules=[math(rule) for rule in _SUM_RULES],
+        source=loss,
+    )

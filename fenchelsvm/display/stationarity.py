@@ -1,0 +1,292 @@
+"""The condition of each unknown: an equality, or the conjugate of its regularizers.
+
+The same text serves `regularizer.conjugate()`, where the argument is a plain v, and
+the dual, where it is T*α. A `Wording` says which.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fenchelsvm.display.entries import Entries
+from fenchelsvm.display.notation import (
+    Math,
+    brackets,
+    is_sum,
+    math,
+    negated,
+    over,
+    product,
+    times,
+    total,
+)
+from fenchelsvm.display.places import ZERO
+from fenchelsvm.display.printing import numeral
+from fenchelsvm.display.symbols import Index, Indices, subscript
+from fenchelsvm.display.term_text import TermText, price
+from fenchelsvm.display.written import Written
+from fenchelsvm.duality.rule import Stationarity
+from fenchelsvm.model.expressions import Expression
+from fenchelsvm.model.regularizers import L2, BiasPenalty
+from fenchelsvm.model.terms import ONE, Term
+
+_MOST_SPELT_OUT = 8
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How the coefficient v of one unknown is written.
+
+    `entry` gives that of a variable at some indices. For a function, `vector` is v in
+    coordinates and `expansion` in feature space; `square` and `projected` are its
+    squared norm before and after the projection onto a subspace.
+    """
+
+    entry: Any = None
+    vector: Math = ZERO
+    expansion: Math = ZERO
+    square: Math = ZERO
+    projected: Math = ZERO
+
+    @classmethod
+    def plain(cls, v: Math, entry: Any = None) -> Wording:
+        return cls(entry, v, v, math("‖{}‖²", v), math("‖Π{}‖²", v))
+
+
+def is_ridge(term: Term) -> bool:
+    """Whether it is a multiple of the squared norm of one whole unknown."""
+    is_whole = term.is_on_function or term.argument.op == "variable"
+    return is_whole and isinstance(term.function, L2 | BiasPenalty)
+
+
+def is_price(term: Term) -> bool:
+    return term.function is None and term.argument.op == "variable"
+
+
+class UnknownText:
+    """`own` are the unknown's regularizers but for ridges; `scale` multiplies all."""
+
+    def __init__(
+        self,
+        condition: Stationarity,
+        own: list[TermText],
+        entries: Entries,
+        scale: Math,
+    ) -> None:
+        self.condition, self.own, self.entries = condition, own, entries
+        self.unknown: Any = condition.unknown
+        self.scale, self.name = scale, entries.unknowns.vector(self.unknown)
+        size = getattr(self.unknown, "size", getattr(self.unknown, "outputs", None))
+        self.axes = entries.shapes.of_size(size)
+        self.at = entries.letters(self.axes)
+        terms = filter(is_ridge, condition.ridges + condition.multipliers)
+        strengths = {t: next(iter(t.function._parameters().values())) for t in terms}
+        self.ridges = {term: lam for term, lam in strengths.items() if lam}
+        self.shares = [text for text in own if not text.term.is_on_function]
+
+    def _ridge_settings(self, name: Math) -> list[Math]:
+        """The sum of the ridges, each times its factor."""
+        number, formulas, settings = 0.0, [], []
+        for term, lam in self.ridges.items():
+            if term.factor.op == "constant":
+                number += lam * term.factor.value
+            else:
+                factor, own = price(term.factor, self.entries)
+                formulas.append(product(numeral(lam), factor))
+                settings += own
+        value = total([numeral(number), *formulas])
+        return [math("{} = {}", name, value), *settings] if self.ridges else []
+
+    def plain(self) -> Wording:
+        """With a letter for its coefficient."""
+        raise NotImplementedError
+
+    def written(self, wording: Wording) -> Written:
+        raise NotImplementedError
+
+
+class FunctionCondition(UnknownText):
+    is_unit = False
+    """Whether the scale makes its ridge ½‖w‖²."""
+
+    @property
+    def lam(self) -> Math:
+        unknowns = self.entries.unknowns
+        return unknowns.belonging("λ", self.unknown, len(unknowns.primal.functions))
+
+    @property
+    def _ridge(self) -> Math:
+        return math("1") if self.is_unit else times(self.scale, self.lam)
+
+    @property
+    def subspace(self) -> Any:
+        return self.entries.unknowns.space(self.unknown).subspace
+
+    @property
+    def curvature(self) -> Math:
+        """The multiple of ½‖w‖² that is at work in the optimum."""
+        others = (text.text.curvature for text in self.own)
+        return total([*[self._ridge] * bool(self.ridges), *filter(None, others)])
+
+    def plain(self) -> Wording:
+        unknowns = self.entries.unknowns
+        among = len(unknowns.primal.functions)
+        v = math("v") if self.name.text == "w" else None
+        return Wording.plain(v or unknowns.belonging("v", self.unknown, among + 1))
+
+    def written(self, wording: Wording) -> Written:
+        out, head = Written(), subscript(self.name, self.at)
+        is_quadratic = self.curvature != ZERO
+        whole = [text.written() for text in self.own if text not in self.shares]
+        shares = [text.written() for text in self.shares]
+        is_alone = len(shares) == 1 and len(self.condition.multipliers) <= 2
+        if is_alone and not is_quadratic:  # its share is all of v
+            v = wording.vector
+            shares = [self.shares[0].written(v if v.text == "v" else brackets(v))]
+        parts, last = [out, *shares, *whole], Written()
+        if self.entries.unknowns.is_explicit(self.unknown):
+            names = [name for part in shares for name in part.variables]
+            rest = total([wording.vector, *map(negated, names)])
+            if is_quadratic:
+                self._quadratic(out, math("‖{}‖²", rest), self.name, rest)
+            elif names or not shares:
+                sides = [total(names), wording.vector][:: 1 if names else -1]
+                last.constraints.append(math("{} = {}", *sides))
+            if names:
+                rule = "`sum:`  (R₁ + R₂)*(v) = min_u R₁*(v − u) + R₂*(u)"
+                last.rules.append(math(rule))
+        elif self.subspace:
+            self._in_subspace(out, last, wording, head)
+        elif is_quadratic:
+            self._quadratic(out, wording.square, head, wording.expansion)
+        else:
+            out.constraints.append(wording.expansion + math(" = 0"))
+        out.settings += self._ridge_settings(self.lam)
+        variables = Written.joined(whole + shares).variables
+        return replace(Written.joined([*parts, last]), variables=variables)
+
+    def _quadratic(self, out: Written, square: Math, w: Math, vector: Math) -> None:
+        curvature, two = self.curvature, math("2")
+        twice = two + curvature if curvature == self.lam else times(two, curvature)
+        out.dual.append(over(square, twice))
+        out.optimality.append(math("{} = {}", w, over(vector, curvature)))
+        if self.ridges:
+            norm, ridge = math("‖{}‖²", self.name), self._ridge
+            ridge += math("·" * (ridge.text != "λ"))
+            half = math("½") + norm if self.is_unit else over(ridge + norm, two)
+            out.primal.append(half)
+            out.rules.append(math("`ridge:`  (λ‖w‖²/2)* = ‖v‖²/(2λ)"))
+
+    def _in_subspace(self, out: Written, last: Written, v: Wording, w: Math) -> None:
+        out.primal_constraints.append(math("{} = Π{}", w, w))
+        out.primal_definitions.append(
+            math("Π` projects onto the span of the landmarks' features `φ(zⱼ)")
+        )
+        whole = brackets(v.expansion) if is_sum(v.expansion) else v.expansion
+        projected = math("Π") + whole
+        if self.curvature != ZERO:
+            self._quadratic(out, v.projected, w, projected)
+        else:
+            out.constraints.append(projected + math(" = 0"))
+            out.optimality.append(projected + math(" = 0"))
+        last.rules.append(
+            math("`subspace:  keeping `w` to it puts `Πv` in place of `v")
+        )
+
+
+class VariableCondition(UnknownText):
+    @property
+    def is_margin(self) -> bool:
+        return self.unknown.key in self.entries.unknowns.primal.margins
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it is a margin ρ ≥ 0."""
+        terms = self.condition.multipliers
+        return self.is_margin and any(t.argument is self.unknown for t in terms)
+
+    def plain(self) -> Wording:
+        if self.name.text == "b":
+            zero = (Index(),)
+            return Wording(lambda at: subscript(math("v"), zero + at))
+        v = self.entries.unknowns.belonging("v", self.unknown, 2)
+        return Wording(lambda at: subscript(v, at))
+
+    def _price(self, out: Written) -> Math:
+        prices = []
+        for term in filter(is_price, self.condition.costs):
+            factor, settings = price(term.factor, self.entries)
+            prices.append(times(self.scale, factor))
+            out.settings += settings
+        cost = total(prices)
+        if prices:
+            entry = times(cost, subscript(self.name, self.at))
+            out.primal.append(self.entries.sigma(self.axes, self.at, entry))
+        return cost
+
+    def written(self, wording: Wording) -> Written:
+        out, entries = Written(), self.entries
+        mu = entries.symbols.own(self.unknown.key + 1, "μ") if self.ridges else ZERO
+        out.settings += self._ridge_settings(mu)
+        cost = self._price(out)
+
+        def taken(at: Indices) -> list[Math]:
+            return [cost, *(text.multiplier(at) for text in self.shares)]
+
+        if self.is_margin:
+            self._budget(out, wording.entry(()), cost)
+            return out
+        if any(
+            term.factor is not ONE for term in self.condition.costs if is_price(term)
+        ):
+            out.rules.append(math("`linear term:`  (R(b) + p·b)* = R*(v₀ − p)"))
+        if self.ridges:
+            with entries.indices(self.axes) as at:
+                excess = total([wording.entry(at), *map(negated, taken(at))])
+            self._quadratic(out, excess, times(self.scale, mu))
+        else:
+            for axes, numbers in self._cases():
+                with entries.indices(axes) as at:
+                    left, right = (
+                        wording.entry(at + numbers),
+                        total(taken(at + numbers)),
+                    )
+                if left.text[0] == "−" and not is_sum(left):
+                    left, right = negated(left), negated(right)
+                equality = math("{} = {}", left, right)
+                out.constraints.append(entries.for_all(axes, at, equality))
+            out.rules.append(math("`free variable:`  0* = 0` if `v₀ = 0`, else `+∞"))
+        return Written.joined([out, *(text.written() for text in self.shares)])
+
+    def _cases(self) -> list[tuple[Any, Indices]]:
+        """A few entries that terms take by their numbers get an equality each."""
+
+        def is_by_number(e: Expression) -> bool:
+            holds = any(u.key == self.unknown.key for u in e.unknowns)
+            return holds and e.op == "index" and any(type(k) is int for k in e.value)
+
+        size: Any = self.axes[0].size if len(self.axes) == 1 else None
+        nodes = self.entries.unknowns.primal.nodes
+        if size in range(_MOST_SPELT_OUT + 1) and any(map(is_by_number, nodes)):
+            return [((), (Index(shift=k),)) for k in range(size)]
+        return [(self.axes, ())]
+
+    def _quadratic(self, out: Written, excess: Math, mu: Math) -> None:
+        b, two = subscript(self.name, self.at), math("2")
+        square = (excess if excess.text == "v₀" else brackets(excess)) + math("²")
+        halves = over(math("{}·{}²", mu, b), two), over(square, times(two, mu))
+        primal, dual = (self.entries.sigma(self.axes, self.at, h) for h in halves)
+        out.primal.append(primal)
+        out.dual.append(dual)
+        out.optimality.append(math("{} = {}", b, over(excess, mu)))
+        out.rules.append(math("`penalised bias:`  (μb²/2)* = v₀²/(2μ)"))
+
+    def _budget(self, out: Written, spent: Math, budget: Math) -> None:
+        relation = "≤" if self.is_bounded else "="
+        out.constraints.append(math(f"{{}} {relation} {{}}", spent, budget))
+        if self.is_bounded:
+            out.primal_constraints.append(math("ρ ≥ 0"))
+            out.optimality.append(math("ρ·({} − {}) = 0", budget, spent))
+        rule = f"`budget:`  (p·ρ)* = 0` if `v_ρ {relation} p`, else `+∞"
+        out.rules.append(math(rule))

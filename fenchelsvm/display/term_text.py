@@ -1,0 +1,304 @@
+"""One term of a problem, with its multiplier, summed over its entries."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from fenchelsvm.convex.expr import ONE, Expr, symbol
+from fenchelsvm.display.adjoint import Seed
+from fenchelsvm.display.axes import ROWS, Axes
+from fenchelsvm.display.entries import Entries
+from fenchelsvm.display.function_text import (
+    FunctionText,
+    Letters,
+    function_text,
+    is_scalar,
+)
+from fenchelsvm.display.notation import Math, math, negated, product, times, total
+from fenchelsvm.display.printing import Names, setting, show
+from fenchelsvm.display.symbols import Indices, subscript
+from fenchelsvm.display.written import Written
+from fenchelsvm.model import terms
+from fenchelsvm.model.constraints import Indicator, NonNegativity, Zero
+from fenchelsvm.model.expressions import Expression, signature
+from fenchelsvm.model.multiclass import MulticlassLoss
+from fenchelsvm.model.regularizers import BaseRegularizer
+from fenchelsvm.model.terms import Term
+
+MULTIPLIERS = "αβγδζηκσ"
+
+
+def is_on_unknown(term: Term) -> bool:
+    """Whether it is a regularizer of one whole unknown, and so belongs to R(ω)."""
+    is_whole = term.is_on_function or term.argument.op in ("weights", "variable")
+    return is_whole and isinstance(term.function, BaseRegularizer)
+
+
+def broadcast_groups(term: Term) -> list[list[Expression]]:
+    """The term's expressions, in groups that have one shape."""
+    beside = [e for e in (term.target, term.weights) if e is not None]
+    own = [term.argument] * (not term.is_on_function)
+    return [own + beside] if is_scalar(term.function) else [own, beside]
+
+
+class TermText:
+    """`scale` multiplies the objective, and `names` says how its symbols are written.
+
+    The conjugate is taken at −α, and that of a regularizer of an unknown at its u.
+    """
+
+    def __init__(self, term: Term, entries: Entries, scale: Expr, names: Names) -> None:
+        self.term, self.entries, self.scale = term, entries, scale
+        self.symbols, self._names = entries.symbols, dict(names)
+        self.sign = 1 if is_on_unknown(term) else -1
+        letters = "θ" if term.is_on_function else "u" if self.sign > 0 else MULTIPLIERS
+        self.name = self.symbols.own(term, letters)
+        self.axes: Axes = entries.shapes.together(*broadcast_groups(term)[0])
+        self.entry_axes = self.axes if is_scalar(term.function) else ()
+        if isinstance(term.function, MulticlassLoss):
+            pairs = zip(self.axes, "ik", strict=False)
+            self.axes = tuple(replace(axis, letter=letter) for axis, letter in pairs)
+            self.entry_axes = self.axes[:1]
+        self.at = entries.letters(self.entry_axes)
+        self._settings: list[Math] = []
+        self.is_split = False
+        """Whether each α has two parts, as a budget that is spent in full needs."""
+
+    @property
+    def is_constraint(self) -> bool:
+        return isinstance(self.term.function, Indicator)
+
+    def multiplier(self, at: Indices) -> Math:
+        return subscript(self.name, at)
+
+    @property
+    def seed(self) -> Seed:
+        return Seed(self.term.argument, self.axes, self.multiplier)
+
+    def each(self, formulas: list[Math]) -> list[Math]:
+        return [self.entries.for_all(self.entry_axes, self.at, f) for f in formulas]
+
+    def summed(self, formula: Math) -> Math:
+        return self.entries.sigma(self.entry_axes, self.at, formula, "[]")
+
+    def _entry(self, e: Expression, offset: bool = False) -> Math:
+        with self.entries.indices(self.entry_axes) as at:
+            return self.entries(e, at, offset)
+
+    def _named(self, e: Expression, letters: str) -> Math:
+        """An entry of data as one symbol, which a definition may have to explain."""
+        entry = self._entry(e)
+        if re.fullmatch(r"[\w′]+", entry.text):
+            return entry
+        own = self.entries.shapes(e)
+        axes = self.entry_axes[len(self.entry_axes) - len(own) :]
+        name = self.entries.define(
+            (signature(e), axes), letters, axes, lambda at: self.entries(e, at)
+        )
+        return subscript(name, self.at[len(self.at) - len(own) :])
+
+    def _symbol(self, name: str, written: Math) -> Expr:
+        self._names[name] = written
+        return symbol(name)
+
+    @cached_property
+    def _outside(self) -> Expr:
+        """The part of the weight that all entries share."""
+        factor = self.term.factor
+        if factor is terms.ONE or self.is_constraint:
+            return ONE if self.is_constraint else self.scale
+        name = self.symbols.own(signature(factor), "C")
+        self._settings.append(math("{} = {}", name, self.entries(factor, ())))
+        return self.scale * self._symbol("#f", name)
+
+    @cached_property
+    def _inside(self) -> Expr:
+        """Each entry's own part of the weight. A convention drops sample weights."""
+        term, weight, is_plain = self.term, ONE, self.scale == ONE
+        if term.weights is not None and (is_plain or term.weights.op != "design"):
+            weight = self._symbol("#w", self._named(term.weights, "ω"))
+        pairs = zip(self.entry_axes, self.at, strict=True)
+        rows = [(axis, index) for axis, index in pairs if axis.is_of_rows]
+        if not (term.is_weighted and is_plain and rows):
+            return weight
+        (axis, index), name = rows[0], self.entries.unknowns.weights
+        if axis.size != ROWS.size:
+            name = self.symbols.own((axis, "weights"), "c")
+            meaning = math("` is the weight of the row to which the entry belongs`")
+            self.symbols.note(name, subscript(name, (index,)) + meaning)
+        return weight * self._symbol("#c", subscript(name, (index,)))
+
+    @property
+    def has_sample_weights(self) -> bool:
+        is_design = getattr(self.term.weights, "op", None) == "design"
+        return "#c" in self._inside.symbols or (is_design and self.scale == ONE)
+
+    @property
+    def weight(self) -> Math:
+        return show(self._outside * self._inside, self._names)
+
+    def weighted_sum(self, formula: Math) -> Math:
+        if formula.text == "0":
+            return formula
+        inside, outside = (show(e, self._names) for e in (self._inside, self._outside))
+        entry = formula if inside.text == "1" else times(inside, formula)
+        summed = self.summed(entry)
+        return summed if outside.text == "1" else times(outside, summed)
+
+    @cached_property
+    def _is_inline(self) -> bool:
+        return self.sign > 0 or self.is_constraint
+
+    @cached_property
+    def argument(self) -> Math:
+        """The name of the argument, or the unknown itself."""
+        term = self.term
+        if self.sign > 0:
+            return self.entries.unknowns.vector(term.unknowns[0])
+        return self.symbols.own((term.argument, self.axes), "t")
+
+    @cached_property
+    def arguments(self) -> list[Math]:
+        if self._is_inline:
+            return []
+        with self.entries.indices(self.axes) as at:
+            value = self.entries(self.term.argument, at)
+            return [math("{} = {}", subscript(self.argument, at), value)]
+
+    def _target(self) -> float | None:
+        """Its value, if it is one number. Otherwise it gets a name."""
+        term, part = self.term, self.term.function
+        if isinstance(part, MulticlassLoss) and term.target is not None:
+            self._names["Y"] = math("y") if term.is_on_target else self._joint_target()
+        elif term.target is None:
+            is_label = getattr(part, "_purpose", str)() == "classification"
+            return float(is_label)
+        elif term.target.op == "constant" and not self.entries.shapes(term.target):
+            return float(term.target.value)
+        else:
+            self._names["y"] = self._named(term.target, "y")
+        return 1.0 if self.entries.unknowns.is_pairwise else None
+
+    def _joint_target(self) -> Math:
+        target: Any = self.term.target
+        return self.entries.define(
+            signature(target), "y", self.entry_axes, lambda at: self.entries(target, at)
+        )
+
+    def text_at(self, multiplier: Math) -> FunctionText:
+        part, weight = self.term.function, self._outside * self._inside
+        if self.is_constraint:
+            argument = self._entry(self.term.argument)
+        else:
+            argument = subscript(self.argument, self.at if is_scalar(part) else ())
+        letters = Letters(
+            self.symbols,
+            self.term,
+            argument,
+            multiplier,
+            self.at,
+            self.sign,
+            weight,
+            target=self._target(),
+            names=self._names,
+        )
+        text = function_text(part, letters)
+        return self._as_constraint(text, argument) if self.is_constraint else text
+
+    def _as_constraint(self, text: FunctionText, argument: Math) -> FunctionText:
+        e, part = self.term.argument, self.term.function
+        rule = (
+            "`constraint:  its multiplier is free for `=` and `≥ 0` for an inequality`"
+        )
+        text = replace(text, rules=[math(rule)])
+        if not isinstance(part, NonNegativity | Zero):
+            return text
+        sides = [*map(self._entry, e.args)] if e.op == "sub" else [argument, math("0")]
+        holds = math("{} = {}" if isinstance(part, Zero) else "{} ≥ {}", *sides)
+        if e.op == "neg" and isinstance(part, NonNegativity):
+            holds = negated(argument) + math(" ≤ 0")
+        slack = product(self.multiplier(self.at), argument) + math(" = 0")
+        return replace(
+            text,
+            primal=replace(text.primal, constraints=[holds]),
+            optimality=[holds] + [slack] * isinstance(part, NonNegativity),
+        )
+
+    @cached_property
+    def text(self) -> FunctionText:
+        return self.text_at(self.name)
+
+    def _conjugate(self, text: FunctionText) -> list[Math]:
+        """Σ f*(−α) + ⟨c, α⟩, where c is the argument's constant part."""
+        formula = text.dual.formula
+        if self.is_split:
+            formula = math("fᵢ(αᵢ⁺) + fᵢ(αᵢ⁻) − fᵢ(0)".replace("ᵢ", self.index))
+        if self.sign > 0:
+            return [self.summed(formula)]
+        with self.entries.indices(self.axes) as at:
+            offset = self.entries(self.term.argument, at, offset=True)
+            linear = product(offset, self.multiplier(at))
+        if self.axes == self.entry_axes:
+            return [self.summed(total([formula, linear]))]
+        return [self.summed(formula), self.entries.sigma(self.axes, at, linear, "[]")]
+
+    @property
+    def has_offset(self) -> bool:
+        with self.entries.indices(self.axes) as at:
+            return self.entries(self.term.argument, at, offset=True).text != "0"
+
+    @property
+    def index(self) -> str:
+        return subscript(math(""), self.at).text
+
+    def written(self, multiplier: Math | None = None) -> Written:
+        """With a `multiplier`, that formula takes the place of the term's own."""
+        text = self.text if multiplier is None else self.text_at(multiplier)
+        bounds, definitions = text.dual.constraints, text.dual.definitions
+        if self.is_split:
+            i = self.index
+            bounds = [
+                math(f"α{i} = α{i}⁺ + α{i}⁻,  α{i}⁻ ≤ 0 ≤ α{i}⁺"),
+                *(bound + math("`, for both parts`") for bound in bounds),
+            ]
+            definitions = definitions or [math(f"f{i}(α{i}) = ") + text.dual.formula]
+        return Written(
+            primal=[self.weighted_sum(text.primal.formula)],
+            primal_constraints=self.each(text.primal.constraints),
+            primal_definitions=text.primal.definitions,
+            arguments=self.arguments,
+            dual=self._conjugate(text),
+            variables=[self.name] * (multiplier is None),
+            constraints=self.each(bounds),
+            definitions=definitions,
+            optimality=text.optimality,
+            rules=text.rules,
+            settings=self._settings + text.settings,
+        )
+
+
+def price(factor: Expression, entries: Entries) -> tuple[Math, list[Math]]:
+    """A factor as a formula, and its settings: a share of the total weight is νS."""
+    if factor.op == "mul" and [arg.op for arg in factor.args] == ["constant", "sample"]:
+        nu = entries.symbols.own(factor.args[0], "ν")
+        return nu + entries.total_weight, [setting(nu, factor.args[0].value)]
+    return entries(factor, ()), []
+
+
+def cost_text(term: Term, entries: Entries, scale: Math) -> tuple[Seed, Written]:
+    """A linear term ⟨h, ω⟩ + c takes h from T*α, and c from the dual's objective."""
+    factor, settings = price(term.factor, entries)
+    factor, e = product(scale, factor), term.argument
+    axes = entries.shapes(e)
+    value = entries.summed(axes, lambda at: entries(e, at))
+    constant = entries.summed(axes, lambda at: entries(e, at, offset=True))
+    rule = math("`linear term:`  (R(ω) + ⟨h, ω⟩)* = R*(v − h)")
+    return Seed(e, axes, lambda _: negated(factor), vanishes=False), Written(
+        primal=[product(factor, value)],
+        dual=[negated(product(factor, constant))],
+        rules=[rule] * bool(e.unknowns),
+        settings=settings,
+    )
