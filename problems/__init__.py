@@ -26,8 +26,20 @@ from fenchelsvm.problems.recipes import (
     svdd,
     svr,
 )
+from fenchelsvm.problems.structured import fair_svm, fused_lasso, laplacian_svm, monotone_svm, multi_task, noncrossing_quantiles, ordinal, semiparametric, survival, svm_plus, universum
 
 __all__ = [
+    "fair_svm",
+    "fused_lasso",
+    "laplacian_svm",
+    "monotone_svm",
+    "multi_task",
+    "noncrossing_quantiles",
+    "ordinal",
+    "semiparametric",
+    "survival",
+    "svm_plus",
+    "universum",
     "checkerboard",
     "cvar",
     "dwd",
