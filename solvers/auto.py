@@ -9,7 +9,9 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
+from fenchelsvm.solvers.elimination import Elimination
 from fenchelsvm.solvers.handover import SMOThenNewton
+from fenchelsvm.solvers.proximal_point import ProximalPoint
 from fenchelsvm.solvers.registry import Solver, find, plug_in_names
 
 
@@ -47,11 +49,14 @@ def _candidates(dual: DualForm) -> Iterator[tuple[Solver, str]]:
             yield search, "once one number is fixed, the terms are scalar"
     if isinstance(dual.points, Features):
         yield find("linear"), "the features are explicit, so K is never formed"
+    if (elimination := Elimination(Auto())).declines(dual) is None:
+        yield elimination, "many terms are quadratic, and are solved for apart"
     terms = dual.terms
     if isinstance(terms, ScalarTerms) and dual.is_convex and terms.is_dense:
         yield find("newton"), "the loss is smooth and leaves no multiplier at zero"
     why = "pairs of multipliers can move on their own, which suits SMO"
     yield SMOThenNewton(only_on_stall=True), why
+    yield ProximalPoint(), "a proximal term frees the multipliers of the equalities"
     yield find("newton"), "Newton's method takes any convex form"
     for name in plug_in_names():
         yield find(name), "it is the first plug-in that accepts the form"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.channels import with_channels
+from fenchelsvm.kernels.stacked import with_channels
 from fenchelsvm.kernels.combined import SumPoints
 from fenchelsvm.kernels.features import (
     Features,

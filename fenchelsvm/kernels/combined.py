@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fenchelsvm.kernels.matrices import Array, Index, Matrix
-from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.points import Gram, strips
 
 
 class ConstantPoints(Gram):
@@ -66,6 +67,44 @@ class _Combined(Gram):
 
 class SumPoints(_Combined):
     _operation = np.add
+
+    def __init__(self, parts: Sequence[Gram]) -> None:
+        self.parts = parts
+        kernels = [part for part in parts if not isinstance(part, Features)] or parts
+        self.entry_ns = sum(part.entry_ns for part in kernels)
+        self.dtype = np.float32 if any(p.dtype == np.float32 for p in parts) else np.float64
+
+    def single(self) -> SumPoints:
+        return SumPoints([part.single() for part in self.parts])
+
+    @property
+    def padded(self) -> int:
+        return self.parts[0].padded if self._starts_in_place else super().padded
+
+    @property
+    def _starts_in_place(self) -> bool:
+        return self.parts[0].dtype == self.dtype
+
+    def block(self, others: Self) -> Array:
+        K = self.parts[0].block(others.parts[0]).astype(self.dtype, copy=False)
+        return self._with_rest(K, others)
+
+    def padded_block(self, others: Self, buffer: Array) -> Array:
+        if not self._starts_in_place:
+            return super().padded_block(others, buffer)
+        K = self.parts[0].padded_block(others.parts[0], buffer)
+        self._with_rest(K[:, : len(others)], others)
+        return K
+
+    def _with_rest(self, K: Array, others: Self) -> Array:
+        for own, theirs in zip(self.parts[1:], others.parts[1:], strict=True):
+            if isinstance(own, MatrixFeatures) and isinstance(own.matrix, np.ndarray):
+                left, right = (dense(p.matrix).astype(K.dtype) for p in (own, theirs))  # type: ignore[attr-defined]
+                for rows in strips(K):
+                    K[rows] += left[rows] @ right.T
+            else:
+                K += own.block(theirs)
+        return K
 
     def product(self, sources: SumPoints, coefficients: Any) -> Array:
         pairs = zip(self.parts, sources.parts, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.features import Features, WithOrigin
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.channels import ChannelPoints
+from fenchelsvm.kernels.jit import jit
+from fenchelsvm.kernels.threads import in_slices
+
+GATHER_NS = 0.5
 
 
-def mapped(points: Gram, A: Any, then_origin: bool = False) -> Gram:
+def mapped(points: Gram, A: Any) -> Gram:
     """A·φ, for A None (the identity), an array of row numbers, or a CSR matrix."""
-    if then_origin and isinstance(points, Features):
-        return WithOrigin(mapped(points, A))  # type: ignore[arg-type]
-    if then_origin:
-        A = with_origin(A, len(points))
     if A is None:
         return points
     if isinstance(points, Features):
@@ -36,11 +37,12 @@ def as_map(A: Any, rows: int) -> Any:
     return sparse.csr_array(entries, shape=(len(index), rows))
 
 
-def with_origin(A: Any, rows: int) -> Any:
-    """A with one more term, whose feature vector is zero."""
-    A = as_map(A, rows)
-    starts = np.append(A.indptr, A.nnz)
-    return sparse.csr_array((A.data, A.indices, starts), (A.shape[0] + 1, rows))
+def with_origin(points: Gram) -> Gram:
+    """The points, and one more whose feature vector is zero."""
+    if isinstance(points, Features):
+        return WithOrigin(points)
+    rows = np.append(np.arange(len(points)), 0)
+    return ChannelPoints(points, rows, np.append(np.ones(len(points)), 0.0)[:, None])
 
 
 class RepeatedPoints(BackedPoints):
@@ -102,38 +104,57 @@ class MappedPoints(Gram):
         compact = sparse.csr_array(entries, shape=(len(self), len(rows)))
         return self.base.take(rows.astype(np.intp)), compact
 
-    @cached_property
-    def _picks(self) -> tuple[Gram, Array] | None:
-        """Each term's one row and its factor, unless some term has several rows."""
-        counts = np.diff(self.A.indptr)
-        if counts.max(initial=0) > 1:
-            return None
-        rows, factors = np.zeros(len(self), np.intp), np.zeros(len(self))
-        rows[counts > 0], factors[counts > 0] = self.A.indices, self.A.data
-        return self.base.take(rows), factors
+    def simplified(self) -> Gram:
+        is_selection = (np.diff(self.A.indptr) == 1).all() and (self.A.data == 1).all()
+        return self.base.take(self.A.indices.astype(np.intp)) if is_selection else self
 
     def diagonal(self) -> Array:
-        if self._picks is not None:
-            return self._picks[0].diagonal() * self._picks[1] ** 2
         parts = [np.zeros(0)]
-        for start in range(0, len(self), 64):
-            some = self.take(np.arange(start, min(start + 64, len(self))))
-            parts.append(np.diagonal(some.block(some)).astype(np.float64))
+        for start in range(0, len(self), 256):
+            rows, A = self.take(np.arange(start, min(start + 256, len(self))))._touched
+            parts.append(A.multiply(A @ rows.block(rows)).sum(axis=1, dtype=np.float64))
         return np.concatenate(parts)
 
     def block(self, others: MappedPoints) -> Array:
-        if self._picks is None or others._picks is None:
-            (rows, left), (columns, right) = self._touched, others._touched
-            return left @ (right @ columns.block(rows)).T
-        (rows, down), (columns, across) = self._picks, others._picks
-        K = rows.block(columns)
-        K[down != 1] *= down[down != 1, None]
-        K[:, across != 1] *= across[across != 1]
-        return K
+        return self._written(others, np.empty((len(self), len(others)), self.dtype))
+
+    def padded_block(self, others: MappedPoints, buffer: Array) -> Array:
+        out = buffer[: len(self) * others.padded].reshape(len(self), -1)
+        out[:, len(others) :] = 0
+        return self._written(others, out)
+
+    def _written(self, others: MappedPoints, out: Array) -> Array:
+        (rows, left), (columns, right) = self._touched, others._touched
+        K = np.ascontiguousarray(rows.block(columns), self.dtype)
+        fill = partial(_sandwich, _entries(left), K, _entries(right), out)
+        in_slices(fill, len(self), len(self) * (right.nnz + len(columns)) * GATHER_NS)
+        return out
 
     def product(self, sources: MappedPoints, coefficients: Any) -> Array:
         (rows, left), (columns, right) = self._touched, sources._touched
         return left @ columns.combination(dense(right.T @ coefficients), rows)
+
+
+def _entries(A: Any) -> tuple[Array, Array, Array]:
+    return A.data, A.indices.astype(np.uintp), A.indptr.astype(np.uintp)
+
+
+@jit
+def _sandwich(left: Any, K: Any, right: Any, out: Any, start: int, stop: int) -> None:
+    """Some rows of left·K·rightᵀ, for two matrices in CSR."""
+    (a, rows, a_starts), (b, columns, b_starts) = left, right
+    mixed = np.empty(K.shape[1], K.dtype)
+    for j in range(start, stop):
+        mixed[:] = 0
+        for e in range(a_starts[j], a_starts[j + 1]):
+            factor, row = a[e], K[rows[e]]
+            for k in range(len(mixed)):
+                mixed[k] += factor * row[k]
+        for k in range(len(b_starts) - 1):
+            total = K.dtype.type(0)
+            for e in range(b_starts[k], b_starts[k + 1]):
+                total += b[e] * mixed[columns[e]]
+            out[j, k] = total
 
 
 class MappedFeatures(Features):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from fenchelsvm.kernels.threads import raise_if_abandoned
 
 BLOCK_ENTRIES = 2**21  # of a temporary block: 16 MB
 SINGLE_ROUNDING = 3e-7  # of a kernel value in float32
+
+
+def strips(K: Array) -> Iterator[slice]:
+    """Runs of rows of a block, for work whose temporaries should stay in the cache."""
+    height = max(2**15 // max(K.shape[1], 1), 1)
+    return (slice(top, top + height) for top in range(0, len(K), height))
 
 
 class Gram(ABC):
@@ -51,6 +58,10 @@ class Gram(ABC):
 
     def single(self) -> Gram:
         """A faster twin in float32, where that is accurate enough to steer by."""
+        return self
+
+    def simplified(self) -> Gram:
+        """The same points in a faster layout, which cannot be paired with these."""
         return self
 
     def as_columns(self) -> tuple[Gram, Index]:

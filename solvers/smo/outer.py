@@ -132,7 +132,9 @@ class TwoLevel:
             return False
         work = abs(float(state.alpha @ state.scores))
         is_idle = form.scale * np.abs(state.alpha).sum() > IDLE * work
-        return bool(is_idle or state.violation > RUN_OFF * self.pace.halved_to)
+        # Beside a loss, one constraint on many rows can raise the violation harmlessly.
+        has_grown = state.violation > RUN_OFF * self.pace.halved_to
+        return bool(is_idle or (has_grown and not form.typical_multiplier))
 
     def _needs_double(self) -> bool:
         is_close = self.state.violation < SINGLE_REACHES * self.unit

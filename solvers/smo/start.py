@@ -10,7 +10,7 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.groups import Groups
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.table import EPS
-from fenchelsvm.kernels.mapped import mapped, with_origin
+from fenchelsvm.kernels.mapped import with_origin
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 
@@ -38,7 +38,7 @@ class Paired:
         labels = np.append(groups.labels, groups.loose.argmax())
         return cls(
             form,
-            mapped(form.points, with_origin(None, len(form))),
+            with_origin(form.points),
             ScalarTerms.joined([terms, ScalarTerms.quadratic(np.zeros(1))]),
             Groups(labels, groups.patterns, groups.totals),
             np.append(form.diagonal, 0.0),
