@@ -151,17 +151,30 @@ def in_cvxpy(variant, D, tol):
 
 
 def against_cvxpy(variants, rows, tol=1e-4):
-    columns = "variant", "rows", "ours (s)", "cvxpy (s)", "lead", "objective over cvxpy's"
+    columns = (
+        "variant",
+        "rows",
+        "ours (s)",
+        "cvxpy (s)",
+        "lead",
+        "objective over cvxpy's",
+    )
     timing.print_header(f"Against cvxpy at tol {tol:g}", *columns)
     leads = {}
     for variant in variants:
-        D = table(10 * (rows or 600), 30) if variant is fused_lasso else table(rows or 600)
+        D = (
+            table(10 * (rows or 600), 30)
+            if variant is fused_lasso
+            else table(rows or 600)
+        )
         runs = {way: partial(way, variant, D, tol) for way in (fit, in_cvxpy)}
         runs[fit]()
         times, found = timing.best_times(runs, budget=1.0)
         leads[variant] = times[in_cvxpy] / times[fit]
         excess = f"{found[fit].certificate.primal / found[in_cvxpy] - 1:.0e}"
-        timing.print_row(variant.__name__, len(D.y), *times.values(), leads[variant], excess)
+        timing.print_row(
+            variant.__name__, len(D.y), *times.values(), leads[variant], excess
+        )
     if fused_lasso in leads:
         timing.print_verdict("With explicit features", leads.pop(fused_lasso), 10)
     if leads:

@@ -8,7 +8,6 @@ Q. It is minimised by L-BFGS (Liu and Nocedal, 1989), until the gradient meets t
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from dataclasses import dataclass, replace
 
@@ -21,7 +20,9 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import LINEAR, LOWER, QUADRATIC, UPPER
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.linalg import two_loop
 from fenchelsvm.solvers.registry import Solver, find
+from fenchelsvm.solvers.stages import hand_over
 
 FEWEST_TERMS = 500
 MEMORY, MAX_ROUNDS = 20, 300
@@ -42,11 +43,10 @@ class Elimination:
         return None if is_apt else "there are few quadratic terms, or no others"
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        first = _Run(self.inner, dual, stop, start).run()
-        if first.status != "stalled" or (newton := find("newton")).declines(dual):
+        first, newton = _Run(self.inner, dual, stop, start).run(), find("newton")
+        if first.status != "stalled" or newton.declines(dual):
             return first
-        second = newton.solve(dual, stop.after(first.steps), first)
-        return replace(second, steps=first.steps + second.steps, solver="smo+newton")
+        return replace(hand_over(dual, stop, first, newton.solve), solver="smo+newton")
 
 
 def _is_quadratic(form: DualForm) -> Array:
@@ -66,11 +66,26 @@ class _Run:
         assert isinstance(form.terms, ScalarTerms)
         self.inner, self.form, self.stop, self.steps = inner, form, stop, 0
         is_quadratic = _is_quadratic(form)
-        self.own, self.rest = np.flatnonzero(is_quadratic), np.flatnonzero(~is_quadratic)
-        self.pieces, self.terms = form.terms.table[self.own, 0], form.terms.take(self.rest)
+        self.own, self.rest = (
+            np.flatnonzero(is_quadratic),
+            np.flatnonzero(~is_quadratic),
+        )
+        self.pieces, self.terms = (
+            form.terms.table[self.own, 0],
+            form.terms.take(self.rest),
+        )
         points = form.points.take(self.rest).simplified()
-        self.part = replace(form, points=points, terms=self.terms, E=form.E[self.rest], losses=None, _screens=False)
-        self.alpha = np.zeros(len(form)) if start is None else form.terms.project(start.alpha)
+        self.part = replace(
+            form,
+            points=points,
+            terms=self.terms,
+            E=form.E[self.rest],
+            losses=None,
+            _screens=False,
+        )
+        self.alpha = (
+            np.zeros(len(form)) if start is None else form.terms.project(start.alpha)
+        )
         self.offsets = None if start is None else start.offsets
         self.is_cold = start is None
         self.rough = form.points.single()
@@ -99,14 +114,18 @@ class _Run:
         self.part, self.is_cold, self.offsets = part, False, found.offsets
         self.alpha[self.rest], self.steps = found.alpha, self.steps + found.steps + 1
         change = found.alpha - old
-        self.scores[self.own] += self.rough.take(self.rest).combination(change, self.sources) / lam
+        self.scores[self.own] += (
+            self.rough.take(self.rest).combination(change, self.sources) / lam
+        )
         self.scores[self.rest] = part.scores(found.alpha) + self.pull
-        slopes = self.pieces[:, LINEAR] + self.pieces[:, QUADRATIC] * self.alpha[self.own]
+        slopes = (
+            self.pieces[:, LINEAR] + self.pieces[:, QUADRATIC] * self.alpha[self.own]
+        )
         return self.scores[self.own] + slopes
 
     def run(self) -> Solution:
         form, tol, own = self.form, self.stop.tol, self.own
-        pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
+        pairs: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
         gradient = self._gradient(max(tol / 2, 0.1 * self.is_cold))
         for _ in range(MAX_ROUNDS):
             if (violation := self._violation()) <= 0.9 * tol:
@@ -114,13 +133,17 @@ class _Run:
                 if self._violation() <= tol:
                     return self._solution()
                 gradient = self._gradient(tol / 4)
-            if status := self.stop.check(self.steps, violation, len(form), self._solution):
+            if status := self.stop.check(
+                self.steps, violation, len(form), self._solution
+            ):
                 return replace(self._solution(), status=status)
-            direction = -_inverse_times(pairs, gradient)
+            direction = -two_loop(pairs, gradient)
             change = self.rough.product(self.sources, direction) / form.lam
             slope, before, step = gradient @ direction, gradient, 0.0
             # With α held, this step would be the best; α can only make G flatter.
-            safe = -slope / (direction @ (change[own] + self.pieces[:, QUADRATIC] * direction))
+            safe = -slope / (
+                direction @ (change[own] + self.pieces[:, QUADRATIC] * direction)
+            )
             if not 0 < safe < np.inf:
                 break
             size = 2 * float(np.abs(gradient).max()) / form.scale
@@ -129,25 +152,13 @@ class _Run:
                 self.alpha[own] += (trial - step) * direction
                 self.scores += (trial - step) * change
                 self.pull += (trial - step) * change[self.rest]
-                step, gradient = trial, self._gradient(max(tol / 4, min(INNER_SHARE * size, 0.1)))
+                step, gradient = (
+                    trial,
+                    self._gradient(max(tol / 4, min(INNER_SHARE * size, 0.1))),
+                )
                 if (rise := gradient @ direction) < -0.8 * slope or step == safe:
                     break
                 trial = max(step * slope / (slope - rise), safe)  # it went too far
-            if os.environ.get("DBG"): print(f"{size:.1e} {step:.2g} {safe:.2g} {self.steps}")
-            if direction @ (gradient - before) > 0:
-                pairs.append((step * direction, gradient - before))
+            if (curvature := step * direction @ (gradient - before)) > 0:
+                pairs.append((step * direction, gradient - before, curvature))
         return replace(self._solution(), status="stalled")
-
-
-def _inverse_times(pairs: deque[tuple[Array, Array]], gradient: Array) -> Array:
-    """The two-loop recursion."""
-    q, factors = gradient.copy(), []
-    for s, y in reversed(pairs):
-        factors.append(s @ q / (s @ y))
-        q -= factors[-1] * y
-    if pairs:
-        s, y = pairs[-1]
-        q *= s @ y / (y @ y)
-    for (s, y), factor in zip(pairs, reversed(factors), strict=True):
-        q += (factor - y @ q / (s @ y)) * s
-    return q

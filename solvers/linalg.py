@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
@@ -91,3 +91,27 @@ def conjugate_gradients(
         size, before = float(residual @ smoothed), size
         yield step, direction, size / first
         direction = smoothed + size / before * direction
+
+
+def two_loop(
+    pairs: Sequence[tuple[Array, Array, float]],
+    gradient: Array,
+    inverse: Operator = np.copy,
+    rescales: bool = True,
+) -> Array:
+    """L-BFGS's inverse Hessian times a gradient (Nocedal, 1980).
+
+    Each pair holds a step s, the change y of the gradient, and s·y. The first guess
+    `inverse` is fitted to the latest pair if it `rescales`.
+    """
+    x, shares = gradient.copy(), []
+    for s, y, curvature in reversed(pairs):
+        shares.append(s @ x / curvature)
+        x -= shares[-1] * y
+    x = inverse(x)
+    if pairs and rescales:
+        _, y, curvature = pairs[-1]
+        x *= curvature / (y @ inverse(y))
+    for s, y, curvature in pairs:
+        x += (shares.pop() - y @ x / curvature) * s
+    return x

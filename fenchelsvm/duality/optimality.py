@@ -78,7 +78,7 @@ def assess(form: DualForm, solution: Solution) -> PrimalDualPoint:
     else:
         scores = form.checking_scores(alpha)
     violation, offsets = violation_at(form, alpha, scores, solution.offsets)
-    infeasibility = max(unbalanced, _infeasibility(form, alpha))
+    infeasibility = max(unbalanced, infeasibility_of(form, alpha))
     violation = np.nan_to_num(
         np.max([violation, infeasibility]), nan=np.inf, posinf=np.inf
     )
@@ -170,7 +170,7 @@ def _smallest_size(form: DualForm) -> float:
     return min(form.scale * form.lam / max(longest, 1e-300), dust or np.inf)
 
 
-def _infeasibility(form: DualForm, alpha: Array) -> float:
+def infeasibility_of(form: DualForm, alpha: Array) -> float:
     """The error in the domain and in each equality, relative to its summands."""
     outside, sizes = np.abs(form.terms.project(alpha) - alpha).max(), np.abs(alpha)
     errors = np.append(np.abs(form.totals(alpha) - form.h), outside)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.stacked import with_channels
 from fenchelsvm.kernels.combined import SumPoints
 from fenchelsvm.kernels.features import (
     Features,
@@ -24,6 +23,7 @@ from fenchelsvm.kernels.features import (
 from fenchelsvm.kernels.mapped import mapped
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix, dense
 from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.stacked import with_channels
 from fenchelsvm.model.affine import LinearMap
 from fenchelsvm.model.binding import COORDINATES
 

@@ -7,7 +7,6 @@ all channels: k(x, x′)·⟨u, u′⟩.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +73,9 @@ class ChannelPoints(Gram):
             K[:, across] *= right[across, 0]
         else:
             for rows in strips(K):
-                K[rows] *= left[rows] @ right.T if left.shape[1] > 1 else left[rows] * right.T
+                K[rows] *= (
+                    left[rows] @ right.T if left.shape[1] > 1 else left[rows] * right.T
+                )
         return K
 
     def product(self, sources: ChannelPoints, coefficients: Any) -> Array:

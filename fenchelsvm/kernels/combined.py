@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.points import Gram, strips
 
 
@@ -72,7 +72,9 @@ class SumPoints(_Combined):
         self.parts = parts
         kernels = [part for part in parts if not isinstance(part, Features)] or parts
         self.entry_ns = sum(part.entry_ns for part in kernels)
-        self.dtype = np.float32 if any(p.dtype == np.float32 for p in parts) else np.float64
+        self.dtype = (
+            np.float32 if any(p.dtype == np.float32 for p in parts) else np.float64
+        )
 
     def single(self) -> SumPoints:
         return SumPoints([part.single() for part in self.parts])

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.backed import BackedPoints
+from fenchelsvm.kernels.channels import ChannelPoints
 from fenchelsvm.kernels.features import Features, WithOrigin
+from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Gram
-from fenchelsvm.kernels.channels import ChannelPoints
-from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.threads import in_slices
 
 GATHER_NS = 0.5

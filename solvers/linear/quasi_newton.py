@@ -22,6 +22,7 @@ from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.linalg import two_loop
 from fenchelsvm.solvers.linear.preconditioners import inverse, plans
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.equalities import feasible
@@ -146,18 +147,8 @@ class QuasiNewton:
         self.pairs.clear()
 
     def _direction(self, gradient: Array) -> Array:
-        """The two-loop recursion."""
-        direction, shares = -gradient, []
-        for change, image, bend in reversed(self.pairs):
-            shares.append(change @ direction / bend)
-            direction -= shares[-1] * image
-        direction = self.inverse(direction)
-        if self.pairs and not self.plans[self.rung].rows:
-            _, image, bend = self.pairs[-1]
-            direction *= bend / (image @ self.inverse(image))
-        for change, image, bend in self.pairs:
-            direction += (shares.pop() - image @ direction / bend) * change
-        return direction
+        rescales = not self.plans[self.rung].rows
+        return -two_loop(self.pairs, gradient, self.inverse, rescales)
 
     def _advance(self, direction: Array, gradient: Array) -> Array | None:
         """Search from the minimum of the quadratic model; returns the change of x."""

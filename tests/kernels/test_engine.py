@@ -7,8 +7,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
 
 import fenchelsvm as fs
-from fenchelsvm.kernels.mapped import mapped, with_origin
+from fenchelsvm.kernels.mapped import mapped
 from fenchelsvm.kernels.matrices import as_matrix
+from fenchelsvm.kernels.simd import aligned
+from fenchelsvm.kernels.stacked import with_channels
 from fenchelsvm.kernels.threads import using_threads
 
 TWINS = {
@@ -108,12 +110,32 @@ def test_mapped_points(name, density):
     kernel, twin = TWINS[name]
     X = data(30, 3, 1.0)
     random = sparse.random_array((70, 30), density=density, rng=0, format="csr")
-    for A in random, with_origin(np.arange(30).repeat(2), 30):
-        points, Q = mapped(kernel._points(X), A), A @ (A @ twin(X, X)).T
-        v = np.linspace(-1, 1, A.shape[0])
-        assert np.allclose(points.block(points), Q)
-        assert np.allclose(points.combination(v), Q @ v)
-        assert np.allclose(points.diagonal(), np.diag(Q))
+    points, Q = mapped(kernel._points(X), random), random @ (random @ twin(X, X)).T
+    assert_is_gram(points, Q)
+
+
+def assert_is_gram(points, Q):
+    v, some = np.linspace(-1, 1, len(Q)), np.arange(0, len(Q), 3)
+    assert np.allclose(points.block(points), Q)
+    assert np.allclose(points.combination(v), Q @ v)
+    assert np.allclose(points.diagonal(), np.diag(Q))
+    rough = points.single().take(some)
+    assert np.allclose(rough.product(points.single(), v), Q[some] @ v, atol=1e-3)
+    K = rough.padded_block(rough, aligned(rough.padded**2, rough.dtype))
+    assert np.allclose(K[:, : len(some)], Q[np.ix_(some, some)], atol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [[1], [3], [1, 10]])
+@pytest.mark.parametrize("rows", ["one point", "few points", "one long row"])
+def test_rows_that_combine_outputs_and_points(channels, rows):
+    (kernel, twin), X, random = TWINS["rbf"], data(40, 3, 1.0), np.random.default_rng(0)
+    used = np.eye(40)[random.integers(40, size=50)]
+    used += (rows != "one point") * (random.random(used.shape) < 0.05)
+    used[0], used[1] = 0, 1 if rows == "one long row" else used[1]
+    maps = [random.normal(size=(50, 40, c)) * used[:, :, None] for c in channels]
+    Q = sum(np.einsum("aic,ij,bjc->ab", A, twin(X, X), A, optimize=True) for A in maps)
+    flat = [(sparse.csr_array(A.reshape(50, -1)), A.shape[2]) for A in maps]
+    assert_is_gram(with_channels(kernel._points(X), flat), Q)
 
 
 @pytest.mark.parametrize("width", [1, 3, 4, 7, 8, 9, 16, 21])

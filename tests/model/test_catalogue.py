@@ -246,7 +246,7 @@ RECIPES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted({*fs.problems.__all__} - {"checkerboard"}))
+@pytest.mark.parametrize("name", RECIPES)
 def test_recipes(name, tmp_path):
     recipe = getattr(fs.problems, name)
     problem = (
