@@ -14,14 +14,22 @@ from fenchelsvm.fit.calibration import Calibration
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.model import Model, Record
-from fenchelsvm.fit.predictor import Expansion, Hyperplane, Predictor
+from fenchelsvm.fit.predictor import Expansion
+from fenchelsvm.fit.terms_model import TermsModel
 from fenchelsvm.io import archive
-from fenchelsvm.io.model_arrays import Arrays, flattened
+from fenchelsvm.io.model_arrays import (
+    Arrays,
+    OtherKernelError,
+    flattened,
+    predictor_arrays,
+    read_predictor,
+)
 from fenchelsvm.io.problem_data import problem_from_data, problem_to_data
+from fenchelsvm.io.terms_arrays import terms_arrays, terms_fields
 from fenchelsvm.io.text import FilePath
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.formulas import trusted
-from fenchelsvm.model.kernels import Precomputed
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.tables.messages import FileError
@@ -56,7 +64,7 @@ def save(model: Model, path: FilePath, training: bool = False) -> None:
             "training=True cannot keep them; train it again"
         )
     code: dict[str, Any] = {}
-    record, predictor = model._record, model._predictor
+    record = model._record
     listed_classes = _listed(model.classes)
     has_columns = model._encoder and model._encoder.columns
     header = {
@@ -85,12 +93,10 @@ def save(model: Model, path: FilePath, training: bool = False) -> None:
         "calibration/threshold": model.threshold or None,
         **_of_training_rows(model, training),
     }
-    if isinstance(predictor, Hyperplane):
-        values["w"] = predictor.w
+    if isinstance(model, TermsModel):
+        values |= terms_arrays(model, training, bool(code))
     else:
-        values["vectors"] = predictor.vectors
-        values["coefficients"] = predictor.coefficients
-        values["kernel_sample"] = _kernel_sample(predictor) if code else None
+        values |= predictor_arrays(model._predictor, bool(code))
     if model._encoder:
         header["preprocessing"] = learnt = model._encoder.to_data()
         values |= {f"scaling/{key}": learnt["scaling"].pop(key) for key in _SCALING}
@@ -137,13 +143,6 @@ def _listed(classes: Array | None) -> list[Any] | None:
     return labels
 
 
-def _kernel_sample(predictor: Expansion) -> Array | None:
-    """A few kernel values, by which Python code is known when it is given again."""
-    if isinstance(predictor.kernel, Precomputed) or not predictor.vectors.shape[0]:
-        return None
-    return predictor.kernel(predictor.vectors[:8])
-
-
 def load(path: FilePath, code: Mapping[str, Any] | None = None) -> Model:
     """The model that `model.save` or the command line wrote.
 
@@ -161,45 +160,40 @@ def load(path: FilePath, code: Mapping[str, Any] | None = None) -> Model:
         header = _Header.model_validate(fields)
         with trusted():
             problem = problem_from_data(header.problem, path, code)
-        model = _built(header, problem, Arrays(stored), path)
+        return _built(header, problem, Arrays(stored), path)
     except FileError:
         raise
+    except OtherKernelError as error:
+        raise FileError.at(str(error), path) from None
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise archive.damaged(f"{place}: {first['msg']}", path) from None
     except ValueError as error:
         raise archive.damaged(error, path) from None
-    if code and "kernel_sample" in stored and isinstance(model._predictor, Expansion):
-        _check_kernel(_kernel_sample(model._predictor), stored["kernel_sample"], path)
-    return model
-
-
-def _check_kernel(found: Array | None, sample: Array, path: FilePath) -> None:
-    alike = found is not None and (found.shape, "f") == (
-        sample.shape,
-        sample.dtype.kind,
-    )
-    # The tolerance allows for a kernel in float32 on another machine.
-    if not (alike and np.abs(found - sample).max() <= 1e-5 * np.abs(sample).max()):
-        cause = "the kernel in code= gives other values than the one used in training"
-        raise FileError.at(f"{cause}; supply that one, with the same parameters", path)
 
 
 def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) -> Model:
     if header.feature_names and len(header.feature_names) != header.n_features:
         raise ValueError("there must be a name for each feature")
     classes = _classes(header, problem, arrays)
-    count, is_affine = 0 if classes is None else len(classes), _is_affine(problem)
-    is_joint = problem.loss._purpose() == "multiclass"
-    pairs = {None: 1, "ovr": count, "ovo": math.comb(count, 2)}[
-        strategy(problem, classes)
-    ]
-    outputs = (count,) if is_joint else (pairs,) if pairs > 1 else ()
-    bias = arrays.finite("bias", *([outputs] if is_affine else [(), (None,)]))
+    count = 0 if classes is None else len(classes)
+    ways = {None: 1, "ovr": count, "ovo": math.comb(count, 2)}
+    pairs, width = ways[strategy(problem, classes)], header.n_features
     record = _record(arrays, pairs, header.n_rows)
-    alpha, support = _multipliers(arrays, record, count)
-    model = Model(
+    if isinstance(problem, Minimization):
+        bias = arrays.finite("bias")
+        alpha = arrays.get("alpha", "f") if "alpha" in arrays else None
+        support = arrays.indices("support", len(record)) if record.is_whole else None
+        own: Any = {"_predictor": None, **terms_fields(arrays, problem, pairs, width)}
+    else:
+        outputs = _outputs(arrays, problem, count, pairs)
+        shapes = [outputs] if _is_affine(problem) else [(), (None,)]
+        bias = arrays.finite("bias", *shapes)
+        alpha, support = _multipliers(arrays, record, count or math.prod(outputs))
+        kernel = problem.operator.kernel
+        own = {"_predictor": read_predictor(arrays, kernel, width, outputs)}
+    model = (TermsModel if isinstance(problem, Minimization) else Model)(
         problem=problem,
         alpha=alpha,
         bias=_unwrapped(bias),
@@ -213,9 +207,9 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
         status=header.status,
         certificate=header.certificate,
         history=_history(arrays),
-        _predictor=_predictor(arrays, problem, header.n_features, outputs),
         _record=record,
         _calibration=_calibration(arrays, count, pairs),
+        **own,
     )
     if header.preprocessing is None:
         return model
@@ -223,7 +217,16 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
 
 
 def _is_affine(problem: Problem) -> bool:
-    return isinstance(problem.operator, Affine)
+    return isinstance(getattr(problem, "operator", None), Affine)
+
+
+def _outputs(arrays: Arrays, problem: Problem, count: int, pairs: int) -> Any:
+    """The shape of one row's decisions. In regression y may have had columns."""
+    if problem.primal.task == "regression" and _is_affine(problem):
+        return arrays.finite("bias", (), (None,)).shape
+    if problem.primal.task == "multiclass":
+        return (count,)
+    return (pairs,) if pairs > 1 else ()
 
 
 def _unwrapped(array: Array) -> Any:
@@ -236,8 +239,9 @@ def _classes(header: _Header, problem: Problem, arrays: Arrays) -> Array | None:
         classes = np.array(header.classes, object)
     elif "classes" in arrays:
         classes = arrays.get("classes", archive.PLAIN_KINDS, (None,))
-    needed = problem.loss._purpose() in ("classification", "multiclass")
-    if _is_affine(problem) and needed != (classes is not None):
+    needed = problem.primal.task in ("classification", "multiclass")
+    by_task = _is_affine(problem) or isinstance(problem, Minimization)
+    if by_task and needed != (classes is not None):
         raise ValueError("classes go with a classification loss, and only with it")
     if classes is not None and len(classes) < 2:
         raise ValueError("there must be at least two classes")
@@ -249,12 +253,12 @@ def _record(arrays: Arrays, pairs: int, rows: int | None) -> Record:
     squared_norm = arrays.get("training/squared_norm", "f", (pairs,))
     if rows is not None and "training/y" not in arrays and "alpha" not in arrays:
         return Record.without_rows(rows, lam, squared_norm)
-    y = arrays.get("training/y", "fiu", (rows,))
+    y = arrays.get("training/y", "fiu", (rows,), (rows, None))
     has_groups = "training/group" in arrays
     return Record(
         y=y,
-        weights=arrays.get("training/weights", "f", y.shape),
-        group=arrays.get("training/group", "fiu", y.shape) if has_groups else None,
+        weights=arrays.get("training/weights", "f", y.shape[:1]),
+        group=arrays.get("training/group", "fiu", y.shape[:1]) if has_groups else None,
         decisions=arrays.get("training/decisions", "f", *_ONE_OR_TWO_AXES),
         lam=lam,
         squared_norm=squared_norm,
@@ -307,22 +311,6 @@ def _history(arrays: Arrays) -> Array:
         kind = HISTORY[name].kind
         history[name] = arrays.get(f"history/{name}", kind, history.shape)
     return history
-
-
-def _predictor(
-    arrays: Arrays, problem: Problem, width: int, outputs: tuple[int, ...]
-) -> Predictor:
-    if "w" in arrays:
-        return Hyperplane(arrays.finite("w", (width, *outputs)))
-    kernel = problem.operator.kernel
-    if isinstance(kernel, Precomputed):
-        vectors = arrays.indices("vectors", width)
-    else:
-        vectors = arrays.matrix("vectors", None, width)
-    count = vectors.shape[0]
-    if not outputs:
-        return Expansion(kernel, vectors, arrays.finite("coefficients", (count,)))
-    return Expansion(kernel, vectors, arrays.matrix("coefficients", count, *outputs))
 
 
 def _encoder(learnt: dict[str, Any], arrays: Arrays, path: FilePath) -> Any:

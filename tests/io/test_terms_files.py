@@ -4,10 +4,13 @@ import json
 import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fenchelsvm as fs
+from fenchelsvm.io import archive
 
 RNG = np.random.default_rng(0)
 ROWS, NEW = RNG.normal(size=(2, 24, 3))
@@ -167,6 +170,69 @@ def test_mistakes_and_excesses_are_named(define, cause, write):
     data["define"] |= define
     with pytest.raises(ValueError, match=cause):
         fs.solve(read(json.dumps(data), write), ROWS, SIGN, data=DATA)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_model_comes_back_from_its_file(case, layout, tmp_path):
+    problem, targets, path = CASES[case][0](), CASES[case][1], tmp_path / "model"
+    model = fs.solve(problem, layout(ROWS), targets, data=DATA)
+    new = {"task": DATA["task"]}
+    for training in False, True:
+        model.save(path, training)
+        loaded, first = fs.load(path), path.read_bytes()
+        assert (loaded.problem, loaded.certificate) == (
+            model.problem,
+            model.certificate,
+        )
+        assert_array_equal(loaded.predict(NEW, new), model.predict(NEW, new))
+        assert_array_equal(*(m.decision_function(NEW, new) for m in (loaded, model)))
+        names = archive.read_archive(path)[1]
+        assert (
+            any(name.startswith(("terms/", "training/y")) for name in names) == training
+        )
+        loaded.save(path, training)
+        assert path.read_bytes() == first
+    pd.testing.assert_frame_equal(loaded.kkt(), model.kkt())
+
+
+def test_a_plain_model_file_knows_its_unknowns_and_recomputes_the_rest(tmp_path):
+    model = fs.solve(privileged(), ROWS, SIGN, data=DATA, tol=1e-9)
+    model.save(tmp_path / "model")
+    loaded = fs.load(tmp_path / "model")
+    assert loaded.value("b") == model.value("b")
+    assert_array_equal(loaded.value("f", NEW), model.value("f", NEW))
+    table = loaded.kkt(ROWS, SIGN, data=DATA)
+    assert_allclose(table.decision, model.kkt().decision, atol=1e-5)
+    with pytest.raises(ValueError, match="3 features"):
+        loaded.value("a b", NEW)
+
+
+def test_python_code_in_a_term_is_supplied_again(tmp_path):
+    def squared(A, B):
+        return (A @ B.T + 1) ** 2
+
+    f, path = fs.Function(squared), tmp_path / "model"
+    model = fs.solve(fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(f(X), y)), ROWS, SIGN)
+    model.save(path)
+    with pytest.raises(ValueError, match=r"define\.callablekernel"):
+        fs.load(path)
+    with pytest.raises(ValueError, match="other values"):
+        fs.load(path, code={"define.callablekernel": lambda A, B: A @ B.T})
+    loaded = fs.load(path, code={"define.callablekernel": squared})
+    assert_array_equal(loaded.decision_function(NEW), model.decision_function(NEW))
+
+
+def test_altered_arrays_never_reach_the_kernels(tmp_path):
+    path = tmp_path / "model"
+    fs.solve(tasks(), sparse.csr_array(ROWS), SIGN, data=DATA).save(path)
+    header, arrays = archive.read_archive(path)
+    for name, array in arrays.items():
+        if name.startswith("unknowns/"):
+            wrong = array + 999 if array.dtype.kind == "i" else array[:-1]
+            archive.write_archive(path, header, arrays | {name: wrong})
+            with pytest.raises(ValueError, match=r"altered|features|does not fit"):
+                fs.load(path).predict(NEW, DATA)
 
 
 def test_a_checkpoint_knows_its_problem(tmp_path):
