@@ -100,6 +100,7 @@ class Model:
     _predictor: Predictor
     _record: Record
     _groups: Array | None = None
+    _group_offsets: Array | None = None
     _encoder: Encoder | None = None
     _calibration: Calibration = UNCALIBRATED
 

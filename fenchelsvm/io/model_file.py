@@ -14,6 +14,7 @@ from fenchelsvm.fit.calibration import Calibration
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.model import Model, Record
+from fenchelsvm.fit.operator_offsets import group_offsets
 from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.fit.terms_model import TermsModel
 from fenchelsvm.io import archive
@@ -97,6 +98,10 @@ def save(model: Model, path: FilePath, training: bool = False) -> None:
         values |= terms_arrays(model, training, bool(code))
     else:
         values |= predictor_arrays(model._predictor, bool(code))
+        if np.ndim(model.bias) and not _is_affine(model.problem):
+            values["group_offsets"] = offsets = group_offsets(model)
+            if offsets is not None and model._groups is not None:
+                values["groups"] = np.array(model._groups.tolist())
     if model._encoder:
         header["preprocessing"] = learnt = model._encoder.to_data()
         values |= {f"scaling/{key}": learnt["scaling"].pop(key) for key in _SCALING}
@@ -193,6 +198,11 @@ def _built(header: _Header, problem: Problem, arrays: Arrays, path: FilePath) ->
         alpha, support = _multipliers(arrays, record, count or math.prod(outputs))
         kernel = problem.operator.kernel
         own = {"_predictor": read_predictor(arrays, kernel, width, outputs)}
+        if "groups" in arrays:
+            own["_groups"] = arrays.get("groups", archive.PLAIN_KINDS, (None,))
+        if "group_offsets" in arrays:
+            groups = len(own.get("_groups", [0]))
+            own["_group_offsets"] = arrays.finite("group_offsets", (groups,))
     model = (TermsModel if isinstance(problem, Minimization) else Model)(
         problem=problem,
         alpha=alpha,

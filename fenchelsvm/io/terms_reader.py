@@ -17,16 +17,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.model import constraints, operations
+from fenchelsvm.model import constraints, coupled, norms, operations
 from fenchelsvm.model.expressions import (
     Data,
     Expression,
     Function,
+    Functions,
     Operand,
     Variable,
     as_expression,
     node,
-    walk,
 )
 from fenchelsvm.model.kernels import Kernel
 from fenchelsvm.model.minimize import Minimization, Template, minimize
@@ -53,7 +53,7 @@ _MISTAKES = ValueError, TypeError, ArithmeticError, AttributeError, RecursionErr
 
 INNER_PARTS: dict[str, type[Part]] = {
     name: kind
-    for module in (constraints,)
+    for module in (constraints, norms)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and kind.__module__ == module.__name__
 }
@@ -66,26 +66,44 @@ def _edges(X: Any, neighbours: Any = 5) -> Expression:
     return operations.edges(X, neighbours)
 
 
-def _term(function: Any, argument: Any, **fields: Any) -> Objective:
-    """A term by its fields, for those that have no shorter notation."""
+def _term(function: Any, argument: Any, inner: Any = (), **fields: Any) -> Objective:
+    """A term by its fields, and those within it, where there is no shorter notation."""
     if not (function is None or hasattr(function, "_role")):
         raise TypeError(f"{function!r} is no loss or regularizer")
-    for name, value in fields.items():
-        if name not in ("is_weighted", "within"):
-            fields[name] = as_expression(value)
-        if name in ("target", "weights", "factor") and fields[name].unknowns:
+    for name in fields.keys() - {"is_weighted"}:
+        if name not in ("target", "weights", "factor", "margin", "like"):
+            raise TypeError(f"a term has no field {quoted(name)}")
+        fields[name] = as_expression(fields[name])
+        if name not in ("margin", "like") and fields[name].unknowns:
             raise ValueError(f"the {name} of a term must not hold an unknown")
-    if not isinstance(argument, Function):
+    if isinstance(argument, list) and all(isinstance(f, Function) for f in argument):
+        argument = Functions(tuple(argument))
+    elif not isinstance(argument, Function):
         argument = as_expression(argument)
-    return Objective((Term(function, argument, **fields),))
+    return coupled.nested(Term(function, argument, **fields), _summed(list(inner)))
+
+
+def _coordinates(f: Function) -> Expression:
+    """The weights of a function of any kernel, in a basis of its span."""
+    if not isinstance(f, Function):
+        raise TypeError(f"coordinates takes a function, not {f!r}")
+    return Expression("weights", (), f)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operations, name) for name in ("sum", "mean", "pick", "pairs")},
     **{"stack": operations.stack, "edges": _edges, "abs": abs, "term": _term},
+    **{"norm": coupled.norm, "sum_largest": coupled.sum_largest},
+    **{"coordinates": _coordinates},
     **{"Data": Data, "Function": Function, "Variable": Variable},
 }
-CONSTANTS = {"X": X, "y": Y, "inf": math.inf, "total_weight": TOTAL_WEIGHT}
+CONSTANTS = {
+    "X": X,
+    "y": Y,
+    "inf": math.inf,
+    "zero": coupled.ZERO,
+    "total_weight": TOTAL_WEIGHT,
+}
 
 
 class TermsReader:
@@ -111,7 +129,10 @@ class TermsReader:
             decision = self._read(self._tree(decision, "decision"), "decision")
         try:
             objective = _summed(terms)
-            _check_sites(objective, subject_to, decision)
+            _check_count(
+                len(objective.terms)
+                + sum(_count(c.left) for c in subject_to if hasattr(c, "left"))
+            )
             made: Any = minimize(objective, subject_to, decision, given.get("task"))
             template = self._with_names(made.template)
             return Minimization(*template.values(), template)
@@ -233,7 +254,10 @@ class TermsReader:
                 return f.w
             case ast.Call(function, args, keywords) if all(k.arg for k in keywords):
                 named = {str(k.arg): self._value(k.value) for k in keywords}
-                return self._callee(function)(*map(self._value, args), **named)
+                found = self._callee(function)(*map(self._value, args), **named)
+                if isinstance(found, Expression) and found.op == "apply":
+                    _check_site(found)
+                return found
         hint = "; write a chain as two constraints" * isinstance(tree, ast.Compare)
         raise ValueError(f"{quoted(ast.unparse(tree))} is not in the language{hint}")
 
@@ -271,36 +295,34 @@ def _applied(op: Any, *operands: Any) -> Any:
         if isinstance(op, ast.Pow) or any(abs(each) > 2**53 for each in operands):
             operands = tuple(map(float, operands))
     found = _OPERATORS[type(op)](*operands)
-    if len(getattr(getattr(found, "objective", found), "terms", ())) > MAX_TERMS:
-        raise ValueError(f"the limit is {MAX_TERMS:,} terms")
+    _check_count(_count(found))
     return found
 
 
-def _summed(summands: list[Any]) -> Objective:
-    terms: list[Term] = []
-    for each in summands:
-        terms += Objective.of(each).terms
-        if len(terms) > MAX_TERMS:
-            raise ValueError(f"the limit is {MAX_TERMS:,} terms")
-    return Objective(tuple(terms))
+def _count(value: Any) -> int:
+    """The terms in a sum, in row norms, or in anything else."""
+    whole = getattr(value, "objective", value)
+    return len(whole.terms) if isinstance(whole, Objective) else 1
 
 
-def _check_sites(objective: Objective, subject_to: list[Any], decision: Any) -> None:
-    """The tables on which functions are taken are compared as trees, not as graphs."""
-    terms = [
-        *objective.terms,
-        *(t for c in subject_to for t in constraints.constraint_terms(c)),
-    ]
-    if len(terms) > MAX_TERMS:
+def _check_count(terms: int) -> None:
+    if terms > MAX_TERMS:
         raise ValueError(f"the limit is {MAX_TERMS:,} terms")
-    roots = [e for term in terms for e in term.expressions]
-    sizes: dict[Expression, int] = {}
-    for each in walk(*roots, *[decision] * isinstance(decision, Expression)):
-        sizes[each] = min(1 + sum(sizes[arg] for arg in each.args), 2 * MAX_SITE_NODES)
-        if each.op == "apply" and sizes[each] > MAX_SITE_NODES:
-            raise ValueError(
-                f"a function's argument is limited to {MAX_SITE_NODES} operations"
-            )
+
+
+def _summed(summands: list[Any]) -> Objective:
+    _check_count(sum(map(_count, summands)))
+    return sum(summands, Objective(()))
+
+
+def _check_site(applied: Expression) -> None:
+    """The tables on which functions are taken are compared as trees, not as graphs."""
+    nodes = [applied]
+    for each in nodes:
+        nodes += each.args
+        if len(nodes) > MAX_SITE_NODES:
+            limit = f"is limited to {MAX_SITE_NODES} operations"
+            raise ValueError(f"a function's argument {limit}")
 
 
 def _array(given: Any) -> Any:

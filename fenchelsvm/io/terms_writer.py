@@ -15,16 +15,19 @@ from scipy import sparse
 
 from fenchelsvm.io.terms_reader import CONSTANTS, FUNCTIONS, INNER_PARTS
 from fenchelsvm.model.constraints import NonNegativity, Within, Zero
+from fenchelsvm.model.coupled import ZERO
 from fenchelsvm.model.expressions import (
     ARGUMENT,
     SIGNS,
     Data,
     Expression,
     Function,
+    Functions,
     Variable,
     item_source,
     walk,
 )
+from fenchelsvm.model.kernels import Linear
 from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.part import BUILT_IN
 from fenchelsvm.model.terms import ONE, Term
@@ -80,7 +83,7 @@ class TermsWriter:
     def data(self) -> dict[str, Any]:
         for each in self.nodes:
             self.texts[each] = self._defined(each)
-        terms, subject_to = list(self.primal.terms), list[str]()
+        terms, subject_to = list(self.primal.objective.roots), list[str]()
         while terms and (text := self._constraint(terms[-1])):
             subject_to.insert(0, text)
             terms.pop()
@@ -113,6 +116,8 @@ class TermsWriter:
             return self._unknown(e), _UNIT
         if isinstance(e, Data):
             return self._data(e), _UNIT
+        if e is ZERO:
+            return "zero", _UNIT
         if e.op == "sample":
             return e.value, _UNIT
         if e.op == "constant":
@@ -131,6 +136,8 @@ class TermsWriter:
             own = _BINDING[op]
             left = self._text(e.args[0], own + (own in (1, 7)))
             return f"{left} {SIGNS[op]} {self._text(e.args[1], own + 1)}"
+        if op == "weights" and not isinstance(e.value.kernel, Linear):
+            return f"coordinates({self._unknown(e.value)})"
         if op in ("apply", "weights"):
             return self._unknown(e.value) + (f"({args[0]})" if args else ".w")
         first = self._text(e.args[0], _UNIT)
@@ -200,15 +207,23 @@ class TermsWriter:
         found = {}
         for field in fields(Term)[2:]:
             value = getattr(term, field.name)
-            if field.name == "key" or value is field.default:
+            if field.name in ("key", "within") or value is field.default:
                 continue
             is_node = isinstance(value, Expression)
             found[field.name] = self._text(value) if is_node else repr(value)
+        if inner := self.primal.within(term):
+            found["inner"] = f"[{', '.join(map(self._inner, inner))}]"
         return found
 
+    def _inner(self, term: Term) -> str:
+        if len(text := self._term(term)) <= LONGEST // 2:
+            return text
+        self.define[name := self._name(None, "inner")] = text
+        return name
+
     def _constraint(self, term: Term) -> str | None:
-        own, form = self._fields(term), _CONSTRAINTS.get(type(term.function))
-        if form is None or own.keys() - {"target"}:
+        form = _CONSTRAINTS.get(type(term.function))
+        if form is None or self._fields(term).keys() - {"target"}:
             return None
         sides = (
             self._text(e, 2) for e in (term.argument, term.target) if e is not None
@@ -217,7 +232,10 @@ class TermsWriter:
 
     def _term(self, term: Term) -> str:
         part, e, own = term.function, term.argument, self._fields(term)
-        argument = self._unknown(e) if isinstance(e, Function) else self._text(e)
+        if isinstance(e, Functions):
+            argument = f"[{', '.join(map(self._unknown, e.unknowns))}]"
+        else:
+            argument = self._unknown(e) if isinstance(e, Function) else self._text(e)
         if part is None and not own:
             return argument
         name = "None" if part is None else self._part(part)

@@ -57,6 +57,7 @@ def test_data_that_only_training_needs(run):
         decisions(run, "model new.csv"), twin.decision_function(X), atol=1e-4
     )
     assert "Verified" in run("verify d.csv --problem plus.toml --data Z=u,v").stdout
+    assert run("dual --problem plus.toml").stdout == f"{fs.dualize(problem)}\n"
 
 
 def test_data_that_prediction_needs(run):

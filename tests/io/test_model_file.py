@@ -40,6 +40,8 @@ CASES = {
     "nu": lambda: (problems.nu_svc(K, 0.3), THREE),
     "nu_svr": lambda: (problems.nu_svr(K), REAL),
     "eps for each row": lambda: (problems.svr(K, eps=np.linspace(0, 1, 36)), REAL),
+    "two targets": lambda: (problems.svr(K), X[:, :2]),
+    "two linear targets": lambda: (problems.lasso(), X[:, :2]),
     "no support vector": lambda: (problems.svr(K, eps=100.0), REAL),
     "poisson": lambda: (of(fs.Poisson()), THREE),
     "one class": lambda: (problems.one_class(K), None),
@@ -205,6 +207,20 @@ def test_python_code_is_not_stored_and_can_be_supplied_again(path):
         fs.load(path, code={place: lambda A, B: A @ B.T})
     found = fs.load(path, code={place: squared}).decision_function(NEW)
     np.testing.assert_array_equal(found, model.decision_function(NEW))
+
+
+def test_an_operator_keeps_the_intercepts_of_its_groups(path):
+    class Intercepts(fs.Operator):
+        def design(self, y, weights, group):
+            return fs.Design(y, weights, E=np.eye(group.max() + 1)[group])
+
+    operator, group = Intercepts(K), TWO.astype(object)
+    model = fs.solve(fs.Problem(L2, operator, fs.Huber()), X, REAL, group=group)
+    expected = model.decision_function(NEW) + model.bias[1 * (TWO == "yes")]
+    for training in False, True:
+        model.save(path, training)
+        loaded = fs.load(path, code={"operator": operator})
+        np.testing.assert_allclose(loaded.predict(NEW, {"group": TWO}), expected)
 
 
 def test_numpy_alone_reads_the_file(path):

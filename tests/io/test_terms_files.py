@@ -71,6 +71,28 @@ def ranking():
     return fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(fs.pairs(y) @ f(X)), decision=f(X))
 
 
+def kernel_learning():
+    parts = [fs.Function(fs.RBF(gamma)) for gamma in (0.05, 1.0)]
+    t = sum(f(X) for f in parts) + fs.Variable()
+    return fs.minimize(fs.norm(parts, 1) ** 2 / 2 + fs.Hinge()(t, y))
+
+
+def worst_cases():
+    f, length = fs.Function(K), fs.Variable()
+    t = f(X) + fs.Variable()
+    worst = fs.sum_largest(fs.Hinge()(t - 0.1 * y * length, y), 6)
+    alarms = fs.Hinge()(t[y == -1], -1) <= 9
+    bounds = [fs.norm(f) <= length, alarms]
+    return fs.minimize(fs.L2(1.0)(f) + worst, bounds, t, "classification")
+
+
+def row_norms():
+    f = fs.Function(outputs=2)
+    t = f(X) + fs.Variable(2)
+    tube = fs.Loss("max(0, t - 0.5)**2")(fs.norm(y - t, axis=1))
+    return fs.minimize(fs.norm(f.w, "nuc") + fs.norm(f.w, np.inf) + tube, decision=t)
+
+
 THREE = np.digitize(ROWS[:, 0], [-0.5, 0.5])
 CASES = {
     "privileged": (privileged, SIGN),
@@ -79,6 +101,9 @@ CASES = {
     "constrained": (constrained, REAL),
     "linear": (linear, REAL),
     "subspace": (subspace, THREE),
+    "kernel learning": (kernel_learning, SIGN),
+    "worst cases": (worst_cases, SIGN),
+    "row norms": (row_norms, ROWS[:, :2] ** 2),
     "ranking": (ranking, THREE),
 }
 
