@@ -22,6 +22,7 @@ CONDITIONS = {"le", "ge", "lt", "gt", "eq", "ne", "and", "or", "not"}
 class Axis:
     """`size` is a number, or says what is counted: a noun, and whose they are.
 
+    A slice `is_part` of an axis, and its size may be that of the whole, `less` some.
     Under a `mask` the axis keeps its numbering, and has only the entries that pass.
     """
 
@@ -30,6 +31,8 @@ class Axis:
     is_of_rows: bool = False
     mask: Expression | None = field(default=None, compare=False)
     mask_source: str = ""
+    is_part: bool = False
+    less: int = 0
 
 
 Axes = tuple[Axis, ...]
@@ -108,7 +111,9 @@ class Shapes:
         wide = [axis for axis in column if axis.size != 1] or [UNIT]
         if len({axis.mask_source for axis in wide}) > 1:
             self._need_positions(*wide)
-        return max(wide, key=lambda a: (a.is_of_rows, isinstance(a.size, int)))
+        return max(
+            wide, key=lambda a: (a.is_of_rows, a.is_part, isinstance(a.size, int))
+        )
 
     def _need_positions(self, *axes: Axis) -> None:
         """Where entries are counted off, a mask must be read as a list of places."""
@@ -118,7 +123,10 @@ class Shapes:
     def _widen(self, root: Expression, axes: Axes) -> None:
         for e in walk(root, stop=lambda e: e.op not in ELEMENTWISE):
             if e.op == "data" and len(self(e)) < len(axes):
-                own = [Axis(axis.letter, axis.size) for axis in axes]
+                own = [
+                    replace(axis, is_of_rows=False, mask=None, mask_source="")
+                    for axis in axes
+                ]
                 first = ROWS if e.per_row else own[0]  # type: ignore[attr-defined]
                 self._data[e.value], self._is_stale = (first, *own[1:]), True
 
@@ -251,9 +259,14 @@ class Shapes:
             self._need_positions(*self(item))
             source = repr(item) + str(id(item.value)) * (item.op == "constant")
             return replace(axis, mask=item, mask_source=source)
+        start, stop, part = item.start or 0, item.stop, replace(axis, is_part=True)
         if isinstance(axis.size, int):
-            return replace(axis, size=len(range(axis.size)[item]))
-        return replace(axis, size=("entries along the slice", repr(e)))
+            return replace(part, size=len(range(axis.size)[item]))
+        if item.step in (None, 1) and start >= 0 and (stop is None or stop < 0):
+            return replace(part, less=axis.less + start - (stop or 0))
+        if item.step in (None, 1) and (start >= 0 or stop is None or stop < 0):
+            return replace(part, size=(stop or 0) - start, less=0)
+        return replace(part, size=("entries along the slice", repr(e)), less=0)
 
     def _gathered(self, item: Any, axis: Axis, is_listed: bool) -> Axes:
         if not isinstance(item, Expression):

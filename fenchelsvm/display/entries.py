@@ -84,19 +84,22 @@ class Entries:
         with self.indices(axes) as indices:
             return indices
 
-    def ranges(self, axes: Axes, indices: Indices, joint: str) -> list[Math]:
-        """Each letter, with the condition that a mask puts on it."""
-        return [
-            index.formula
-            if axis.mask is None
-            else index.formula + math(joint) + self.condition(axis.mask, (index,))
-            for axis, index in zip(axes, indices, strict=True)
-            if not index.is_number
-        ]
+    def ranges(self, axes: Axes, indices: Indices, joint: str = ": ") -> list[Math]:
+        """Each letter, with the condition that a mask or a slice puts on it."""
+
+        def ranging(axis: Axis, index: Index) -> Math:
+            if axis.mask is not None:
+                return index.formula + math(joint) + self.condition(axis.mask, (index,))
+            if axis.is_part or (isinstance(axis.size, int) and joint != ": "):
+                return math("{} < {}", index.formula, self.size(axis))
+            return index.formula
+
+        pairs = zip(axes, indices, strict=True)
+        return [ranging(axis, index) for axis, index in pairs if not index.is_number]
 
     def sigma(self, axes: Axes, indices: Indices, term: Math, pair: str = "()") -> Math:
         """The sum of a formula over its letters, with a lone minus taken out."""
-        signs = [below(math("Σ"), [each]) for each in self.ranges(axes, indices, ": ")]
+        signs = [below(math("Σ"), [each]) for each in self.ranges(axes, indices)]
         if term == ZERO or not signs:
             return term
         if term.text[0] == "−" and not is_sum(term):
@@ -119,9 +122,10 @@ class Entries:
         if isinstance(axis.size, int):
             return numeral(axis.size)
         noun, whose = axis.size
-        name = self.symbols.own(axis.size, "n" if axis == ROWS else "NMQ")
+        name = self.symbols.own(axis.size, "n" if axis.size == ROWS.size else "NMH")
         words = f"` is the number of {noun}{' of ' * bool(whose)}`" if noun else " = "
-        return self.symbols.note(name, name + math(words) + verbatim(whose))
+        self.symbols.note(name, name + math(words) + verbatim(whose))
+        return total([name, numeral(-axis.less)])
 
     def define(self, key: Any, letters: str, axes: Axes, entry: Entry) -> Math:
         """A name for the array that has these entries."""
@@ -208,7 +212,7 @@ class Entries:
     def inner(self, e: Expression) -> Axes:
         """The axis over which a product of matrices sums."""
         left, right = self.shapes(e.args[0])[-1], self.shapes(e.args[1])[0]
-        return (right if right.is_of_rows or not left.is_of_rows else left,)
+        return (max(right, left, key=lambda axis: (axis.is_of_rows, axis.is_part)),)
 
     def _reduced(self, e: Expression, at: Indices, entry: Entry) -> Math:
         axes = self.shapes(e.args[0])
@@ -218,7 +222,7 @@ class Entries:
             sources = iter(inner), iter(at)
             term = entry(tuple(next(sources[k in kept]) for k in range(len(axes))))
             if e.op == "max":
-                head = below(math("max"), self.ranges(gone, inner, ": "))
+                head = below(math("max"), self.ranges(gone, inner))
                 return brackets(head + math(" ") + term)
             return self.sigma(gone, inner, quotient(term, self.divisor(e)))
 

@@ -208,6 +208,12 @@ def _loss(statement: Statement, term: TermText) -> Step:
             "for some multipliers."
         )
         rows += labelled("for", written.primal_constraints)
+    elif term.inner:
+        reason = (
+            "An outer function $h$ that never falls is the largest of its tangents. "
+            "Their slope $μ ≥ 0$ becomes a weight of the terms within it."
+        )
+        rows += labelled("for", written.arguments)
     elif isinstance(text.source, ScalarText):
         reason += (
             "Each term is a weight times a unit function $g$ of an affine argument, "
@@ -219,10 +225,11 @@ def _loss(statement: Statement, term: TermText) -> Step:
         reason += "Each term couples the decisions of one sample, one for each class."
     else:
         reason = "The term couples the entries of its argument."
+    at = term.name if term.sign > 0 else math("−") + term.name
     if term.has_offset:
         reason += " The constant part $d$ of the argument adds $⟨d, α⟩$."
     rows += [
-        ("so", math("L*(−{}) = {}", term.name, total(written.dual))),
+        ("so", math("L*({}) = {}", at, total(written.dual))),
         *labelled("finite if", written.constraints),
         *labelled("where", written.definitions),
     ]

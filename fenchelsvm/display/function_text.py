@@ -6,22 +6,24 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fenchelsvm.convex.expr import ONE, ZERO, Expr
+from fenchelsvm.convex.expr import ONE, ZERO
 from fenchelsvm.convex.function import Composite
-from fenchelsvm.convex.regime import is_infinite
+from fenchelsvm.display import norm_text
+from fenchelsvm.display.axes import Axes
+from fenchelsvm.display.letters import FunctionText, Letters
 from fenchelsvm.display.listing import listed, pinned, with_target
 from fenchelsvm.display.multiclass_views import JointLoss, joint_loss
 from fenchelsvm.display.notation import Math, join, math, over, times
-from fenchelsvm.display.printing import Names, setting, show
+from fenchelsvm.display.printing import setting
 from fenchelsvm.display.scalar_text import ScalarText, Summand
-from fenchelsvm.display.symbols import Indices, Symbols, subscript, tagged
 from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.loss import ScalarLoss, Smoothed
 from fenchelsvm.model.multiclass import MulticlassLoss
-from fenchelsvm.model.regularizers import L1, GroupLasso, Separable
+from fenchelsvm.model.norms import Norm
+from fenchelsvm.model.regularizers import L1, L2, GroupLasso, Separable
+from fenchelsvm.model.user_function import ConvexFunction
 
 _SUM_RULES = (
     "`sum over samples:`  (Σᵢ ℓᵢ(tᵢ))* = Σᵢ ℓᵢ*(vᵢ)",
@@ -29,76 +31,29 @@ _SUM_RULES = (
 )
 
 
-@dataclass(frozen=True)
-class Letters:
-    """What is written: weight·function(argument), and its conjugate at sign·multiplier.
-
-    `argument` is one entry if the function is scalar, and else the name of an array, as
-    `multiplier` always is. `at` are the indices of the entry, or of the row. `target`
-    is the value of y, where it has only one. Names belong to `key`.
-    """
-
-    symbols: Symbols
-    key: Any
-    argument: Math
-    multiplier: Math
-    at: Indices = ()
-    sign: int = -1
-    weight: Expr = ONE
-    names: Names = field(default_factory=dict)
-    target: float | None = None
-
-    def own(self, letters: str) -> Math:
-        return self.symbols.own((self.key, letters), letters)
-
-    def of(self, name: Math) -> Math:
-        return subscript(name, self.at)
-
-    @property
-    def factor(self) -> Math:
-        return show(self.weight, self.names)
-
-
-@dataclass(frozen=True)
-class FunctionText:
-    """One entry of a term before its weight, and that entry of the dual."""
-
-    primal: Summand
-    dual: Summand
-    optimality: list[Math]
-    rules: list[Math]
-    settings: list[Math] = field(default_factory=list)
-    source: ScalarText | JointLoss | None = None
-    curvature: Math | None = None
-    """The ridge that it puts on a whole function."""
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether the function has a value at every argument."""
-        if not isinstance(self.source, ScalarText):
-            return not self.primal.constraints
-        units = [regime.composite.unit for regime in self.source.regimes]
-        ends = [end for u in units for end in (u.pieces[0].lower, u.pieces[-1].upper)]
-        return all(map(is_infinite, ends))
-
-    @property
-    def is_two_sided(self) -> bool:
-        """Whether the function both falls and rises, so that α takes both signs."""
-        regimes = self.source.regimes if isinstance(self.source, ScalarText) else []
-        return any(
-            regime.composite.unit.conjugate_pieces[0].lower.evaluate(regime.values)
-            < 0
-            < regime.composite.unit.conjugate_pieces[-1].upper.evaluate(regime.values)
-            for regime in regimes
-        )
-
-
 def is_scalar(part: Any) -> bool:
     """Whether it acts on each entry of its argument by itself."""
     return isinstance(part, ScalarLoss | Separable)
 
 
+def entry_axes(part: Any, axes: Axes) -> Axes:
+    """The axes of its argument along which it is a sum."""
+    if isinstance(part, MulticlassLoss):
+        return axes[:1]
+    if isinstance(part, Norm | ConvexFunction):
+        return part._entries(axes)  # type: ignore[arg-type, return-value]
+    return axes if is_scalar(part) else ()
+
+
 def function_text(part: Any, letters: Letters) -> FunctionText:
+    if isinstance(part, Norm):
+        return (norm_text.hilbert_norm if letters.functions else norm_text.norm)(
+            part, letters
+        )
+    if isinstance(part, L2) and letters.functions:
+        return norm_text.ridge(part, letters)
+    if isinstance(part, ConvexFunction):
+        return norm_text.by_name(part, letters)
     if isinstance(part, ScalarLoss):
         return _loss(part, letters)
     if isinstance(part, Separable):
@@ -106,9 +61,9 @@ def function_text(part: Any, letters: Letters) -> FunctionText:
     if isinstance(part, MulticlassLoss):
         return _joint(joint_loss(part), letters)
     if isinstance(part, Radial):
-        return _radial(part, letters)
+        return norm_text.radial(part, letters)
     assert isinstance(part, GroupLasso)
-    return _groups(part, letters)
+    return norm_text.groups(part, letters)
 
 
 def _loss(loss: ScalarLoss, letters: Letters) -> FunctionText:
@@ -186,45 +141,6 @@ def _separable(part: Separable, letters: Letters) -> FunctionText:
         rules=[math("`coordinates:`  (Σⱼ r(wⱼ))* = Σⱼ r*(vⱼ)")],
         settings=[setting(own[name], value) for name, value in values.items()],
         source=text,
-    )
-
-
-def _groups(part: GroupLasso, letters: Letters) -> FunctionText:
-    letters.own("r")
-    lam = letters.symbols.parameter(id(part), "lam2")
-    lam = lam if isinstance(part.lam, float) else math("({})_g", lam)
-    radius, share = times(letters.factor, lam), letters.multiplier
-    w, u = (tagged(name, math("g")) for name in (letters.argument, share))
-    direction = over(math("{}·{}", radius, w), math("‖{}‖", w))
-    constraints = [
-        math("‖{}‖ ≤ {}  `for all `g", u, radius),
-        math("{}ⱼ = 0  `if `j` is in no group`", share),
-    ]
-    sign = math("−" * (letters.sign < 0))
-    return FunctionText(
-        primal=Summand(math("Σ_g {}·‖{}‖", lam, w)),
-        dual=Summand(math("0"), [], constraints),
-        optimality=[math("{} = {}{}  `if `{} ≠ 0", u, sign, direction, w)],
-        rules=[math("`norm:`  (λ‖w_g‖)* = 0` if `‖v_g‖ ≤ λ`, else `+∞")],
-        settings=[setting(lam, part.lam)],
-    )
-
-
-def _radial(part: Radial, letters: Letters) -> FunctionText:
-    text = ScalarText(listed(part._composite, {}), letters.names)
-    h, s, theta = letters.own("h"), letters.own("s"), letters.multiplier
-    lam, head = tagged(math("λ"), h), math("{}({})", h, s)
-    own = text.declared(head, s, "s", (part._declared(), None))
-    length = over(math("{}·‖{}‖²", lam, letters.argument), math("2"))
-    definitions = own.definitions or [math("{} = {}", head, own.formula)]
-    dual = text.conjugate(math("{}*({})", h, theta), theta, letters.weight, 1)
-    return FunctionText(
-        primal=Summand(head, [*definitions, math("{} = {}", s, length)]),
-        dual=replace(dual, constraints=[theta + math(" ≥ 0"), *dual.constraints]),
-        optimality=text.slopes(theta, s, letters.weight),
-        rules=[math("`radial:`  (h(λ‖w‖²/2))* = inf_(θ ≥ 0) h*(θ) + ‖v‖²/(2θλ)")],
-        settings=[setting(lam, part.lam)],
-        curvature=math("{}·{}", theta, lam),
     )
 
 

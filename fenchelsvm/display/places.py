@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fenchelsvm.display.axes import Axes, Axis, Item
@@ -60,7 +60,7 @@ def _counted(place: int, axis: Axis, entries: Any) -> Index:
     """A place as Python counts it: a negative one is from the end."""
     if place >= 0 or isinstance(axis.size, int):
         return Index(shift=place if place >= 0 else place + axis.size)  # type: ignore[operator]
-    return Index(entries.size(axis), place)
+    return Index(entries.size(replace(axis, less=0)), place - axis.less)
 
 
 def _indexed(item: Item, axis: Axis, entries: Any) -> Place:

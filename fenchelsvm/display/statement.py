@@ -38,6 +38,7 @@ from fenchelsvm.model.losses import Ball
 from fenchelsvm.model.part import nearest
 from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.terms import Term
 
 _SCALES = {"lambda": ONE, "C": symbol("#C"), "C/n": symbol("#C") / symbol("#n")}
 _OUTCOMES = {
@@ -83,9 +84,21 @@ class Statement:
             if term.function is not None and term.function._role != "subspace"
             if not (is_ridge(term) or dual.is_bound_on_margin(term))
         ]
-        written.sort(key=lambda t: (is_on_unknown(t), not t.is_loss))
-        texts = [TermText(term, self.entries, scale, names) for term in written]
-        self.terms = [text for text in texts if not is_on_unknown(text.term)]
+        written.sort(key=lambda t: (is_on_unknown(t), t not in self.primal.losses))
+        made: dict[Term, TermText] = {}
+
+        def text_of(term: Term) -> TermText:
+            if term not in made:
+                outer = next(
+                    (text_of(t) for t in written if t.key == term.within), None
+                )
+                made[term] = TermText(term, self.entries, scale, names, outer)
+                if outer:
+                    outer.inner.append(made[term])
+            return made[term]
+
+        texts = [*map(text_of, written)]
+        self.terms = [text for text in texts if not text.is_share]
         self.conditions = [self._condition(dual, u, texts) for u in self._unknowns]
         self.functions = [
             c for c in self.conditions if isinstance(c, FunctionCondition)
@@ -125,7 +138,7 @@ class Statement:
         own = [
             text
             for text in texts
-            if is_on_unknown(text.term) and v.key in {u.key for u in text.term.unknowns}
+            if text.is_share and v.key in {u.key for u in text.term.unknowns}
         ]
         kind = FunctionCondition if callable(v) else VariableCondition
         return kind(dual.conditions[v.key], own, self.entries, self.scale)

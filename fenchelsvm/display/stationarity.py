@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fenchelsvm.display.entries import Entries
+from fenchelsvm.display.entries import Entries, quotient
 from fenchelsvm.display.notation import (
     Math,
     brackets,
@@ -28,6 +28,7 @@ from fenchelsvm.display.term_text import TermText, price
 from fenchelsvm.display.written import Written
 from fenchelsvm.duality.rule import Stationarity
 from fenchelsvm.model.expressions import Expression
+from fenchelsvm.model.primal import WHOLE_SPAN
 from fenchelsvm.model.regularizers import L2, BiasPenalty
 from fenchelsvm.model.terms import ONE, Term
 
@@ -57,7 +58,8 @@ class Wording:
 def is_ridge(term: Term) -> bool:
     """Whether it is a multiple of the squared norm of one whole unknown."""
     is_whole = term.is_on_function or term.argument.op == "variable"
-    return is_whole and isinstance(term.function, L2 | BiasPenalty)
+    is_square = isinstance(term.function, L2 | BiasPenalty)
+    return is_whole and is_square and term.within is None
 
 
 def is_price(term: Term) -> bool:
@@ -121,13 +123,28 @@ class FunctionCondition(UnknownText):
 
     @property
     def subspace(self) -> Any:
-        return self.entries.unknowns.space(self.unknown).subspace
+        subspace = self.entries.unknowns.space(self.unknown).subspace
+        return None if subspace is WHOLE_SPAN else subspace
+
+    @property
+    def _ridges(self) -> Math:
+        others = (text.text.curvature for text in self.own)
+        return total([*[self._ridge] * bool(self.ridges), *filter(None, others)])
+
+    @property
+    def _radius(self) -> Math:
+        """The multiple of its norm that the terms on the whole function amount to."""
+        return total(
+            radius
+            for text in self.own
+            for radius, f in zip(text.text.radii, text.term.unknowns, strict=False)
+            if f.key == self.unknown.key
+        )
 
     @property
     def curvature(self) -> Math:
         """The multiple of ½‖w‖² that is at work in the optimum."""
-        others = (text.text.curvature for text in self.own)
-        return total([*[self._ridge] * bool(self.ridges), *filter(None, others)])
+        return total([self._ridges, quotient(self._radius, math("‖{}‖", self.name))])
 
     def plain(self) -> Wording:
         unknowns = self.entries.unknowns
@@ -138,17 +155,24 @@ class FunctionCondition(UnknownText):
     def written(self, wording: Wording) -> Written:
         out, head = Written(), subscript(self.name, self.at)
         is_quadratic = self.curvature != ZERO
-        whole = [text.written() for text in self.own if text not in self.shares]
+        whole = [
+            text.written()
+            for text in self.own
+            if text not in self.shares and text.term.unknowns[0].key == self.unknown.key
+        ]
         shares = [text.written() for text in self.shares]
         is_alone = len(shares) == 1 and len(self.condition.multipliers) <= 2
-        if is_alone and not is_quadratic:  # its share is all of v
+        if is_alone and not (is_quadratic or self.subspace):  # its share is all of v
             v = wording.vector
             shares = [self.shares[0].written(v if v.text == "v" else brackets(v))]
         parts, last = [out, *shares, *whole], Written()
         if self.entries.unknowns.is_explicit(self.unknown):
             names = [name for part in shares for name in part.variables]
             rest = total([wording.vector, *map(negated, names)])
-            if is_quadratic:
+            if self.subspace:
+                v = replace(wording, expansion=rest, projected=math("‖Π({})‖²", rest))
+                self._in_subspace(out, last, v, self.name)
+            elif is_quadratic:
                 self._quadratic(out, math("‖{}‖²", rest), self.name, rest)
             elif names or not shares:
                 sides = [total(names), wording.vector][:: 1 if names else -1]
@@ -167,10 +191,16 @@ class FunctionCondition(UnknownText):
         return replace(Written.joined([*parts, last]), variables=variables)
 
     def _quadratic(self, out: Written, square: Math, w: Math, vector: Math) -> None:
-        curvature, two = self.curvature, math("2")
-        twice = two + curvature if curvature == self.lam else times(two, curvature)
-        out.dual.append(over(square, twice))
-        out.optimality.append(math("{} = {}", w, over(vector, curvature)))
+        ridges, radius, two = self._ridges, self._radius, math("2")
+        twice = two + ridges if ridges == self.lam else times(two, ridges)
+        length = Math(f"√({square.text})", f"\\sqrt{{{square.latex}}}")
+        if radius != ZERO:
+            square = math("max(0, {})²", total([length, negated(radius)]))
+        if ridges == ZERO:
+            out.constraints.append(math("{} ≤ {}", length, radius))
+        else:
+            out.dual.append(over(square, twice))
+        out.optimality.append(math("{} = {}", w, over(vector, self.curvature)))
         if self.ridges:
             norm, ridge = math("‖{}‖²", self.name), self._ridge
             ridge += math("·" * (ridge.text != "λ"))

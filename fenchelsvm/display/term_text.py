@@ -12,12 +12,12 @@ from fenchelsvm.display.adjoint import Seed
 from fenchelsvm.display.axes import ROWS, Axes
 from fenchelsvm.display.entries import Entries
 from fenchelsvm.display.function_text import (
-    FunctionText,
-    Letters,
+    entry_axes,
     function_text,
     is_scalar,
 )
-from fenchelsvm.display.notation import Math, math, negated, product, times, total
+from fenchelsvm.display.letters import FunctionText, Letters
+from fenchelsvm.display.notation import Math, join, math, negated, product, times, total
 from fenchelsvm.display.printing import Names, setting, show
 from fenchelsvm.display.symbols import Indices, subscript
 from fenchelsvm.display.written import Written
@@ -25,10 +25,12 @@ from fenchelsvm.model import terms
 from fenchelsvm.model.constraints import Indicator, NonNegativity, Zero
 from fenchelsvm.model.expressions import Expression, signature
 from fenchelsvm.model.multiclass import MulticlassLoss
+from fenchelsvm.model.norms import AtMost, Rising
 from fenchelsvm.model.regularizers import BaseRegularizer
 from fenchelsvm.model.terms import Term
 
 MULTIPLIERS = "αβγδζηκσ"
+_WITHIN = "`outer term:`  h(ℓ(t)) = max_(μ ≥ 0) μ·ℓ(t) − h*(μ)`, so `μ` weighs `ℓ"
 
 
 def is_on_unknown(term: Term) -> bool:
@@ -39,29 +41,42 @@ def is_on_unknown(term: Term) -> bool:
 
 def broadcast_groups(term: Term) -> list[list[Expression]]:
     """The term's expressions, in groups that have one shape."""
-    beside = [e for e in (term.target, term.weights) if e is not None]
+    beside = [e for e in (term.target, term.weights, term.like) if e is not None]
     own = [term.argument] * (not term.is_on_function)
-    return [own + beside] if is_scalar(term.function) else [own, beside]
+    return [own + beside] if own and is_scalar(term.function) else [own, beside]
 
 
 class TermText:
     """`scale` multiplies the objective, and `names` says how its symbols are written.
 
-    The conjugate is taken at −α, and that of a regularizer of an unknown at its u.
+    The conjugate is taken at −α. That of a regularizer of an unknown is taken at its
+    share u, and that of a term with `inner` ones at μ ≥ 0, which weighs them.
     """
 
-    def __init__(self, term: Term, entries: Entries, scale: Expr, names: Names) -> None:
-        self.term, self.entries, self.scale = term, entries, scale
+    def __init__(
+        self,
+        term: Term,
+        entries: Entries,
+        scale: Expr,
+        names: Names,
+        outer: TermText | None = None,
+    ) -> None:
+        self.term, self.entries, self.scale, self.outer = term, entries, scale, outer
         self.symbols, self._names = entries.symbols, dict(names)
-        self.sign = 1 if is_on_unknown(term) else -1
-        letters = "θ" if term.is_on_function else "u" if self.sign > 0 else MULTIPLIERS
-        self.name = self.symbols.own(term, letters)
+        self.inner: list[TermText] = []
+        self.is_share = is_on_unknown(term)
+        is_outer = bool(entries.unknowns.primal.within(term))
+        self.sign = 1 if self.is_share or is_outer else -1
+        letters = "μ" if is_outer else "u" if self.is_share else MULTIPLIERS
+        letters = "θ" if term.is_on_function else letters
+        shared = outer.axes if outer else ()
         self.axes: Axes = entries.shapes.together(*broadcast_groups(term)[0])
-        self.entry_axes = self.axes if is_scalar(term.function) else ()
+        self.axes = shared + self.axes[len(shared) :]
         if isinstance(term.function, MulticlassLoss):
             pairs = zip(self.axes, "ik", strict=False)
             self.axes = tuple(replace(axis, letter=letter) for axis, letter in pairs)
-            self.entry_axes = self.axes[:1]
+        self.entry_axes = entry_axes(term.function, self.axes)
+        self.name = self.symbols.own(term, letters)
         self.at = entries.letters(self.entry_axes)
         self._settings: list[Math] = []
         self.is_split = False
@@ -76,7 +91,11 @@ class TermText:
 
     @property
     def seed(self) -> Seed:
-        return Seed(self.term.argument, self.axes, self.multiplier)
+        return Seed(self.term.argument, self.axes, self._coefficient)
+
+    def _coefficient(self, at: Indices) -> Math:
+        """The α of the rule."""
+        return self.multiplier(at) if self.sign < 0 else negated(self.multiplier(at))
 
     def each(self, formulas: list[Math]) -> list[Math]:
         return [self.entries.for_all(self.entry_axes, self.at, f) for f in formulas]
@@ -107,12 +126,12 @@ class TermText:
     @cached_property
     def _outside(self) -> Expr:
         """The part of the weight that all entries share."""
-        factor = self.term.factor
+        factor, scale = self.term.factor, ONE if self.outer else self.scale
         if factor is terms.ONE or self.is_constraint:
-            return ONE if self.is_constraint else self.scale
+            return ONE if self.is_constraint else scale
         name = self.symbols.own(signature(factor), "C")
         self._settings.append(math("{} = {}", name, self.entries(factor, ())))
-        return self.scale * self._symbol("#f", name)
+        return scale * self._symbol("#f", name)
 
     @cached_property
     def _inside(self) -> Expr:
@@ -125,7 +144,7 @@ class TermText:
         if not (term.is_weighted and is_plain and rows):
             return weight
         (axis, index), name = rows[0], self.entries.unknowns.weights
-        if axis.size != ROWS.size:
+        if axis.size != ROWS.size or axis.is_part:
             name = self.symbols.own((axis, "weights"), "c")
             meaning = math("` is the weight of the row to which the entry belongs`")
             self.symbols.note(name, subscript(name, (index,)) + meaning)
@@ -136,36 +155,50 @@ class TermText:
         is_design = getattr(self.term.weights, "op", None) == "design"
         return "#c" in self._inside.symbols or (is_design and self.scale == ONE)
 
+    @cached_property
+    def _weight(self) -> Expr:
+        weight = self._outside * self._inside
+        if self.outer is None or self.is_constraint:
+            return weight
+        mu = self.outer.multiplier(self.at[: len(self.outer.axes)])
+        return weight * self._symbol("#m", mu)
+
     @property
     def weight(self) -> Math:
-        return show(self._outside * self._inside, self._names)
+        return show(self._weight, self._names)
 
     def weighted_sum(self, formula: Math) -> Math:
+        """Within an outer term, this is the sum for one entry of that."""
         if formula.text == "0":
             return formula
         inside, outside = (show(e, self._names) for e in (self._inside, self._outside))
         entry = formula if inside.text == "1" else times(inside, formula)
-        summed = self.summed(entry)
+        own = slice(len(self.outer.axes) if self.outer else 0, None)
+        summed = self.entries.sigma(self.entry_axes[own], self.at[own], entry, "[]")
         return summed if outside.text == "1" else times(outside, summed)
 
-    @cached_property
-    def _is_inline(self) -> bool:
-        return self.sign > 0 or self.is_constraint
+    @property
+    def _within(self) -> Math:
+        """The sum of the inner terms."""
+        return total(text.weighted_sum(text.text.primal.formula) for text in self.inner)
 
     @cached_property
     def argument(self) -> Math:
         """The name of the argument, or the unknown itself."""
         term = self.term
+        if self.is_share:
+            return join(", ", map(self.entries.unknowns.vector, term.unknowns))
         if self.sign > 0:
-            return self.entries.unknowns.vector(term.unknowns[0])
+            return self.symbols.own((term, "argument"), "s")
         return self.symbols.own((term.argument, self.axes), "t")
 
     @cached_property
     def arguments(self) -> list[Math]:
-        if self._is_inline:
+        if self.is_share or self.is_constraint:
             return []
+        within = self._within
         with self.entries.indices(self.axes) as at:
-            value = self.entries(self.term.argument, at)
+            value = total([within, self.entries(self.term.argument, at)])
             return [math("{} = {}", subscript(self.argument, at), value)]
 
     def _target(self) -> float | None:
@@ -188,10 +221,15 @@ class TermText:
             signature(target), "y", self.entry_axes, lambda at: self.entries(target, at)
         )
 
+    @property
+    def _functions(self) -> list[Math]:
+        whole = self.term.unknowns if self.term.is_on_function else ()
+        return [*map(self.entries.unknowns.vector, whole)]
+
     def text_at(self, multiplier: Math) -> FunctionText:
-        part, weight = self.term.function, self._outside * self._inside
+        part, weight = self.term.function, self._weight
         if self.is_constraint:
-            argument = self._entry(self.term.argument)
+            argument = total([self._within, self._entry(self.term.argument)])
         else:
             argument = subscript(self.argument, self.at if is_scalar(part) else ())
         letters = Letters(
@@ -204,8 +242,12 @@ class TermText:
             weight,
             target=self._target(),
             names=self._names,
+            functions=tuple(self._functions),
         )
         text = function_text(part, letters)
+        if self.inner and not isinstance(part, Rising | AtMost):
+            bounds = [self.multiplier(self.at) + math(" ≥ 0"), *text.dual.constraints]
+            text = replace(text, dual=replace(text.dual, constraints=bounds))
         return self._as_constraint(text, argument) if self.is_constraint else text
 
     def _as_constraint(self, text: FunctionText, argument: Math) -> FunctionText:
@@ -214,17 +256,20 @@ class TermText:
             "`constraint:  its multiplier is free for `=` and `≥ 0` for an inequality`"
         )
         text = replace(text, rules=[math(rule)])
-        if not isinstance(part, NonNegativity | Zero):
+        if isinstance(part, AtMost):
+            holds = math("{} ≤ {}", self._within, negated(self._entry(e)))
+        elif not isinstance(part, NonNegativity | Zero):
             return text
-        sides = [*map(self._entry, e.args)] if e.op == "sub" else [argument, math("0")]
-        holds = math("{} = {}" if isinstance(part, Zero) else "{} ≥ {}", *sides)
-        if e.op == "neg" and isinstance(part, NonNegativity):
+        elif e.op == "neg" and isinstance(part, NonNegativity):
             holds = negated(argument) + math(" ≤ 0")
+        else:
+            sides = map(self._entry, e.args) if e.op == "sub" else [argument, math("0")]
+            holds = math("{} = {}" if isinstance(part, Zero) else "{} ≥ {}", *sides)
         slack = product(self.multiplier(self.at), argument) + math(" = 0")
         return replace(
             text,
             primal=replace(text.primal, constraints=[holds]),
-            optimality=[holds] + [slack] * isinstance(part, NonNegativity),
+            optimality=[holds] + [slack] * (not isinstance(part, Zero)),
         )
 
     @cached_property
@@ -236,11 +281,11 @@ class TermText:
         formula = text.dual.formula
         if self.is_split:
             formula = math("fᵢ(αᵢ⁺) + fᵢ(αᵢ⁻) − fᵢ(0)".replace("ᵢ", self.index))
-        if self.sign > 0:
+        if self.is_share:
             return [self.summed(formula)]
         with self.entries.indices(self.axes) as at:
             offset = self.entries(self.term.argument, at, offset=True)
-            linear = product(offset, self.multiplier(at))
+            linear = product(offset, self._coefficient(at))
         if self.axes == self.entry_axes:
             return [self.summed(total([formula, linear]))]
         return [self.summed(formula), self.entries.sigma(self.axes, at, linear, "[]")]
@@ -266,16 +311,17 @@ class TermText:
             ]
             definitions = definitions or [math(f"f{i}(α{i}) = ") + text.dual.formula]
         return Written(
-            primal=[self.weighted_sum(text.primal.formula)],
+            primal=[] if self.outer else [self.weighted_sum(text.primal.formula)],
             primal_constraints=self.each(text.primal.constraints),
             primal_definitions=text.primal.definitions,
             arguments=self.arguments,
             dual=self._conjugate(text),
-            variables=[self.name] * (multiplier is None),
+            variables=[self.name] * (text.has_multiplier and not multiplier)
+            + text.variables,
             constraints=self.each(bounds),
             definitions=definitions,
             optimality=text.optimality,
-            rules=text.rules,
+            rules=text.rules + [math(_WITHIN)] * bool(self.inner),
             settings=self._settings + text.settings,
         )
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from fenchelsvm.display.function_text import Letters, function_text
+from fenchelsvm.display.function_text import function_text
+from fenchelsvm.display.letters import Letters
 from fenchelsvm.display.notation import (
     Row,
     join,

@@ -98,10 +98,15 @@ class Unknowns:
 
     def remarks_on(self, formulas: list[Math]) -> list[Math]:
         """What the notation of these formulas needs explained."""
-        text = " ".join(formula.text for formula in formulas).replace("[k ≠ y", "")
+        text = "\n".join(formula.text for formula in formulas).replace("[k ≠ y", "")
         remarks = {
             "[…]` is `1` if the condition holds, and else `0": re.search(
                 r"\[[^][∞\n]* [=≠<>≤≥] [^][\n]*\]", text
+            ),
+            "`indices count from `0": re.search(
+                r"[ijklmp] < \w+(?: − \d+)?(?:[,)]|$| {2})|\[\w = \d",
+                text,
+                re.MULTILINE,
             ),
             "`a multiplier is `0` at an index outside its range`": self.has_shifts,
         }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.predictor import Expansion, Hyperplane, Predictor
+from fenchelsvm.fit.semidefinite import is_convex
 from fenchelsvm.fit.values import checked_site
 from fenchelsvm.kernels.embeddings import centred_linear
 from fenchelsvm.kernels.features import Features
@@ -22,9 +22,6 @@ from fenchelsvm.model.kernels import Kernel, Precomputed
 from fenchelsvm.model.operators import Pairwise
 from fenchelsvm.model.primal import Space
 from fenchelsvm.model.problem import Problem
-
-CHECKED_ROWS = 1500  # a given kernel is checked on this many rows
-KERNEL_ROUNDING = 1e-6  # it may have been computed in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +90,9 @@ def plain_sample(data: Data, points: Any = None) -> Sample:
 def _feature_space(space: Space, data: Data, may_centre: bool) -> FeatureSpace:
     kernel = space.kernel
     if space.subspace:
-        from fenchelsvm.fit.subspace import subspace_geometry
+        from fenchelsvm.fit.subspace import subspace_features
 
-        return subspace_geometry(space, data)
+        return FeatureSpace(*subspace_features(space, data))
     if space.is_linear and data.client is not None:
         from fenchelsvm.fit.cluster_linear import linear_on_cluster
 
@@ -137,31 +134,3 @@ def _may_centre(problem: Problem, space: Space) -> bool:
     if type(getattr(problem, "operator", None)) is Pairwise:
         return True
     return all(problem.primal.bias_of(f) is not None for f in space.functions)
-
-
-def is_convex(kernel: Kernel, points: Gram) -> bool:
-    """Whether the kernel is positive semidefinite. One that the user gave is tested."""
-    known = kernel._is_semidefinite()
-    if known is not None:
-        return known
-    some = points.take(
-        np.sort(np.random.default_rng(0).permutation(len(points))[:CHECKED_ROWS])
-    )
-    K = some.block(some)
-    rounding = KERNEL_ROUNDING * np.abs(K).max()
-    if np.abs(K - K.T).max() > 10 * rounding:
-        raise ValueError(
-            "the kernel matrix is not symmetric, so it is no kernel; if it is a "
-            "similarity that was normalised by rows, use (K + K.T) / 2"
-        )
-    try:
-        np.linalg.cholesky(K + (rounding * len(K) ** 0.5 + 1e-300) * np.eye(len(K)))
-    except np.linalg.LinAlgError:
-        warnings.warn(
-            "the kernel matrix is not positive semidefinite: it has a negative "
-            "eigenvalue. The problem is not convex, and the fit finds a stationary "
-            "point at best. If it holds distances, pass exp(-gamma * D**2) instead",
-            stacklevel=2,
-        )
-        return False
-    return True

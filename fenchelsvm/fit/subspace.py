@@ -7,6 +7,7 @@ cluster, the workers make them anew from their blocks of the data in each pass.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,9 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 
 from fenchelsvm.duality.table import EPS
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.feature_space import FeatureSpace, is_convex
 from fenchelsvm.fit.landmarks import chosen_landmarks
 from fenchelsvm.fit.predictor import Expansion
+from fenchelsvm.fit.semidefinite import is_convex
 from fenchelsvm.kernels.cluster_rows import ClusterBlocks, ClusterMatrix
 from fenchelsvm.kernels.features import STORED_ENTRIES, Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
@@ -62,7 +63,10 @@ def landmarks_of(space: Space, data: Data) -> Matrix:
     return rows if precomputed else as_matrix(data.X[rows])
 
 
-def subspace_geometry(space: Space, data: Data) -> FeatureSpace:
+def subspace_features(
+    space: Space, data: Data
+) -> tuple[Features, Callable[[Array], Expansion]]:
+    """The rows in a basis of the landmarks' span, and the way back from weights."""
     kernel, vectors = space.kernel, landmarks_of(space, data)
     everything = kernel._points(data.X) if isinstance(kernel, Precomputed) else None
     landmarks = (
@@ -84,7 +88,7 @@ def subspace_geometry(space: Space, data: Data) -> FeatureSpace:
         features = InBasis(features, basis)
     if is_local and len(features) * features.width <= STORED_ENTRIES:
         features = MatrixFeatures(features.rows(np.arange(len(features))))
-    return FeatureSpace(features, lambda w: Expansion(kernel, vectors, basis @ w))
+    return features, lambda w: Expansion(kernel, vectors, basis @ w)
 
 
 def orthonormal_basis(landmarks: Gram) -> tuple[Array, float]:

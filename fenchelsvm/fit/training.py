@@ -19,6 +19,7 @@ from fenchelsvm.fit.certified import Certified, solve_certified
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.multipliers import multipliers_at
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.late import late
 from fenchelsvm.model.binding import Binding, Sample
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.registry import Solver
@@ -109,9 +110,7 @@ class Trainer:
 
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
         if self.dual.coupled:
-            from fenchelsvm.fit.norm_search import fit_norms
-
-            return fit_norms(self, sample, start)
+            return late("fit.norm_search:fit_norms")(self, sample, start)
         return self.fit_at(sample, None, start, self.monitor.tol)
 
     def fit_at(

@@ -18,7 +18,6 @@ from fenchelsvm.model.losses import Ball, Hinge
 from fenchelsvm.model.multiclass import MulticlassLoss
 from fenchelsvm.model.operators import Affine, AnyOperator
 from fenchelsvm.model.part import Part
-from fenchelsvm.model.penalties import Penalties
 from fenchelsvm.model.primal import OUTPUTS, TOTAL_WEIGHT, Primal, X
 from fenchelsvm.model.regularizers import (
     L2,
@@ -51,10 +50,6 @@ class Problem(Part, abstract=True):
     regularizer: AnyRegularizer = Field(default_factory=L2)
     operator: AnyOperator = Field(default_factory=Affine)
     loss: AnyLoss = Field(default_factory=Hinge)
-
-    @cached_property
-    def _penalties(self) -> Penalties:
-        return Penalties.of(self.regularizer)
 
     @property
     def primal(self) -> Primal:

@@ -1,0 +1,85 @@
+"""The letters in which the function of a term is written, and the result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fenchelsvm.convex.expr import ONE, Expr
+from fenchelsvm.convex.regime import is_infinite
+from fenchelsvm.display.multiclass_views import JointLoss
+from fenchelsvm.display.notation import Math
+from fenchelsvm.display.printing import Names, show
+from fenchelsvm.display.scalar_text import ScalarText, Summand
+from fenchelsvm.display.symbols import Indices, Symbols, subscript
+
+
+@dataclass(frozen=True)
+class Letters:
+    """What is written: weight·function(argument), and its conjugate at sign·multiplier.
+
+    `argument` is one entry if the function is scalar, and else the name of an array, as
+    `multiplier` always is. `at` are the indices of the entry, or of the row. `target`
+    is the value of y, where it has only one. `functions` names the argument, if
+    that is whole functions. Names belong to `key`.
+    """
+
+    symbols: Symbols
+    key: Any
+    argument: Math
+    multiplier: Math
+    at: Indices = ()
+    sign: int = -1
+    weight: Expr = ONE
+    names: Names = field(default_factory=dict)
+    target: float | None = None
+    functions: tuple[Math, ...] = ()
+
+    def own(self, letters: str) -> Math:
+        return self.symbols.own((self.key, letters), letters)
+
+    def of(self, name: Math) -> Math:
+        return subscript(name, self.at)
+
+    @property
+    def factor(self) -> Math:
+        return show(self.weight, self.names)
+
+
+@dataclass(frozen=True)
+class FunctionText:
+    """One entry of a term before its weight, and that entry of the dual."""
+
+    primal: Summand
+    dual: Summand
+    optimality: list[Math]
+    rules: list[Math]
+    settings: list[Math] = field(default_factory=list)
+    source: ScalarText | JointLoss | None = None
+    curvature: Math | None = None
+    """The ridge that it puts on a whole function."""
+    radii: list[Math] = field(default_factory=list)
+    """The multiple of each whole function's norm that it amounts to."""
+    has_multiplier: bool = True
+    variables: list[Math] = field(default_factory=list)
+    """Those that it adds to the dual, beside its multiplier."""
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the function has a value at every argument."""
+        if not isinstance(self.source, ScalarText):
+            return not self.primal.constraints
+        units = [regime.composite.unit for regime in self.source.regimes]
+        ends = [end for u in units for end in (u.pieces[0].lower, u.pieces[-1].upper)]
+        return all(map(is_infinite, ends))
+
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether the function both falls and rises, so that α takes both signs."""
+        regimes = self.source.regimes if isinstance(self.source, ScalarText) else []
+        return any(
+            regime.composite.unit.conjugate_pieces[0].lower.evaluate(regime.values)
+            < 0
+            < regime.composite.unit.conjugate_pieces[-1].upper.evaluate(regime.values)
+            for regime in regimes
+        )
