@@ -31,7 +31,7 @@ from fenchelsvm.model.expressions import (
 from fenchelsvm.model.kernels import Kernel
 from fenchelsvm.model.minimize import Minimization, Template, minimize
 from fenchelsvm.model.part import BUILT_IN, Part, nearest
-from fenchelsvm.model.primal import TOTAL_WEIGHT, X, Y
+from fenchelsvm.model.primal import OUTPUTS, TOTAL_WEIGHT, WEIGHTS, X, Y
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.terms import Objective, Term
 from fenchelsvm.tables.messages import quoted
@@ -103,6 +103,8 @@ CONSTANTS = {
     "inf": math.inf,
     "zero": coupled.ZERO,
     "total_weight": TOTAL_WEIGHT,
+    "sample_weight": WEIGHTS,
+    "output_shape": OUTPUTS,
 }
 
 

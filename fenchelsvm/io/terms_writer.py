@@ -119,7 +119,7 @@ class TermsWriter:
         if e is ZERO:
             return "zero", _UNIT
         if e.op == "sample":
-            return e.value, _UNIT
+            return "sample_weight" if e.value == "weights" else e.value, _UNIT
         if e.op == "constant":
             return self._constant(e)
         text = self._source(e)

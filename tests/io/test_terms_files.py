@@ -104,6 +104,8 @@ CASES = {
     "kernel learning": (kernel_learning, SIGN),
     "worst cases": (worst_cases, SIGN),
     "row norms": (row_norms, ROWS[:, :2] ** 2),
+    "any number of targets": (fs.problems.multi_output_svr, ROWS[:, :2] ** 2),
+    "weights in a bound": (fs.problems.neyman_pearson, SIGN),
     "ranking": (ranking, THREE),
 }
 
