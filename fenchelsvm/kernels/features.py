@@ -35,6 +35,10 @@ class Features(Gram):
     """
 
     width: int
+    can_round = False
+    """Whether `rough_normal` is faster than `normal`."""
+    normal_ns = 0.0
+    """The rough cost of `normal`, beside that of its rows."""
 
     @abstractmethod
     def forward(self, weights: Array) -> Array:
@@ -153,6 +157,7 @@ class MatrixFeatures(Features):
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.width = matrix, matrix.shape[1]
         self._is_sparse = sparse.issparse(matrix)
+        self.can_round = not self._is_sparse
         self._is_csc = self._is_sparse and matrix.format == "csc"
         self._entries = matrix.size  # of a sparse matrix, the stored ones
         self.entry_ns = 1.0 + self.row_entries / (1 if self._is_sparse else 20)
@@ -371,6 +376,7 @@ class _Extended(Features):
 
     def __init__(self, base: Features) -> None:
         self.base, self.width, self.entry_ns = base, base.width, base.entry_ns
+        self.can_round, self.normal_ns = base.can_round, base.normal_ns
 
     @property
     def row_entries(self) -> float:

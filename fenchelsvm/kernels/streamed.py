@@ -191,6 +191,7 @@ class InBasis(Features):
     def __init__(self, base: Features, basis: Array, by_rows: bool = False) -> None:
         self.base, self.basis, self.by_rows = base, basis, by_rows
         self.width, self.entry_ns = basis.shape[1], base.entry_ns
+        self.normal_ns = 0.0 if by_rows else 2 * BLAS_NS * basis.size * self.width
 
     def __len__(self) -> int:
         return len(self.base)

@@ -212,7 +212,7 @@ class _Descent:
     def _sweep(self, is_whole: bool) -> None:
         """One sweep of all terms, or some of the active ones."""
         work = min(max(self.spent / 4, SHORTEST_NS), LONGEST_NS)
-        is_watched = self.stop.detailed and self.steps < 1000
+        is_watched = self.stop.detailed and self.steps * self.form.outputs < 1000
         left = (self.stop.max_steps - self.steps) * len(self.active)
         visits = 1.0 if is_whole or is_watched else min(work / self.visit_ns, left)
         goal = self.goal if is_whole else self._next_recheck

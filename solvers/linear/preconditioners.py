@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import BLAS_NS, Features
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve, raise_if_late
+from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.costs import cholesky_ns
 from fenchelsvm.solvers.newton.hessian import bordered
-from fenchelsvm.solvers.newton.memory import can_factor
+from fenchelsvm.solvers.newton.memory import available
+from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
+FIRST_STEPS, QUADRATIC_STEPS = (
+    3,
+    12,
+)  # what the first may cost; and if it is the only one
+CHANGED = 0.15  # a relative change of the curvatures that outdates it
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
 WORTH_SINGLE_NS = 200  # for each row of a Gram matrix
-LARGE_ORDER = 4000  # beyond it, the matrix must be smaller than the data
+LARGE_ORDER = (
+    4000  # beyond it, the matrix must be smaller than the data, and five must fit
+)
 
 
 class Plan(NamedTuple):
@@ -31,7 +42,12 @@ class Plan(NamedTuple):
     rows: int
     joint: bool
     single: bool
-    cost_ns: float
+    fixed_ns: float
+    row_ns: float
+
+    @property
+    def cost_ns(self) -> float:
+        return self.fixed_ns + self.rows * self.row_ns
 
 
 def plans(form: DualForm) -> list[Plan]:
@@ -39,17 +55,22 @@ def plans(form: DualForm) -> list[Plan]:
     features, outputs = form.points, form.outputs
     assert isinstance(features, Features)
     count, width = len(features), features.width + form.E.shape[1]
-    found = [Plan(0, False, False, count * features.row_ns)]
-    rows, is_dense = ROWS_PER_COLUMN * width, features.row_entries > width / 4
+    found = [Plan(0, False, False, count * features.row_ns, 0.0)]
+    rows = ROWS_PER_COLUMN * width
 
     def add(rows: int, joint: bool, may_round: bool = True) -> None:
         order = width * (outputs if joint else 1)
         each = 3 * order + BLAS_NS * order**2 / 2 if joint else features.outer_ns
-        single = may_round and is_dense and each > WORTH_SINGLE_NS
-        cost = cholesky_ns(order) + min(rows, count) * each / (2.5 if single else 1)
-        plan = Plan(min(rows, count), joint, single, cost + 10 * count)
-        fits = order <= LARGE_ORDER or order**2 < count * features.row_entries
-        if fits and can_factor(order) and plan not in found:
+        single = may_round and (joint or features.can_round) and each > WORTH_SINGLE_NS
+        costs = (
+            cholesky_ns(order) + features.normal_ns + 10 * count,
+            each / (2.5 if single else 1.3),
+        )
+        plan = Plan(min(rows, count), joint, single, *costs)
+        fits = order <= LARGE_ORDER or (
+            order**2 < count * features.row_entries and 40 * order**2 < available()
+        )
+        if fits and plan not in found:
             found.append(plan)
 
     if outputs > 1:
@@ -62,34 +83,90 @@ def plans(form: DualForm) -> list[Plan]:
     return found
 
 
-def inverse(
-    form: DualForm, plan: Plan, bend: Array, shared: Array | None, deadline: float
-) -> Operator:
-    """It maps a flattened matrix of (columns, then offsets) × outputs."""
-    features, E = form.points, form.E
-    assert isinstance(features, Features)
-    mean = bend if shared is None else bend - shared * shared
-    mean = np.einsum("ik->i", mean).clip(1e-300) / form.outputs
-    ridge = np.concatenate([np.full(features.width, form.lam), 1e-9 * mean @ E**2])
-    if not plan.rows:
-        return _scaling(form, features.column_squares(mean), mean @ E**2 + 1e-300)
-    rows, factors = _sample(mean, plan.rows)
-    if plan.joint:
-        root = np.sqrt(factors)[:, None]
-        own = bend[rows] * root**2, None if shared is None else shared[rows] * root
-        matrix, ridge = (
-            _joint(form, rows, *own, plan, deadline),
-            ridge.repeat(form.outputs),
-        )
-    else:
-        weights = np.zeros(len(mean))
-        weights[rows] = mean[rows] * factors
-        matrix = bordered(features, E, weights, plan.single)
-    np.einsum("ii->i", matrix)[:] += ridge + 1e-300
-    factor = cholesky(matrix.copy, 1e-6 if plan.single else 1e-14, deadline=deadline)
-    if factor is None:
-        return lambda right: right
-    return lambda right: cholesky_solve(factor, right.reshape(len(factor), -1)).ravel()
+class Preconditioner:
+    """It maps a flattened matrix of (columns, then offsets) × outputs.
+
+    It is renewed when the steps since the last time have cost as much as that would,
+    and the next better plan is taken when all steps under this one have.
+    """
+
+    def __init__(self, losses: SmoothLosses, step_ns: float, deadline: float) -> None:
+        self.losses, self.step_ns, self.deadline = losses, step_ns, deadline
+        self.plans, self.running = plans(losses.form), RunningNormal()
+        first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * step_ns
+        while len(self.plans) > 1 and self.plans[1].cost_ns <= first:
+            if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
+                break  # rounding costs one more step, which is less than it saves
+            del self.plans[0]
+        self.bend, self.since_made, self.since_taken = np.zeros(0), 0.0, 0.0
+
+    @property
+    def is_diagonal(self) -> bool:
+        return not self.plans[0].rows
+
+    def _cost(self, plan: Plan, bend: Array) -> float:
+        rows = min(plan.rows, np.count_nonzero(bend != 0))
+        if plan is self.plans[-1] and bend.shape[1] == 1 and plan.rows:
+            rows = self.running.work(bend[:, 0])
+        return plan.fixed_ns + rows * plan.row_ns
+
+    def renew(self, H: GeneralizedHessian, is_slow: bool) -> bool:
+        """Called before each step; returns whether it has changed."""
+        bend, (own, *better) = self.losses.bends(H, 0.0), self.plans
+        self.since_made += self.step_ns
+        self.since_taken += self.step_ns * is_slow
+        if len(self.bend):
+            if better and is_slow and self.since_taken >= self._cost(better[0], bend):
+                self.plans, self.since_taken = better, 0.0
+            elif self.is_diagonal or self.since_made < (cost := self._cost(own, bend)):
+                return False
+            else:
+                change = np.abs(bend - self.bend).sum() / bend.sum()
+                is_cheap = cost < self.step_ns / 2 or (
+                    is_slow and own.rows == len(bend)
+                )
+                if not change > (0.0 if is_cheap else CHANGED):
+                    return False
+        self.bend, self.since_made = bend, 0.0
+        self.times = self._inverse(self.plans[0], bend)
+        return True
+
+    def _inverse(self, plan: Plan, bend: Array) -> Operator:
+        form, shared = self.losses.form, self.losses.shared(bend)
+        features, E = form.points, form.E
+        assert isinstance(features, Features)
+        mean = bend if shared is None else np.maximum(bend - shared * shared, 0.0)
+        mean = np.einsum("ik->i", mean) / form.outputs
+        typical = self.losses.typical[:: form.outputs]
+        damping = (1e-9 * mean + 1e-14 * typical) @ np.square(E) + 1e-300
+        if not plan.rows:
+            return _scaling(form, features.column_squares(mean), mean @ E**2 + damping)
+        ridge = np.concatenate([np.full(features.width, form.lam), damping])
+        factors = _sample(mean, plan.rows)
+        if plan.joint:
+            rows = np.flatnonzero(factors)
+            root = np.sqrt(factors[rows])[:, None]
+            own = bend[rows] * root**2, None if shared is None else shared[rows] * root
+            matrix = _joint(form, rows, *own, plan, self.deadline)
+            ridge = ridge.repeat(form.outputs)
+        elif plan is self.plans[-1]:
+            normal = partial(bordered, features, E)
+            matrix = self.running.updated(mean * factors, normal, ridge).copy()
+        else:
+            matrix = _sampled(features, E, mean * factors, plan.single)
+        np.einsum("ii->i", matrix)[:] += ridge
+        boost = 1e-6 if plan.single else 1e-14
+        if (R := cholesky(matrix.copy, boost, deadline=self.deadline)) is None:
+            return np.copy
+        return lambda right: cholesky_solve(R, right.reshape(len(R), -1)).ravel()
+
+
+def _sampled(features: Features, E: Array, weights: Array, single: bool) -> Array:
+    """A few rows are taken out first, so that the offsets need no pass over all."""
+    rows = np.flatnonzero(weights != 0)
+    if E.shape[1] and 0 < 8 * len(rows) < len(weights) and features.can_take(len(rows)):
+        features, E, weights = features.take(rows), E[rows], weights[rows]
+    return bordered(features, E, weights, single and bool(len(rows)))
 
 
 def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
@@ -100,15 +177,14 @@ def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
     return lambda right: scale * right
 
 
-def _sample(bend: Array, count: int) -> tuple[Index, Array]:
-    """About `count` rows, drawn by their curvature, and how many each stands for."""
-    if count >= len(bend):
-        rows = np.flatnonzero(bend > 1e-9 * bend.mean())
-        return rows, np.ones(len(rows))
+def _sample(bend: Array, count: int) -> Array:
+    """How many rows each stands for, if about `count` are drawn by their curvature."""
+    if count >= np.count_nonzero(bend != 0):
+        return 1.0 * (bend > 0)
     chance = np.minimum(bend * (count / bend.sum()), 1.0)
     chance[-1] = 1.0  # a penalty on the bias is here
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(bend)) < chance)
-    return rows, 1 / chance[rows]
+    drawn = np.random.default_rng(0).random(len(bend)) < chance
+    return drawn / np.where(drawn, chance, 1.0)
 
 
 def _joint(

@@ -23,7 +23,7 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linalg import two_loop
-from fenchelsvm.solvers.linear.preconditioners import inverse, plans
+from fenchelsvm.solvers.linear.preconditioners import Preconditioner
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.equalities import feasible
 from fenchelsvm.solvers.newton.line_search import search
@@ -32,11 +32,8 @@ from fenchelsvm.solvers.newton.space import Direction, OutOfTimeError
 
 MEMORY = 10  # pairs, unless they would cost more than the products
 STEP_NS, TERM_NS = 150_000, 30  # of a step, beside its products
-FIRST_STEPS = 3  # the first preconditioner may cost this many; for a quadratic, all:
-QUADRATIC_STEPS = 12
-CHANGED = 0.15  # a relative change of the curvatures that outdates a preconditioner
 FAST = 0.1  # a step that shrinks the gradient by this factor needs no better one
-DAMPING, PATIENCE = 1e-10, 40
+PATIENCE = 40  # steps in which the gradient must halve
 
 
 def step_ns(form: DualForm) -> float:
@@ -61,16 +58,10 @@ class QuasiNewton:
             found = assess(form, start) if checked else start
             w = found.weights if start.weights is None else start.weights
             self.x = np.concatenate([np.ravel(w), found.offsets])  # type: ignore[arg-type]
-        self.step_ns, self.plans = step_ns(form), plans(form)
-        memory = np.clip(self.step_ns / len(self.x) / 6, 2, MEMORY)
+        self.inverse = Preconditioner(losses, step_ns(form), stop.deadline)
+        memory = np.clip(step_ns(form) / len(self.x) / 6, 2, MEMORY)
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=int(memory))
-        first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * self.step_ns
-        self.rung = max(
-            k for k, p in enumerate(self.plans) if p.cost_ns <= first or not k
-        )
-        if losses.is_quadratic and self.plans[self.rung - 1].rows == len(form.E):
-            self.rung -= self.rung > 0  # rounding costs one more step, which is less
-        self.bend, self.spent, self.steps = np.zeros(0), 0.0, 0
+        self.steps = 0
 
     def run(self) -> Solution:
         with np.errstate(all="ignore"):
@@ -118,37 +109,17 @@ class QuasiNewton:
             active = len(self.H.index)
             if status := self.stop.check(self.steps, violation, active, self._solution):
                 return status
-            self._renew(is_slow=size > FAST * before)
-            change = self._advance(self._direction(gradient), gradient)
+            if self.inverse.renew(self.H, is_slow=size > FAST * before):
+                self.pairs.clear()
+            inverse = self.inverse.times, self.inverse.is_diagonal
+            change = self._advance(-two_loop(self.pairs, gradient, *inverse), gradient)
             if change is None:
                 break
             last, gradient, before = gradient, self._gradient(), size
             if (bend := change @ (gradient - last)) > 0:
                 self.pairs.append((change, gradient - last, bend))
-            self.steps, self.spent = self.steps + 1, self.spent + self.step_ns
+            self.steps += 1
         return "stalled"
-
-    def _renew(self, is_slow: bool) -> None:
-        """The same preconditioner anew if it is outdated, and else the next better."""
-        own, *better = self.plans[self.rung : self.rung + 2]
-        if self.steps and self.spent < own.cost_ns:
-            return
-        bend = self.losses.bends(self.H, DAMPING)
-        if self.steps:
-            is_old = np.abs(bend - self.bend).sum() > CHANGED * bend.sum()
-            if is_slow and better and self.spent >= better[0].cost_ns:
-                self.rung += 1
-            elif not (own.rows and (is_old or own.cost_ns < self.step_ns / 2)):
-                return
-        curvature = bend, self.losses.shared(bend)
-        plan, deadline = self.plans[self.rung], self.stop.deadline
-        self.inverse = inverse(self.form, plan, *curvature, deadline)
-        self.bend, self.spent = bend, 0.0
-        self.pairs.clear()
-
-    def _direction(self, gradient: Array) -> Array:
-        rescales = not self.plans[self.rung].rows
-        return -two_loop(self.pairs, gradient, self.inverse, rescales)
 
     def _advance(self, direction: Array, gradient: Array) -> Array | None:
         """Search from the minimum of the quadratic model; returns the change of x."""

@@ -59,7 +59,9 @@ class SmoothLosses:
     def shared(self, bend: Array) -> Array | None:
         if self.form.outputs == 1 or not self._is_coupled.any():
             return None
-        return bend * (self._is_coupled / np.sqrt(bend.sum(axis=1, keepdims=True)))
+        return bend * (
+            self._is_coupled / np.sqrt(np.einsum("ik->i", bend)[:, None] + 1e-300)
+        )
 
     @cached_property
     def is_quadratic(self) -> bool:
