@@ -176,6 +176,10 @@ class MappedFeatures(Features):
     def row_ns(self) -> float:
         return 4 + self.base.row_ns * len(self.base) / max(len(self), 1)
 
+    @property
+    def outer_ns(self) -> float:
+        return super().outer_ns + 40 * self.A.nnz / max(len(self), 1)
+
     @cached_property
     def longest_square(self) -> float:
         return float(squared_norms(self.A).max()) * self.base.longest_square

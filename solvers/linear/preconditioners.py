@@ -162,9 +162,9 @@ class Preconditioner:
 
 
 def _sampled(features: Features, E: Array, weights: Array, single: bool) -> Array:
-    """A few rows are taken out first, so that the offsets need no pass over all."""
+    """A few rows are taken out first, so that nothing needs a pass over all."""
     rows = np.flatnonzero(weights != 0)
-    if E.shape[1] and 0 < 8 * len(rows) < len(weights) and features.can_take(len(rows)):
+    if 0 < 8 * len(rows) < len(weights) and features.can_take(len(rows)):
         features, E, weights = features.take(rows), E[rows], weights[rows]
     return bordered(features, E, weights, single and bool(len(rows)))
 
