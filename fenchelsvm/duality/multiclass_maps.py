@@ -36,7 +36,12 @@ def _proximal_softmax(v: Any, r: float, p: Any) -> None:
     for k in range(len(v)):
         top = max(top, v[k])
     for k in range(len(v)):
-        total += math.exp(v[k] - top)
+        p[k] = math.exp(v[k] - top)
+        total += p[k]
+    if r == 0:
+        for k in range(len(v)):
+            p[k] /= total
+        return
     mu = math.log(total) - r
     for _ in range(MAX_ITERATIONS):
         total, slope = 0.0, 0.0

@@ -13,7 +13,8 @@ from fenchelsvm.fit.assemble_terms import fit_terms
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import class_pairs, strategy
-from fenchelsvm.fit.feature_space import FeatureSpace, feature_space_of
+from fenchelsvm.fit.empty_columns import space_in_use
+from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.outcome import Outcome, model_fields, outcome_of, record_of
@@ -43,7 +44,7 @@ def fit_model(
     """`geometry` may be given, to share it among fits of one function on one table."""
     if isinstance(trainer.problem, Minimization):
         return fit_terms(trainer, data, warm)
-    geometry = geometry or feature_space_of(trainer.problem, data)
+    geometry = geometry or space_in_use(trainer.problem, data)
     problem, warm = trainer.problem, _extended(warm, data)
     if found_by := strategy(problem, data.classes):
         fit_all = _one_against_one if found_by == "ovo" else _one_against_rest

@@ -55,10 +55,11 @@ def check_table_shape(shape: tuple[int, ...]) -> None:
 
 
 def _all_finite(values: Array) -> bool:
-    """Large data get two reductions, which need no array of their size."""
-    if values.size < 2**16:
-        return bool(np.isfinite(values).all())
-    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
+    """Large data are read in blocks, which need no array of their size."""
+    rows = values.T if values.flags.f_contiguous else values
+    height = max(2**17 * len(rows) // max(rows.size, 1), 1)
+    blocks = (rows[top : top + height] for top in range(0, len(rows), height))
+    return all(np.isfinite(block).all() for block in blocks)
 
 
 def _kind(value: float) -> str:

@@ -15,6 +15,7 @@ from fenchelsvm.fit.assemble import fit_model
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.continuation import PathState, PathTrainer
 from fenchelsvm.fit.defaults import with_defaults
+from fenchelsvm.fit.empty_columns import space_in_use
 from fenchelsvm.fit.feature_space import feature_space_of
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor, Step
@@ -78,9 +79,7 @@ def path(
     with closing(monitor), using_threads(n_jobs):
         # With several functions, Q itself changes with each ridge.
         geometry = (
-            None
-            if isinstance(problem, Minimization)
-            else feature_space_of(problem, data)
+            None if isinstance(problem, Minimization) else space_in_use(problem, data)
         )
         # A bisection over lam is no part of what the user watches.
         quiet = Monitor.checked(tol, time_limit, max_steps, False, None, False)

@@ -1,0 +1,163 @@
+"""Smooth losses on explicit features: every penalty, and the hard corners."""
+
+import tracemalloc
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+from sklearn.linear_model import LassoLars, LogisticRegression, Ridge
+from sklearn.svm import LinearSVC
+
+import fenchelsvm as fs
+
+pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
+
+LINEAR, NO_BIAS = fs.Affine(fs.Linear()), fs.Affine(fs.Linear(), bias=False)
+LAYOUTS = {"rows": np.array, "columns": np.asfortranarray, "sparse": sparse.csr_array}
+GROUPS = np.random.default_rng(0).permutation(60).reshape(-1, 4)[2:]
+FREE = np.arange(60) > 2
+
+
+def norms(w):
+    return sum(cp.sum(cp.norm(w[group], axis=0)) for group in GROUPS)
+
+
+PENALTIES = {
+    "weighted": (
+        fs.L1(2.0 * FREE) + fs.L2(0.1),
+        lambda w: (2 * cp.sum(cp.abs(w[FREE])) + cp.sum_squares(w) / 20, []),
+    ),
+    "box": (
+        fs.L1(1) + fs.Box(-0.1, 0.3),
+        lambda w: (cp.sum(cp.abs(w)), [w >= -0.1, w <= 0.3]),
+    ),
+    "box off zero": (
+        fs.L2(1) + fs.Box(lower=0.02),
+        lambda w: (cp.sum_squares(w) / 2, [w >= 0.02]),
+    ),
+    "sparse groups": (
+        fs.GroupLasso(3, GROUPS.tolist()) + fs.L1(0.5),
+        lambda w: (3 * norms(w) + cp.sum(cp.abs(w)) / 2, []),
+    ),
+    "formula": (
+        fs.Regularizer("max(0, abs(w) - 0.1) + max(0, w)**2"),
+        lambda w: (cp.sum(cp.pos(cp.abs(w) - 0.1) + cp.pos(w) ** 2), []),
+    ),
+}
+
+
+def sample(rows, width, noise=0.3, seed=0):
+    """Correlated columns, of which five matter."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, width)) + 0.7 * random.normal(size=(rows, 1))
+    return X, X[:, :5] @ [2, -1, 1.5, 0.7, -1.2] + noise * random.normal(size=rows)
+
+
+def least(objective, constraints=()):
+    return cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", PENALTIES)
+def test_each_penalty_reaches_the_optimum_in_a_few_steps(name, layout):
+    (X, y), (regularizer, atom) = sample(50, 60), PENALTIES[name]
+    model = fs.solve(
+        fs.Problem(regularizer, LINEAR, fs.Logistic()),
+        LAYOUTS[layout](X),
+        y > 0,
+        max_steps=25,
+    )
+    w, b = cp.Variable(60), cp.Variable()
+    penalty, constraints = atom(w)
+    loss = cp.sum(cp.logistic(-cp.multiply(np.sign(y), X @ w + b)))
+    assert model.certificate.primal == pytest.approx(least(loss + penalty, constraints))
+
+
+@pytest.mark.parametrize("name", ["weighted", "sparse groups"])
+def test_softmax_under_a_penalty_and_a_penalised_bias(name):
+    (X, t), (regularizer, atom) = sample(50, 60), PENALTIES[name]
+    y = np.digitize(t, [-1, 1])
+    problem = fs.Problem(regularizer + fs.BiasPenalty(2), LINEAR, fs.Softmax())
+    w, b = cp.Variable((60, 3)), cp.Variable((1, 3))
+    scores = X @ w + np.ones((50, 1)) @ b
+    loss = cp.sum(cp.log_sum_exp(scores, axis=1)) - cp.sum(scores[np.arange(50), y])
+    value = least(loss + atom(w)[0] + cp.sum_squares(b))
+    assert fs.solve(problem, X, y, max_steps=25).certificate.primal == pytest.approx(
+        value
+    )
+
+
+@pytest.mark.parametrize(("rows", "width", "size"), [(40, 80, 1e5), (100, 700, 1e3)])
+def test_a_weak_l1_on_wide_data_is_the_end_of_the_lars_path(rows, width, size):
+    X, y = sample(rows, width)
+    model = fs.solve(fs.problems.lasso(1.0), X, size * y, tol=1e-10, max_steps=60)
+    exact = LassoLars(alpha=1 / rows, max_iter=5000).fit(X, size * y)
+    np.testing.assert_allclose(model.w, exact.coef_, atol=1e-5 * size)
+
+
+def test_a_huge_c_on_wide_data_separates_the_classes():
+    X, y = sample(40, 80, noise=0)
+    model = fs.solve(fs.Problem(fs.L1(5e-5), LINEAR, fs.SquaredHinge()), X, y > 0)
+    w, b = cp.Variable(80), cp.Variable()
+    slack = cp.pos(1 - cp.multiply(np.sign(y), X @ w + b))
+    value = least(cp.norm1(w) + 1e4 * cp.sum_squares(slack))
+    assert model.certificate.primal / 5e-5 == pytest.approx(value, rel=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e-4])
+def test_non_negative_least_squares_on_tall_and_nearly_collinear_columns(spread):
+    X, y = sample(6000, 130)
+    X[:, 1:] = X[:, :1] + spread * X[:, 1:]
+    model = fs.solve(
+        fs.Problem(fs.Box(lower=0), NO_BIAS, fs.Squared()), X, y, tol=1e-10
+    )
+    residual = optimize.nnls(X, y)[1]
+    assert model.certificate.primal == pytest.approx(residual**2 / 2, rel=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-25, 1e25])
+def test_a_tall_ridge_takes_a_few_steps_beyond_the_range_of_float32(unit):
+    X, y = sample(4000, 120)
+    problem = fs.Problem(fs.L2(unit**2), LINEAR, fs.Squared())
+    model = fs.solve(problem, X * unit, y, max_steps=5)
+    np.testing.assert_allclose(model.w * unit, Ridge().fit(X, y).coef_, atol=1e-6)
+
+
+def test_a_sample_of_rows_preconditions_tall_logistic_regression():
+    X, y = sample(8000, 100, noise=2)
+    X *= np.geomspace(0.1, 10, 100)
+    model = fs.solve(
+        fs.Problem(fs.L2(1), LINEAR, fs.Logistic()), X, y > 0, max_steps=20
+    )
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y > 0)
+    np.testing.assert_allclose(model.w, peer.coef_[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["rows", "sparse"])
+def test_crammer_singer_with_a_penalised_bias_is_that_of_liblinear(layout):
+    X, t = sample(120, 200)
+    y = np.digitize(t, [-2, 0, 2])
+    problem = fs.Problem(fs.L2(50) + fs.BiasPenalty(50), LINEAR, fs.CrammerSinger())
+    model = fs.solve(problem, LAYOUTS[layout](X), y, tol=1e-8)
+    peer = LinearSVC(multi_class="crammer_singer", C=0.02, tol=1e-9, random_state=0)
+    np.testing.assert_allclose(model.w, peer.fit(X, y).coef_.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("regularizer", [fs.L1(0.5), fs.L2(1.0)], ids=repr)
+def test_empty_columns_take_no_working_memory(regularizer):
+    X, y = sample(40, 30)
+    place, narrow = np.arange(30) * 100_000, sparse.csr_array(X)
+    wide = sparse.csr_array(
+        (narrow.data, place[narrow.indices], narrow.indptr), (40, 3_000_000)
+    )
+    problem = fs.Problem(regularizer, LINEAR, fs.Logistic())
+    expected = fs.solve(problem, narrow, y > 0)
+    tracemalloc.start()
+    model = fs.solve(problem, wide, y > 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * model.w.nbytes
+    np.testing.assert_allclose(
+        model.decision_function(wide), expected.decision_function(X), atol=1e-6
+    )
