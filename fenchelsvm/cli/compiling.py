@@ -81,4 +81,5 @@ def _exercise(kernel: Any, X: Any, target: Any) -> None:
     if isinstance(kernel, fs.Linear):
         for loss, y in (fs.Squared(), target), (fs.Logistic(), two):
             problem = fs.Problem(fs.L1(), loss=loss)
-            fs.solve(problem, X[:FEW_ROWS], y[:FEW_ROWS], **QUIET)
+            for rows in FEW_ROWS, None:
+                fs.solve(problem, X[:rows], y[:rows], **QUIET)

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.graphs import MAX_PAIRS
 from fenchelsvm.model.kernels import Linear, Precomputed
+from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.primal import Space
 from fenchelsvm.model.problem import Problem
+from fenchelsvm.model.regularizers import L1
 from fenchelsvm.solvers.newton.memory import ALWAYS_THERE, available
 
 # Bytes at the peak of the leanest solver that could take the problem.
 PER_ROW = 300  # the multipliers, scores, table of terms and their temporaries
 PER_VALUE = 20  # of the data, for an embedding in two precisions
 PER_CLASS_AND_ROW, PER_WEIGHT, PER_LANDMARK_PAIR = 32, 48, 40
+PER_EMPTY_WEIGHT = 13  # its place in w, and the search for the columns in use
+PER_PENALISED_WEIGHT = 400  # for each term on the coordinates
 
 
 class TooLargeError(MemoryError, ValueError):
@@ -26,7 +33,32 @@ def check_memory(problem: Problem, X: Any, classes: int = 0) -> None:
     shape = getattr(X, "shape", ())
     if len(shape) != 2 or not all(size >= 0 for size in shape):  # Dask may not know
         return
-    needs = _needs(problem, X, classes)
+    _check(_needs(problem, X, classes))
+
+
+def check_pairs(y: Array, group: Array | None) -> None:
+    """Ranking has a term for each two rows of one group that differ in y."""
+    group = np.zeros(len(y)) if group is None else group
+    sizes = np.unique(group, return_counts=True)[1]
+    ties = np.unique(group + 1j * y, return_counts=True)[1]
+    if (pairs := (sizes @ sizes - ties @ ties) // 2) <= MAX_PAIRS:
+        advice = f"Most is for the {pairs:,} pairs; pass group=, or train on fewer rows"
+        _check({advice: PER_ROW * float(pairs)})
+
+
+def treats_columns_alike(problem: Problem) -> bool:
+    """Whether w is explicit, no column is named, and an empty one has w = 0."""
+    if isinstance(problem, Minimization) or not problem.primal.spaces[0].is_linear:
+        return False
+    return all(type(f) is L1 and type(f.lam) is not tuple for f in _on_weights(problem))
+
+
+def _on_weights(problem: Problem) -> list[Any]:
+    terms = problem.primal.terms
+    return [t.function for t in terms if getattr(t.argument, "op", "") == "weights"]
+
+
+def _check(needs: dict[str, float]) -> None:
     total = sum(needs.values())
     if total > ALWAYS_THERE and total > (free := available()):
         raise TooLargeError(
@@ -44,11 +76,11 @@ def _needs(problem: Problem, X: Any, classes: int) -> dict[str, float]:
         needs[advice] = PER_CLASS_AND_ROW * rows * classes
     for space in problem.primal.spaces:
         if space.is_on_training_rows:
-            needs |= _of_space(space, X, classes, problem.primal.task == "multiclass")
+            needs |= _of_space(problem, space, X, classes)
     return needs
 
 
-def _of_space(space: Space, X: Any, classes: int, is_joint: bool) -> dict[str, float]:
+def _of_space(problem: Problem, space: Space, X: Any, classes: int) -> dict[str, float]:
     (rows, width), needs = map(float, X.shape), {}
     kernel, subspace = space.kernel, space.subspace
     if subspace is not None:
@@ -57,12 +89,17 @@ def _of_space(space: Space, X: Any, classes: int, is_joint: bool) -> dict[str, f
         advice = f"Most is for the {count:,.0f} landmarks of Subspace; use fewer"
         needs[advice] = PER_LANDMARK_PAIR * float(count) ** 2
     elif isinstance(kernel, Linear):
+        is_joint = problem.primal.task == "multiclass"
         columns = classes if is_joint else max(classes * (classes - 1) / 6, 1)
         advice = (
             f"Most is for the weights of {width:,.0f} features; drop the unused ones, "
             "or hash them into fewer"
         )
-        needs[advice] = PER_WEIGHT * width * max(columns, 1)
+        skips = sparse.issparse(X) and treats_columns_alike(problem)
+        used = min(width, 2 * X.nnz) if skips else width
+        each = PER_WEIGHT + PER_PENALISED_WEIGHT * len(_on_weights(problem))
+        size = each * used + PER_EMPTY_WEIGHT * (width - used)
+        needs[advice] = size * max(columns, 1)
     elif not isinstance(kernel, Precomputed):
         advice = (
             "An exact kernel holds all rows in memory. Add Subspace(1000) to the "

@@ -94,5 +94,5 @@ def single_gram(rows: Array, weights: Array, cost_ns: float) -> Array | None:
             add, (width, width), len(used), cost_ns * len(used) / len(rows)
         )
     squares = np.diagonal(found)
-    in_range = ((squares > 1e-20) | (squares == 0)) & (squares < 1e30)
-    return found * weights.max() if in_range.all() else None
+    is_lost = rows[np.ix_(used, np.flatnonzero(squares < 1e-20))].any()
+    return found * weights.max() if squares.max() < 1e30 and not is_lost else None

@@ -105,7 +105,7 @@ class Preconditioner:
         return not self.plans[0].rows
 
     def _cost(self, plan: Plan, bend: Array) -> float:
-        rows = min(plan.rows, np.count_nonzero(bend != 0))
+        rows = min(plan.rows, int(np.count_nonzero(bend != 0)))
         if plan is self.plans[-1] and bend.shape[1] == 1 and plan.rows:
             rows = self.running.work(bend[:, 0])
         return plan.fixed_ns + rows * plan.row_ns

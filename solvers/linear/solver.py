@@ -15,10 +15,8 @@ from fenchelsvm.solvers.linear.quasi_newton import QuasiNewton
 from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.linear.working_set import stored_features
-from fenchelsvm.solvers.newton.memory import shortage
 from fenchelsvm.solvers.stages import hand_over
 
-LEAST_VECTORS = 20  # arrays of one number for each term, which every method needs
 FAR_OFF = 1e-3  # a stall beyond this violation is a worse start than none
 
 
@@ -35,7 +33,7 @@ class LinearSolver:
     def declines(self, dual: DualForm) -> str | None:
         if not isinstance(dual.points, Features):
             return "the kernel has no explicit features"
-        return shortage(dual, LEAST_VECTORS)
+        return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         on_w = isinstance(dual.points, WithCoordinates)

@@ -69,10 +69,10 @@ def can_factor(order: int) -> bool:
     return size <= MAX_MATRIX and (size < ALWAYS_THERE or 3 * size < available())
 
 
-def shortage(form: DualForm, vectors: int = VECTORS) -> str | None:
+def shortage(form: DualForm) -> str | None:
     """Why even the leanest way through, which never forms Q, would not fit."""
     entries, offsets = len(form), len(form.h)
-    need = 8.0 * (vectors * entries + 6 * offsets**2 + 4 * form.E.size)
+    need = 8.0 * (VECTORS * entries + 6 * offsets**2 + 4 * form.E.size)
     need += min(2 * WORKSPACE, 16.0 * entries**2)
     if need < ALWAYS_THERE or need < (free := available()):
         return None

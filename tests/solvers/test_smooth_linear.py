@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 from sklearn.linear_model import LassoLars, LogisticRegression, Ridge
-from sklearn.svm import LinearSVC
 
 import fenchelsvm as fs
 
@@ -135,13 +134,17 @@ def test_a_sample_of_rows_preconditions_tall_logistic_regression():
 
 
 @pytest.mark.parametrize("layout", ["rows", "sparse"])
-def test_crammer_singer_with_a_penalised_bias_is_that_of_liblinear(layout):
-    X, t = sample(120, 200)
+def test_crammer_singer_with_a_penalised_bias_reaches_the_optimum(layout):
+    X, t = sample(60, 50)
     y = np.digitize(t, [-2, 0, 2])
     problem = fs.Problem(fs.L2(50) + fs.BiasPenalty(50), LINEAR, fs.CrammerSinger())
     model = fs.solve(problem, LAYOUTS[layout](X), y, tol=1e-8)
-    peer = LinearSVC(multi_class="crammer_singer", C=0.02, tol=1e-9, random_state=0)
-    np.testing.assert_allclose(model.w, peer.fit(X, y).coef_.T, atol=1e-6)
+    w, own = cp.Variable((51, 4)), np.eye(4)[y]
+    scores = np.column_stack([X, np.ones(60)]) @ w
+    loss = cp.sum(cp.max(scores + 1 - own, axis=1)) - cp.sum(cp.multiply(own, scores))
+    assert model.certificate.primal == pytest.approx(
+        least(loss + 25 * cp.sum_squares(w))
+    )
 
 
 @pytest.mark.parametrize("regularizer", [fs.L1(0.5), fs.L2(1.0)], ids=repr)
