@@ -1,11 +1,12 @@
 """Recognising dual forms that have no solution."""
 
 import numpy as np
+from scipy import sparse
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.table import EPS
-from fenchelsvm.duality.units import tempering
+from fenchelsvm.duality.units import tempering, typical
 from fenchelsvm.errors import NoSolutionError
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
@@ -16,7 +17,13 @@ BEYOND_REACH = 1e10
 BEYOND_KERNEL_REACH = 1e6
 FAR_AWAY = 1e60  # decisions at which every loss has its final slope
 DUST = 1e-9  # of the largest entry of a direction, or of the summands of a slope
+MAX_ENTRIES = 10**6  # of the features that go into a linear programme
 HOLD_IT = "constrain or penalise it, as L2(lam) and BiasPenalty(mu) do"
+_UNBOUNDED = (
+    "the objective is unbounded below: a loss or a linear cost falls faster than the "
+    "other terms rise. Use a loss that is bounded below, or find the function or "
+    f"variable that nothing holds back, and {HOLD_IT}"
+)
 
 
 class UnboundedError(NoSolutionError):
@@ -46,6 +53,40 @@ def check_equalities(form: DualForm) -> None:
                     f"a free variable, such as the bias, {way} without end. Check the "
                     f"targets (are they all alike?), or {HOLD_IT}"
                 )
+
+
+def check_multipliers(form: DualForm) -> None:
+    """Raise if no α within the scalar terms' bounds meets the equalities.
+
+    A linear programme decides it. Other terms count as having no bounds.
+    """
+    from scipy.optimize import linprog
+
+    bounds = np.vstack(
+        [
+            np.c_[part.lower, part.upper]
+            if isinstance(part, ScalarTerms)
+            else np.tile([-np.inf, np.inf], (len(part), 1))
+            for part in form.terms.summands
+        ]
+    )
+    if not (form.h.any() or (bounds[:, 0] > 0).any() or (bounds[:, 1] < 0).any()):
+        return  # α = 0 does
+    M, points = sparse.csr_array(form.E), form.points
+    is_small = isinstance(points, Features) and len(points) * points.width < MAX_ENTRIES
+    if is_small and not form.lam:  # Fᵀα = 0 too
+        M = sparse.hstack([M, sparse.csr_array(points.rows(np.arange(len(points))))])  # type: ignore[attr-defined]
+    M = sparse.kron(M, sparse.eye_array(form.outputs), "csr")
+    if not M.shape[1]:
+        return
+    # The programme's tolerances are absolute, so α and each equality get a unit.
+    sizes = abs(M).max(axis=0).toarray().ravel()
+    sizes[sizes == 0] = 1.0
+    totals = np.pad(form.h, (0, M.shape[1] - len(form.h))) / sizes
+    unit = typical(np.abs(np.append(bounds[np.isfinite(bounds)], totals)))
+    given = {"A_eq": (M / sizes).T, "b_eq": totals / unit, "bounds": bounds / unit}
+    if linprog(np.zeros(len(form)), **given).status == 2:
+        raise UnboundedError(_UNBOUNDED)
 
 
 def check_ray(form: DualForm, alpha: Array, offsets: Array) -> None:
@@ -119,11 +160,7 @@ def check_descent(form: DualForm, scores: Array, offsets: Array) -> None:
 
     last, blur = slope_at(ray * (FAR_AWAY * form.scale / size))
     if last < -blur:
-        raise UnboundedError(
-            "the objective is unbounded below: a loss or a linear cost falls faster "
-            "than the other terms rise. Use a loss that is bounded below, or find the "
-            f"function or variable that nothing holds back, and {HOLD_IT}"
-        )
+        raise UnboundedError(_UNBOUNDED)
     if last <= blur and slope_at(scores + form.lift(offsets))[0] < last - blur:
         raise UnboundedError(
             "the optimum is not attained: the objective keeps decreasing as the "

@@ -198,6 +198,8 @@ def _cost(dual: Dual, binding: Binding) -> AffineArray:
                 f"the objective must be one number, but {term.argument!r} has the "
                 f"shape {value.shape}; write fs.sum(...) around it"
             )
+        if not np.isfinite(value.offsets).all():
+            raise ValueError(f"the objective must be finite, but {term!r} is not")
         costs.append(replace(value, shape=()).times(binding.factor(term)))
     return reduce(AffineArray.plus, costs) if costs else AffineArray((), {})
 

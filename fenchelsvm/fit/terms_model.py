@@ -155,6 +155,8 @@ class TermsModel(Model):
         named = {u.name: u for u in self.problem.primal.unknowns if u.name}
         if name not in named:
             raise ValueError(f"no unknown is called {name!r}; {nearest(name, named)}")
+        if sum(u.name == name for u in self.problem.primal.unknowns) > 1:
+            raise ValueError(f"several unknowns are called {name!r}; pass one itself")
         return named[name]
 
     def _multipliers(self, given: Constraint | Objective) -> Any:

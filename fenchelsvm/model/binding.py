@@ -12,8 +12,9 @@ import numpy as np
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.model.affine import AffineArray
-from fenchelsvm.model.evaluation import Evaluator, row_numbers
-from fenchelsvm.model.expressions import Expression, Function, signature
+from fenchelsvm.model.constraints import NonNegativity, Within
+from fenchelsvm.model.evaluation import ELEMENTWISE, Evaluator, row_numbers
+from fenchelsvm.model.expressions import Expression, Function, signature, walk
 from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.primal import Primal, X
 from fenchelsvm.model.terms import Term
@@ -111,6 +112,28 @@ class Binding(Evaluator):
         super().__init__()
         self.primal, self.sample, self.fixed = primal, sample, fixed or {}
         self._designs: dict[int, Any] = {}
+        if len(sample.rows) < sample.count:
+            self.hint = (
+                f". This fit takes {len(sample.rows)} of the {sample.count} rows, and "
+                "only per-row fs.Data follow it"
+            )
+
+    def _value(self, node: Expression) -> Any:
+        if node.op in ELEMENTWISE and len(node.args) == 2:
+            self._check_pairing(node)
+        return super()._value(node)
+
+    def _check_pairing(self, node: Expression) -> None:
+        """A column of data against a vector would give all pairs of rows."""
+        n = len(self.sample.y)
+        shapes = [getattr(self.known[arg], "shape", ()) for arg in node.args]
+        if n > 1 and set(shapes) == {(n,), (n, 1)}:
+            column = node.args[shapes.index((n, 1))]
+            if not any(each.op in ("index", "reshape") for each in walk(column)):
+                raise ValueError(
+                    f"in {node!r}, {column!r} is a column of the shape ({n}, 1), and "
+                    "would be paired with every row; take its entries by [:, 0]"
+                )
 
     def leaf(self, node: Expression) -> Any:
         sample = self.sample
@@ -189,12 +212,12 @@ class Binding(Evaluator):
         try:
             return self._bound(term)
         except _MisfitError as misfit:
-            raise ValueError(f"in {term!r}, {misfit}") from None
+            raise ValueError(f"in {term!r}, {misfit}{self.hint}") from None
 
     def _bound(self, term: Term) -> BoundTerm:
         part, argument = term.function, self.affine(term.argument)
         given = {
-            name: np.asarray(dense(self(e)), np.float64)
+            name: _numbers(e, self(e))
             for name, e in (("y", term.target), ("weights", term.weights))
             if e is not None
         }
@@ -217,6 +240,10 @@ class Binding(Evaluator):
             weights = weights * _fitted(given.pop("weights"), shape, "weights")
             if not (np.isfinite(weights) & (weights >= 0)).all():
                 raise _MisfitError("the weights must be finite, and zero or positive")
+        if isinstance(part, NonNegativity) and term.like is None:
+            weights = weights * (argument.offsets < math.inf).reshape(shape)
+        if isinstance(part, Within):  # an infinite bound is none
+            weights = weights * (_fitted(given["y"], shape, "the bound") < math.inf)
         if term.is_weighted and (self.sample.weights != 1).any():
             rows = self._rows_of(term, shape, is_joint)
             weights = weights * np.where(rows < 0, 1.0, self.sample.weights[rows])
@@ -267,6 +294,13 @@ class Binding(Evaluator):
 
 class _MisfitError(ValueError):
     """The message lacks the term, which the caller adds."""
+
+
+def _numbers(e: Expression, values: Any) -> Array:
+    try:
+        return np.asarray(dense(values), np.float64)
+    except ValueError:
+        raise _MisfitError(f"{e!r} must hold numbers, not text") from None
 
 
 def _entries(part: Any, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -31,6 +31,9 @@ LEAVES = {"data", "variable", "apply", "weights", "sample", "design", "diagonal"
 class Evaluator(ABC):
     """Evaluates each node once. A subclass says what the `LEAVES` stand for."""
 
+    hint = ""
+    """What is added to the message about a misfit."""
+
     def __init__(self) -> None:
         self.known: dict[Expression, Any] = {}
 
@@ -68,8 +71,9 @@ class Evaluator(ABC):
                 f"{arg!r} has the shape {getattr(value, 'shape', ())}"
                 for arg, value in zip(node.args, args, strict=True)
             )
+            cause = str(error).partition("Mismatch is")[0].strip(" .")
             raise ValueError(
-                f"{node!r} does not fit the data: {shapes} ({str(error).strip()})"
+                f"{node!r} does not fit the data: {shapes} ({cause}){self.hint}"
             ) from None
 
 
@@ -118,7 +122,8 @@ def _on_unknowns(node: Expression, first: Any, *rest: Any) -> AffineArray:
         case "sum":
             return first.summed(node.value)
         case "mean":
-            sums = first.summed(node.value)
+            if not (sums := first.summed(node.value)).size <= first.size:
+                raise ValueError("there are no entries to take the mean of")
             return sums.times(np.divide(sums.size, first.size))
     return first.rearranged(lambda places: _on_numbers(node, places, *rest))
 

@@ -53,6 +53,14 @@ class Expression(Operand):
 
     __hash__ = object.__hash__
 
+    def __array_function__(self, function: Any, *_: Any) -> Any:
+        if function in (np.ndim, np.shape, np.size):
+            return function(None)  # as of any object that is no array
+        raise TypeError(
+            f"np.{function.__name__} cannot take {self!r}, which has no value before "
+            "it meets the data; write fs.sum, fs.mean, @, or indexing by a mask"
+        )
+
     def __add__(self, other: Any) -> Any:
         return _binary("add", self, other)
 
@@ -206,6 +214,8 @@ class Function(Operand):
     def __init__(
         self, kernel: Any = None, outputs: Any = None, name: str | None = None
     ) -> None:
+        if isinstance(kernel, Integral):
+            raise TypeError("give the kernel first, as in Function(RBF(), outputs=3)")
         self.kernel: Kernel = Linear() if kernel is None else as_kernel(kernel)
         self.outputs, self.name = _size(outputs, "outputs"), _name(name)
         self.key = new_key()
@@ -231,6 +241,15 @@ class Function(Operand):
                 "the Linear() kernel, on explicit features if need be"
             )
         return Expression("weights", (), self)
+
+    def _refuse(self, other: Any = None) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is a function, not an array; write f(X) for its values, or f.w "
+            "for its weights"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse
+    __matmul__ = __rmatmul__ = __le__ = __ge__ = _refuse
 
     def __repr__(self) -> str:
         return self.name or f"Function({self.kernel!r})"
@@ -294,13 +313,10 @@ def as_expression(value: Any) -> Expression:
     """Numbers, arrays and sparse matrices become constants."""
     if isinstance(value, Expression):
         return value
-    if isinstance(value, Absolute):
+    if isinstance(value, Absolute | Function):
         value._refuse()
-    if isinstance(value, Function):
-        raise TypeError(
-            f"{value!r} is a function, not an array; write f(X) for its values, or "
-            "f.w for its weights"
-        )
+    if isinstance(value, Constraint):
+        raise TypeError(f"{value!r} is a constraint; list it in subject_to")
     if isinstance(value, Operand):
         raise NotConvexError(
             f"{value!r} is convex but not affine, so it cannot stand in an expression. "
@@ -312,7 +328,8 @@ def as_expression(value: Any) -> Expression:
     if array.dtype.kind not in "biufU":
         raise TypeError(
             f"{type(value).__name__} cannot stand in an expression, which takes "
-            "numbers, arrays, Data, and values of unknowns"
+            "numbers, arrays, Data, and values of unknowns; to add up several terms or "
+            "expressions, use + or Python's sum"
         )
     if array.dtype.kind == "f" and np.isnan(array).any():
         raise ValueError("a constant holds NaN (a missing value)")
@@ -390,6 +407,8 @@ def _compared(op: str, left: Expression, other: Any) -> Any:
 def _index_item(item: Any) -> Any:
     if isinstance(item, slice):
         ends = item.start, item.stop, item.step
+        if any(isinstance(end, Operand) for end in ends):
+            raise TypeError("the ends of a slice must be numbers; index by a mask")
         return slice(*(None if end is None else int(end) for end in ends))
     if isinstance(item, Integral):
         return int(item)

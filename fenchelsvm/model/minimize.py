@@ -19,6 +19,7 @@ from fenchelsvm.model.expressions import (
     Expression,
     Function,
     Functions,
+    Operand,
     as_expression,
     walk,
 )
@@ -47,7 +48,8 @@ def minimize(
             it is that of a loss which is applied to `y` itself. In classification two
             labels of any kind become ±1, and under "multiclass" they become 0, 1, ...
     """
-    given = [subject_to] if isinstance(subject_to, Constraint) else list(subject_to)
+    is_one = isinstance(subject_to, Constraint | Operand)
+    given = [subject_to] if is_one else [] if subject_to is None else list(subject_to)
     held = (Objective(tuple(_held(each))) for each in given)
     terms = placed(sum(held, Objective.of(objective)).terms)
     if task is not None and task not in get_args(Task):
@@ -203,7 +205,9 @@ class _Absent:
     def __get__(self, problem: Any, owner: Any = None) -> Any:
         if problem is None:
             return self
-        raise AttributeError(self.name)
+        raise AttributeError(
+            f"a problem of minimize has no {self.name}; its terms are in problem.primal"
+        )
 
 
 class Minimization(Problem, abstract=True):

@@ -19,6 +19,8 @@ def sum(e: Any, axis: int | None = None) -> Any:
 
 def mean(e: Any, axis: int | None = None) -> Expression:
     """The mean of an expression's entries, or its means along one axis."""
+    if isinstance(e, Objective):
+        raise TypeError(f"{e!r} is already a sum; divide it by the number of rows")
     return node("mean", e, value=axis)
 
 

@@ -76,7 +76,8 @@ def _class_terms(form: DualForm) -> tuple[MarginTerms, Array] | None:
         form.terms.parts if isinstance(form.terms, SeparableSum) else [form.terms]
     )
     scalars = [part for part in others if isinstance(part, ScalarTerms)]
-    if not isinstance(first, MarginTerms) or len(scalars) < len(others):
+    is_plain = form.outputs > 1 and len(scalars) == len(others)
+    if not (isinstance(first, MarginTerms) and is_plain):
         return None
     return first, ScalarTerms.joined(
         scalars or [ScalarTerms.quadratic(np.zeros(0))]

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from fenchelsvm.duality.existence import check_descent, check_ray
+from fenchelsvm.duality.existence import check_descent, check_multipliers, check_ray
 from fenchelsvm.duality.form import DualForm, Solution, Status
 from fenchelsvm.duality.optimality import assess, rounding_level, violation_at
 from fenchelsvm.duality.stop import Stop
@@ -32,6 +32,7 @@ DAMPING = 1e-8
 SETTLED = 0.1  # an inner problem ends when the terms respond this nearly as predicted
 SUSPECT_GROWTH = 1e4  # constraints that are still not met here may be infeasible
 STANDSTILL = 256 * EPS  # a step that changes the decisions this little is rounding
+FAR = 1e4  # units of the decisions; iterates beyond this may be running off
 INNER_STEPS, MAX_STEPS = 60, 3000
 PATIENCE = 5  # outer steps without progress, once σ can no longer help
 
@@ -56,7 +57,9 @@ def natural_sigma(form: DualForm, softly: bool = False) -> Array:
     sigma = form.terms.magnitudes(form.scale) / form.scale
     if softly or not sigma.all():
         # Constraints are as firm as 100 times the pull of the ridge.
-        firm = 100 * form.lam / (typical(form.diagonal) + 1e-300)
+        firm = 100 * form.lam / (typical(form.diagonal) or np.inf)
+        on_offsets = (form.diagonal == 0).repeat(form.outputs)  # no ridge pulls there
+        sigma[(sigma == 0) & on_offsets] = sigma.max()
         sigma[sigma == 0] = firm or sigma.max() or 1 / form.scale
         if softly and firm:
             sigma = np.minimum(sigma, firm)
@@ -92,7 +95,7 @@ class _Run:
         self.violation, self.offsets = violation_at(
             form, self.anchor, space.scores, start.offsets if start else None
         )
-        self.is_warm = start is not None
+        self.is_warm, self.may_be_unbounded = start is not None, True
         self.growth = self._first_growth()
         if form.terms.is_smooth and start is None:
             self.offsets = np.zeros(len(form.h))
@@ -129,6 +132,7 @@ class _Run:
                 self._verify()
                 for ray in self.anchor, self.anchor - anchor:
                     check_ray(self.form, ray, self.offsets)
+                self._check_bounded()
             idle = idle + self._is_exhausted() if self.least >= 0.7 * least else 0
             if self.least <= self.stop.tol:
                 status = "optimal"
@@ -141,6 +145,16 @@ class _Run:
         if status == "stalled":
             check_descent(self.form, self.space.scores, self.offsets)
         return replace(self._result(status), status=status, steps=self.steps)
+
+    def _check_bounded(self) -> None:
+        """Look for a proof that there is no optimum, once the iterates go far."""
+        form, scores = self.form, self.space.scores
+        reach = np.abs(np.append(self.offsets, scores)).max() / form.scale
+        if self.may_be_unbounded and reach > FAR:
+            self.may_be_unbounded = False
+            check_multipliers(form)
+        if form.h.any() and reach > FAR**3:
+            check_descent(form, scores, self.offsets)
 
     def _result(self, status: Status) -> Solution:
         if status == "optimal":
