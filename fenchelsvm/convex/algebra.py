@@ -14,6 +14,7 @@ from typing import Any
 import sympy
 
 from fenchelsvm.convex.expr import FUNCTIONS, ONE, ZERO, Expr, call, number, symbol
+from fenchelsvm.convex.normal import SYNONYMS
 from fenchelsvm.errors import FormulaError
 
 _MOST_TERMS = 48
@@ -227,6 +228,8 @@ def _application(name: str, args: list[Expr]) -> Expr:
         return call(_REVERSED[name], *reversed(args))
     if name in ("Not", "Unequality"):
         return call("not", args[0] if name == "Not" else call("eq", *args))
+    if name in SYNONYMS:
+        return SYNONYMS[name](*args)
     if name.lower() in FUNCTIONS and len(args) == 1:
         return call(name.lower(), *args)
     raise FormulaError(

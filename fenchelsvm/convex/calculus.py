@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from fenchelsvm.convex.expr import ONE, ZERO, Expr, X, call
+from fenchelsvm.convex.normal import density
 
 _OUTER: dict[str, Callable[[Expr], Expr]] = {
     "abs": lambda u: call("if", call("lt", u, 0), -1, 1),
@@ -13,8 +14,12 @@ _OUTER: dict[str, Callable[[Expr], Expr]] = {
     "cosh": lambda u: call("sinh", u),
     "exp": lambda u: call("exp", u),
     "expm1": lambda u: call("exp", u),
+    "inverse_mills": lambda u: -(m := call("inverse_mills", u)) * (u + m),
     "log": lambda u: 1 / u,
+    "log1mexp": lambda u: call("exp", u) / call("expm1", u),
     "log1p": lambda u: 1 / (1 + u),
+    "log_ndtr": lambda u: call("inverse_mills", u),
+    "ndtr": density,
     "sigmoid": lambda u: call("sigmoid", u) * call("sigmoid", -u),
     "sinh": lambda u: call("cosh", u),
     "softplus": lambda u: call("sigmoid", u),

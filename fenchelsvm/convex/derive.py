@@ -21,6 +21,7 @@ from fenchelsvm.convex.closed_forms import closed_form
 from fenchelsvm.convex.conjugation import formula_of, slopes, with_conjugate
 from fenchelsvm.convex.expr import INFINITY, ONE, ZERO, Expr, Values, X, call, symbol
 from fenchelsvm.convex.function import Composite, Piece
+from fenchelsvm.convex.infinities import without_infinities
 from fenchelsvm.convex.invariance import is_of_margin, is_of_residual
 from fenchelsvm.convex.limits import limit
 from fenchelsvm.convex.regime import Regime, Regimes, is_infinite, too_intricate
@@ -51,6 +52,12 @@ class Declaration:
             return self.formula
         return call("if", self.constraint, self.formula, INFINITY)
 
+    def under(self, regime: Regime) -> "Declaration":
+        """What is left where some of the regime's parameters are infinite."""
+        reduced = partial(without_infinities, variable=self.variable, regime=regime)
+        constraint = self.constraint and reduced(self.constraint)
+        return replace(self, formula=reduced(self.formula), constraint=constraint)
+
 
 @lru_cache(maxsize=256)
 def derivation(declaration: Declaration) -> Regimes:
@@ -68,7 +75,7 @@ def _check(declaration: Declaration, items: tuple[tuple[str, float], ...]) -> No
     values = dict(items)
     composite = derivation(declaration).at(values)
     with _bounded():
-        _check_on_numbers(declaration, composite, values)
+        _check_on_numbers(declaration.under(Regime(values)), composite, values)
 
 
 @contextmanager
@@ -83,6 +90,7 @@ def _bounded() -> Iterator[None]:
 def _derive(declaration: Declaration, values: Values) -> Composite:
     regime = Regime(values, tidy)
     with _bounded():
+        declaration = declaration.under(regime)
         scale, shift, target = _reduction(declaration, regime)
         point = (X - shift.substitute(target)) / scale.substitute(target)
         unit = declaration.whole.substitute({**target, declaration.variable: point})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,16 @@ def _xlogx(x: Any) -> Any:
     return np.where(x == 0, 0.0, x * np.log(x))
 
 
+def _special(name: str, x: Any) -> Any:
+    from scipy import special  # slow to load, and only the normal distribution needs it
+
+    return getattr(special, name)(x)
+
+
+def _inverse_mills(x: Any) -> Any:
+    return math.sqrt(2 / math.pi) / _special("erfcx", -x / math.sqrt(2))
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "asinh": np.arcsinh,
@@ -27,8 +37,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cosh": np.cosh,
     "exp": np.exp,
     "expm1": np.expm1,
+    "inverse_mills": _inverse_mills,
     "log": np.log,
+    "log1mexp": lambda x: np.log(-np.expm1(x)),
     "log1p": np.log1p,
+    "log_ndtr": partial(_special, "log_ndtr"),
+    "ndtr": partial(_special, "ndtr"),
     "sigmoid": _sigmoid,
     "sinh": np.sinh,
     "softplus": lambda x: np.logaddexp(0.0, x),

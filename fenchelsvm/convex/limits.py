@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from fenchelsvm.convex.calculus import derivative, quadratic_coefficients
 from fenchelsvm.convex.expr import INFINITY, ONE, ZERO, Expr, X, call, number
+from fenchelsvm.convex.normal import density
 from fenchelsvm.convex.numeric import numeric_limit
 from fenchelsvm.convex.regime import Regime, is_infinite
 from fenchelsvm.errors import FormulaError
@@ -202,6 +203,9 @@ def _far_away(op: str, u: Expr, sign: int) -> Expr:
         "atan": number(sign * math.pi) / 2,
         "cosh": growth / 2,
         "expm1": growth if sign > 0 else -ONE,
+        "inverse_mills": density(u) if sign > 0 else size,
+        "log_ndtr": -density(u) / u if sign > 0 else -(u**2) / 2,
+        "ndtr": ONE if sign > 0 else density(u) / size,
         "sigmoid": ONE if sign > 0 else call("exp", u),
         "sinh": sign * growth / 2,
         "softplus": u if sign > 0 else call("exp", u),

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from fenchelsvm.convex.calculus import derivative
 from fenchelsvm.convex.expr import Expr, X, call
+from fenchelsvm.convex.normal import by_erfc
 
 _DOUBLE = ir.DoubleType()
 SIGNATURE = ir.FunctionType(
@@ -118,6 +119,10 @@ def _in_primitives(expr: Expr) -> Expr | None:
             return call("if", call("lt", u, 0), decay, 1) / (1 + decay)
         case "softplus":
             return call("max", u, 0) + call("log1p", decay)
+        case "log1mexp":
+            return call("log", -call("expm1", u))
+        case "ndtr" | "log_ndtr" | "inverse_mills":
+            return by_erfc(expr.op, u)
         case "xlogx":
             return call("if", call("eq", u, 0), 0, u * call("log", u))
         case "pow" if v.op == "num" and v.value in range(2, 9):

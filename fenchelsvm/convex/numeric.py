@@ -32,6 +32,8 @@ def magnitude(expr: Expr) -> Expr:
             return magnitude(left) / call("abs", right) * _spread(right)
         case "pow", (base, power) if power.op == "num" and power.value > 0:
             return magnitude(base) ** power
+        case "if", (condition, then, otherwise):
+            return call("if", condition, magnitude(then), magnitude(otherwise))
         case "log", (inner,):
             return call("abs", expr) + _spread(inner)
         case "xlogx", (inner,):

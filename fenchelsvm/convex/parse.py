@@ -7,6 +7,7 @@ from functools import lru_cache, reduce
 
 from fenchelsvm.convex import slips
 from fenchelsvm.convex.expr import Expr, call, number, symbol
+from fenchelsvm.convex.normal import SYNONYMS
 from fenchelsvm.errors import FormulaError
 
 MAX_LENGTH = 2000
@@ -22,7 +23,9 @@ _ARITHMETIC: dict[type, str] = {
 }
 _CONSTANTS = {"inf": math.inf, "pi": math.pi}
 _CONDITIONS = {"lt", "le", "eq", "and", "or", "not"}
-RESERVED = frozenset({*slips.CALLS, *_CONSTANTS})
+# Problem files of version 1 may have parameters with the names of these functions.
+_NOT_RESERVED = {*SYNONYMS, "inverse_mills", "log_ndtr", "ndtr"}
+RESERVED = frozenset({*slips.CALLS, *_CONSTANTS} - _NOT_RESERVED)
 # The signs of written mathematics, which have no other use here.
 _SIGNS = str.maketrans(
     dict(zip("^²³−–·×≤≥≠", "** **2 **3 - - * * <= >= !=".split(), strict=True))  # noqa: SIM905
@@ -167,7 +170,7 @@ def _call(name: str, args: list[Expr]) -> Expr:
         return _fold(name, args)
     if len(args) != 1:
         raise FormulaError(f"{name} takes one argument, not {len(args)}")
-    return call(name, args[0])
+    return SYNONYMS[name](*args) if name in SYNONYMS else call(name, *args)
 
 
 def _compare(op: ast.cmpop, left: Expr, right: Expr) -> Expr:

@@ -6,8 +6,10 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from fenchelsvm.convex.expr import FUNCTIONS
+from fenchelsvm.convex.normal import SYNONYMS
 
-CALLS = (*FUNCTIONS, "max", "min")
+# The domain of log1mexp is not derived, so only rewriting may bring it in.
+CALLS = (*(name for name in FUNCTIONS if name != "log1mexp"), *SYNONYMS, "max", "min")
 
 _SYNTAX = {
     r"\|": "Write |u| as abs(u)",
@@ -22,13 +24,19 @@ _FUNCTIONS = {
     "arcsinh": "asinh(u)",
     "arctan": "atan(u)",
     "arctanh": "atanh(u)",
+    "cdf": "ndtr(u)",
     "expit": "sigmoid(u)",
     "ln": "log(u)",
     "log2": "log(u)/log(2)",
     "log10": "log(u)/log(10)",
+    "log_normcdf": "log_ndtr(u)",
+    "logcdf": "log_ndtr(u)",
     "logcosh": "log(cosh(u))",
     "maximum": "max(u, v)",
     "minimum": "min(u, v)",
+    "normcdf": "ndtr(u)",
+    "phi": "ndtr(u)",
+    "pnorm": "ndtr(u)",
     "pos": "max(0, u)",
     "pow": "u**p",
     "power": "u**p",

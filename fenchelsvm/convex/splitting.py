@@ -187,7 +187,7 @@ def _is_positive(expr: Expr, regime: Regime) -> bool:
     """Whether the form of the expression alone shows it to be positive."""
     if X.name not in expr.symbols:
         return regime.sign(expr) > 0
-    if expr.op in ("cosh", "exp", "sigmoid", "softplus"):
+    if expr.op in ("cosh", "exp", "inverse_mills", "ndtr", "sigmoid", "softplus"):
         return True
     if expr.op in ("pow", "sqrt"):
         return _is_positive(expr.args[0], regime)

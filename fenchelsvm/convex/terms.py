@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from fenchelsvm.convex.expr import ONE, ZERO, Expr, Values, X, call
+from fenchelsvm.convex.normal import log_between
 
 _LARGEST_REWRITE = 300
 """Rewriting repeats exponents, so nested logarithms could grow without bound."""
@@ -74,7 +75,9 @@ def stabilised(expr: Expr, name: str, is_positive: Callable[[Expr], bool]) -> Ex
             return -call("softplus", -inner)
         case (("log" | "log1p"), (inner,)) if inner.size <= _LARGEST_REWRITE:
             inner = inner if node.op == "log" else 1 + inner
-            return _log_of_exponentials(inner, name, is_positive) or node
+            rewrites = _log_of_exponentials, _log_of_normal
+            found = (rewrite(inner, name, is_positive) for rewrite in rewrites)
+            return next(filter(None, found), node)
         case "sub", (one, Expr("sigmoid", (inner,))) if one == ONE:
             return call("sigmoid", -inner)
         case "div", (top, Expr("add", summands)) if ONE in summands:
@@ -108,6 +111,27 @@ def _entropy(factor: Expr, inner: Expr, name: str) -> Expr | None:
         return None
     rest = ZERO if bottom == ONE else top * call("log", bottom)
     return multiple * (call("xlogx", top) - rest)
+
+
+def _log_of_normal(
+    total: Expr, name: str, is_positive: Callable[[Expr], bool]
+) -> Expr | None:
+    """log(c·Φ(u)), log(c − c·Φ(u)) and log(c·Φ(u) − c·Φ(v)) by log_ndtr."""
+    terms = linear_terms(total, name)
+    rising = [atom for atom, factor in terms.items() if is_positive(factor)]
+    if len(rising) != 1 or any(a != ONE and a.op != "ndtr" for a in terms):
+        return None
+    (first,), factor = rising, terms.pop(rising[0])
+    match [(atom, factor + other == ZERO) for atom, other in terms.items()]:
+        case [] if first != ONE:
+            found = call("log_ndtr", *first.args)
+        case [(second, True)] if first == ONE:
+            found = call("log_ndtr", -second.args[0])
+        case [(second, True)] if second != ONE:
+            found = log_between(*second.args, *first.args)
+        case _:
+            return None
+    return found + (ZERO if factor == ONE else call("log", factor))
 
 
 def _log_of_exponentials(

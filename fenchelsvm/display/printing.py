@@ -87,6 +87,10 @@ def spelt_out(expr: Expr) -> Expr:
             return call("log", 1 + call("exp", u))
         case "sigmoid":
             return 1 / (1 + call("exp", -u))
+        case "log1mexp":
+            return call("log", 1 - call("exp", u))
+        case "log_ndtr":
+            return call("log", call("ndtr", u))
         case "xlogx":
             return u * call("log", u)
         case "log1p":
@@ -164,7 +168,11 @@ class _Printer:
         op = expr.op
         args = _operands(expr, op) if op in ("max", "min") else expr.args
         command = f"\\{op}" if op in _LATEX_FUNCTIONS else f"\\operatorname{{{op}}}"
-        return Math(op, command) + brackets(join(", ", map(self.any, args)))
+        inside = brackets(join(", ", map(self.any, args)))
+        normal = Math("Φ", r"\Phi") + inside
+        if op == "inverse_mills":
+            return brackets(over(Math("Φ′", r"\Phi'") + inside, normal))
+        return normal if op == "ndtr" else Math(op, command) + inside
 
     def _product(self, expr: Expr) -> Math:
         sign, above, below = _factors(expr)

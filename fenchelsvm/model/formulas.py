@@ -24,17 +24,25 @@ from fenchelsvm.convex.expr import INFINITY, ZERO, Expr, Values, call, symbol
 from fenchelsvm.convex.function import Composite, cover, select
 from fenchelsvm.convex.invariance import is_of_margin, is_of_residual
 from fenchelsvm.convex.parse import RESERVED, parse, parse_condition
+from fenchelsvm.convex.regime import Regime, Regimes
 from fenchelsvm.convex.terms import denominators, stable
 from fenchelsvm.errors import FormulaError
 from fenchelsvm.late import late
 from fenchelsvm.model.loss import ScalarLoss, Task
 from fenchelsvm.model.losses import logistic_probabilities
-from fenchelsvm.model.part import FiniteEach, Part, Positive, _Elided, _is_long, nearest
-from fenchelsvm.model.regularizers import BaseRegularizer, Separable
+from fenchelsvm.model.part import (
+    Finite,
+    Part,
+    Plain,
+    Positive,
+    _Elided,
+    _is_long,
+    nearest,
+)
+from fenchelsvm.model.regularizers import BaseRegularizer, Separable, _Extended
 
 if TYPE_CHECKING:
     from fenchelsvm.convex.derive import Declaration
-    from fenchelsvm.convex.regime import Regimes
 
 _TRUSTED = ContextVar("trusted", default=False)
 _TRIAL_TARGETS = (0.7, 1.7)
@@ -69,6 +77,7 @@ def _as_condition(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
+_Parameter = Annotated[Finite | tuple[_Extended, ...], Plain]
 
 
 def _derivation(declaration: Declaration) -> Regimes:
@@ -118,6 +127,8 @@ class _Formula(Part, abstract=True):
             taken = name in RESERVED or name in self._arguments
             if taken or keyword.iskeyword(name) or not name.isidentifier():
                 raise FormulaError(f"{name!r} cannot name a parameter; choose another")
+            if isinstance(value := self.params[name], tuple) and "nan" in value:
+                raise ValueError(f"{name} holds NaN; a bound that is absent is ±inf")
         used = frozenset().union(*(expr.symbols for expr in self._parsed if expr))
         if self._variable not in used:
             raise FormulaError(f"the formula must depend on {self._variable}")
@@ -165,14 +176,21 @@ class _Formula(Part, abstract=True):
             check(self._declaration, select(values, row))
 
     def _parameters(self) -> dict[str, Any]:
-        return dict(self.params)
+        return dict(self._numbers)
+
+    @cached_property
+    def _numbers(self) -> dict[str, Any]:
+        return {
+            name: tuple(map(float, value)) if isinstance(value, tuple) else value
+            for name, value in self.params.items()
+        }
 
     def _composite(self, values: Values) -> Composite:
         return _derivation(self._declaration).at(values)
 
     def _declared(self, values: Values) -> tuple[Expr, Expr | None]:
-        formula, constraint = self._parsed
-        formula = stable(formula, self._variable)
+        left = self._declaration.under(Regime(values))
+        formula, constraint = stable(left.formula, self._variable), left.constraint
         # The formula is finite beyond a pole, on the branch that is not meant. And
         # y·log(t) at y = 0 must be 0 at t = 0, yet keep its domain.
         has_log = any(node.op == "log" for node in formula.nodes())
@@ -224,7 +242,7 @@ class Loss(_Formula, ScalarLoss):
 
     conjugate_formula: Text | None = Field(default=None, alias="conjugate")
     task: Literal["classification", "regression", "unsupervised"] | None = None
-    params: dict[str, FiniteEach] = Field(default_factory=dict)
+    params: dict[str, _Parameter] = Field(default_factory=dict)
 
     __hash__ = _Formula.__hash__
 
@@ -332,7 +350,7 @@ class Regularizer(_Formula, Separable):
     _variable: ClassVar[str] = "w"
     _arguments: ClassVar[tuple[str, ...]] = ("w",)
 
-    params: dict[str, FiniteEach] = Field(default_factory=dict)
+    params: dict[str, _Parameter] = Field(default_factory=dict)
 
     __hash__ = _Formula.__hash__
 

@@ -48,7 +48,6 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 PositiveEach = Annotated[Positive | tuple[Positive, ...], Plain]
 NonNegativeEach = Annotated[NonNegative | tuple[NonNegative, ...], Plain]
-FiniteEach = Annotated[Finite | tuple[Finite, ...], Plain]
 ShareEach = Annotated[Share | tuple[Share, ...], Plain]
 Rules = Mapping[str, Callable[[Facts], Any]]
 
