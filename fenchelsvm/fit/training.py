@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -121,6 +122,7 @@ class Trainer:
         if isinstance(ridges, float):
             ridges = {f.key: ridges for f in dual.primal.functions}
         is_bounded = any(map(dual.is_bound_on_margin, dual.multipliers))
+        free = None
         try:
             free = self._solve(lower(dual, sample, ridges), start, tol)
         except UnboundedError:
@@ -133,7 +135,8 @@ class Trainer:
                 return free
             start = free.as_start() if free.certificate.violation <= tol else start
         fixed = dict.fromkeys(dual.primal.margins, 0.0)
-        return self._solve(lower(dual, sample, ridges, fixed), start, tol)
+        slack = self._solve(lower(dual, sample, ridges, fixed), start, tol)
+        return slack if free is None else _within_budget(slack, free)
 
     def run_solver(
         self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
@@ -166,6 +169,23 @@ class Trainer:
         named = replace(found.solution, solver=found.solution.solver or solver.name)
         certificate = rescaled(found.certificate, lowering.factor)
         return Fit(named, found.checked, certificate, self.monitor.tol, lowering)
+
+
+def _within_budget(slack: Fit, tight: Fit) -> Fit:
+    """Multipliers that overspend the budget bound nothing, but the tight ones do."""
+    form, found = tight.lowering.form, slack.certificate
+    spent = form.totals(tight.lowering.form_alpha(slack.multipliers))[-1]
+    if spent <= form.h[-1] * (1 + 1e-12):
+        return slack
+    dual = min(tight.certificate.dual, found.primal)
+    gap = found.primal - dual
+    distance = math.sqrt(2 * gap / form.lam) if form.lam else math.inf
+    found = replace(found, dual=dual, gap=gap, distance=distance)
+    if slack.solution.status == "optimal":
+        slack = replace(
+            slack, solution=replace(slack.solution, status=tight.solution.status)
+        )
+    return replace(slack, certificate=found)
 
 
 def _infeasible_budget(dual: Dual, sample: Sample) -> NoSolutionError:

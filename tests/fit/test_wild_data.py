@@ -1,5 +1,7 @@
 """No row, cell, weight or unit loosens what "optimal" means for the others."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from sklearn.linear_model import Lasso
 
 import fenchelsvm as fs
 from fenchelsvm import problems, svm
-from fenchelsvm.solvers import Solution
+from fenchelsvm.solvers import Newton, Solution
 
 quietly = pytest.mark.filterwarnings("ignore::fenchelsvm.errors.ConvergenceWarning")
 
@@ -242,3 +244,24 @@ def test_an_optimum_of_zero_needs_no_relative_gap(loss, rows):
     model = fs.solve(fs.Problem(fs.Box(-9, 9), fs.Affine(), loss), X, y, max_steps=500)
     assert model.status == "optimal"
     assert_allclose(model.predict(X), y, atol=1e-8)
+
+
+class Misleading(Guess):
+    """Fails where a ν budget is spent, so that it looks slack, and else is exact."""
+
+    def solve(self, dual, stop, start):
+        if len(dual.h) == 1:
+            return Newton().solve(dual, stop, None)
+        return Newton().solve(replace(dual, h=3 * dual.h), stop, None)
+
+
+@quietly
+def test_a_budget_that_only_looks_slack_gives_no_false_bound():
+    X, y, _ = table(50)
+    problem = fs.Problem(
+        fs.L2(1.0) + fs.NuBudget(0.3), fs.Affine(), fs.EpsilonInsensitive(0.2)
+    )
+    optimum = fs.solve(problem, X, y).certificate.primal
+    model = fs.solve(problem, X, y, solver=Misleading())
+    assert model.rho == 0 and model.status != "optimal"
+    assert model.certificate.dual <= optimum <= model.certificate.primal
