@@ -17,7 +17,7 @@ from fenchelsvm.duality.norm_penalty import NormPenalty
 from fenchelsvm.duality.optimality import PrimalDualPoint
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.table import EPS
-from fenchelsvm.duality.terms import DualFunction, SeparableSum
+from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian, SeparableSum
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.direct import solve_directly
 from fenchelsvm.solvers.newton.iterative import Iterate
@@ -52,6 +52,8 @@ def _responses(point: PrimalDualPoint, shifts: Array) -> Array:
     q = np.clip(rigid, RIGID, 1e-2) * form.scale / (np.abs(point.alpha).max() or 1.0)
     t = terms.snap(point.alpha, point.decisions)
     H = terms.respond(t, point.alpha, np.full(len(form), q))[1]
+    if H.is_diagonal:  # rows without a multiplier have no shift
+        H = GeneralizedHessian(H.diagonal * (point.alpha != 0))
     out, zero = np.zeros(shifts.shape), np.zeros(len(form.h))
     if not len(H.index):
         return out
@@ -95,7 +97,7 @@ def minimiser(
     signs = ScalarTerms.quadratic(np.zeros(count)).one_sided(np.ones(count))
     both, rows = SeparableSum([terms, signs]), np.vstack([A, np.eye(count)])
     x, alpha = _by_multipliers(both, rows, matrix, r, u - ridges * r)
-    return np.where(alpha[len(A) :] > 0, 0.0, _cleaned(x, r.max())), -alpha[: len(A)]
+    return np.where(alpha[len(A) :] > 0, 0.0, _cleaned(x, 1e3 * max(r.max(), x.max()))), -alpha[: len(A)]
 
 
 def _by_multipliers(
