@@ -97,7 +97,9 @@ def minimiser(
     signs = ScalarTerms.quadratic(np.zeros(count)).one_sided(np.ones(count))
     both, rows = SeparableSum([terms, signs]), np.vstack([A, np.eye(count)])
     x, alpha = _by_multipliers(both, rows, matrix, r, u - ridges * r)
-    return np.where(alpha[len(A) :] > 0, 0.0, _cleaned(x, 1e3 * max(r.max(), x.max()))), -alpha[: len(A)]
+    return np.where(
+        alpha[len(A) :] > 0, 0.0, _cleaned(x, 1e3 * max(r.max(), x.max()))
+    ), -alpha[: len(A)]
 
 
 def _by_multipliers(
