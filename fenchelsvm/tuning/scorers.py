@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ from fenchelsvm.tuning.held_out import HeldOut, Reading, pooled
 
 def scorer_of(given: Any) -> Any:
     names = metrics.get_scorer_names()
-    if callable(given) or (isinstance(given, str) and given in names):
+    if callable(given):
         return metrics.get_scorer(given)
+    if isinstance(given, str) and given in names:
+        return partial(_named_score, metrics.get_scorer(given))
     hint = nearest(given, names)
     raise ValueError(
         "scoring must be a loss, a scikit-learn scorer or the name of one, such as "
@@ -26,6 +29,15 @@ def scorer_of(given: Any) -> Any:
         + f", {hint}"
         * hint.startswith("did")
     )
+
+
+def _named_score(scorer: Any, stand_in: Any, t: Array, y: Array, **options: Any) -> Any:
+    """Scorers such as f1 look for the label 1. Without it, the second class counts."""
+    labels = getattr(stand_in, "classes_", np.zeros(0))
+    if len(labels) == 2 and 1 not in labels.tolist():
+        stand_in, y = copy(stand_in), np.searchsorted(labels, y)
+        stand_in.classes_ = np.arange(2)
+    return scorer(stand_in, t, y, **options)
 
 
 class _StandIn(BaseEstimator):
@@ -44,7 +56,7 @@ class _Regressor(RegressorMixin, _StandIn):
 
 
 class _Classifier(ClassifierMixin, _StandIn):
-    @property
+    @cached_property
     def classes_(self) -> Any:
         return self.reading.data.classes
 

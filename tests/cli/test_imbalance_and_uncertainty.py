@@ -62,6 +62,16 @@ def test_tuning_gives_the_model_that_python_gives(scoring, run, table):
     assert "+1" in labels
 
 
+@pytest.mark.parametrize("scoring", ["f1", "average_precision"])
+def test_of_two_words_the_second_is_the_positive_class(scoring, run, table):
+    table.assign(label=np.where(RARE == "+1", "yes", "no")).to_csv("words.csv")
+    line = f"--grid C=1 --scoring {scoring}"
+    words, signs = (
+        facts(run, f"tune {name} {line}") for name in ("words.csv", "d.csv")
+    )
+    assert words["cross_validation"] == signs["cross_validation"]
+
+
 def test_intervals_hold_their_share_of_new_targets(run):
     for name, rows in ("old.csv", 300), ("new.csv", 1000):
         x = RNG.uniform(0, 6, rows)
