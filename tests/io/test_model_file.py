@@ -233,16 +233,18 @@ def test_numpy_alone_reads_the_file(path):
     np.testing.assert_allclose(found, model.predict(NEW), atol=1e-10)
 
 
-def test_version_1_samples_load_and_predict_without_sympy_or_cvxpy():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_samples_load_and_predict_without_sympy_or_cvxpy(version):
     script = """
 import json, pathlib, sys
 import numpy as np, pandas as pd, fenchelsvm as fs
-folder = pathlib.Path(sys.argv[1])
-for name, case in json.loads((folder / "predictions.v1.json").read_text()).items():
-    model, rows = fs.load(folder / name), case.pop("rows")
+listing = pathlib.Path(sys.argv[1])
+for name, case in json.loads(listing.read_text()).items():
+    model, rows = fs.load(listing.with_name(name)), case.pop("rows")
+    data = case.pop("data", None)
     rows = pd.DataFrame(rows) if isinstance(rows, dict) else rows
     for method, expected in case.items():
-        found = getattr(model, method)(rows)
+        found = getattr(model, method)(rows, data=data)
         if found.dtype.kind == "f":
             np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
         else:
@@ -250,11 +252,11 @@ for name, case in json.loads((folder / "predictions.v1.json").read_text()).items
     print(name)
 assert not {"sympy", "cvxpy"} & set(sys.modules)
 """
-    run = [sys.executable, "-c", script, SAMPLES]
+    run = [sys.executable, "-c", script, SAMPLES / f"predictions.{version}.json"]
     done = subprocess.run(run, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert sorted(done.stdout.split()) == sorted(
-        p.name for p in SAMPLES.glob("*.model")
+        p.name for p in SAMPLES.glob(f"*.{version}.model")
     )
 
 

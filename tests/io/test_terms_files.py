@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,12 @@ def test_a_problem_comes_back_from_its_file(case, write):
     found, before = (fs.solve(p, ROWS, targets, data=DATA) for p in (again, problem))
     assert found.certificate == before.certificate
     assert problem != (linear() if case == "tasks" else tasks())
+
+
+@pytest.mark.parametrize("declared", [constrained, linear, worst_cases])
+def test_the_samples_of_version_2_keep_their_meaning(declared):
+    path = Path(__file__).parent / "samples" / f"{declared.__name__}.v2.toml"
+    assert fs.Problem.from_file(path) == declared()
 
 
 def test_changed_values_are_written(write):
