@@ -20,7 +20,7 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.binding import Binding, BoundTerm
 from fenchelsvm.model.coupled import is_norm, refuse_falling
 from fenchelsvm.model.norms import Norm, PositivePart
-from fenchelsvm.model.regularizers import L1
+from fenchelsvm.model.regularizers import L1, L2
 from fenchelsvm.model.terms import Term
 
 SMALL_GROUP = 64  # up to this size the solvers treat a Euclidean norm as a group lasso
@@ -150,7 +150,8 @@ def _check(
     term, zero, source = outer.term, np.zeros(len(h)), binding.primal.objective.source
     if not np.isfinite(outer.argument.offsets).all():
         raise ValueError(f"in {source(term)}, some data are not finite")
-    is_positive = is_norm(inner) and not outer.argument.maps
+    others = [each for each in inner if not isinstance(each.function, L2)]
+    is_positive = is_norm(others) and not outer.argument.maps
     lowest = zero + (1e-12 if is_positive else -np.inf)
     if ((h.upper > 0) & ((h.lower > 0) | (h.decisions(zero)[0] > lowest))).any():
         refuse_falling(term.function, " + ".join(map(source, inner)))
