@@ -51,6 +51,8 @@ def default_axes(
     for slot in slots:
         if is_strength(slot):
             axes[slot.path] = _strength_axis(slot, problem, data)
+        elif isinstance(slot.value, int):
+            axes[slot.path] = _written_axis(slot, data, scale)
         elif slot.path not in axes:
             axes[slot.path] = _declared_axis(slot, data, scale)
     return [axes[slot.path] for slot in slots]

@@ -37,7 +37,7 @@ from fenchelsvm.tuning.trials import Best, Trials
 from fenchelsvm.tuning.tunable import COST
 
 MIN_GAIN = 0.03
-WIDER = 10.0
+WIDER, WEAKER = 5.0, 10.0  # than the start: a suspect kernel, and the lam tried for it
 FOLD_TOL, FINEST_FOLD_TOL = 3e-3, 1e-9
 
 
@@ -161,7 +161,7 @@ class Search:
             return False
         on_lam = self.space.direction(is_strength)
         x = np.where(
-            on_gamma + on_lam, self.own.start - math.log(WIDER) * on_lam, best.x
+            on_gamma + on_lam, self.own.start - math.log(WEAKER) * on_lam, best.x
         )
         found, reading = trials.evaluate(x), Reading(self.problem, self.data)
         measure = Scoring(CALIBRATED, CALIBRATED, self.data.weights)
