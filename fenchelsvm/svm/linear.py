@@ -233,7 +233,7 @@ def _with_constant(X: Matrix, value: float) -> Matrix:
 def _against_the_rest(
     settings: Settings, problem: Any, X: Matrix, labels: inputs.Labels
 ) -> list[Model]:
-    """As in LIBLINEAR, a class's weight counts only in that class's own contest."""
+    """As in LIBLINEAR, a class's weight counts only in that class's own subproblem."""
     if len(labels.classes) == 2:
         return [settings.solve(problem, X, labels.ranks, labels.weights)]
     from fenchelsvm.kernels.threads import side_by_side, using_threads
@@ -241,15 +241,15 @@ def _against_the_rest(
     rest = labels.sample_weights * (labels.weights > 0)
     within_share = replace(settings, n_jobs=None)
 
-    def contest(rank: int) -> Model:
+    def subproblem(rank: int) -> Model:
         own = labels.ranks == rank
         return within_share.solve(problem, X, own, np.where(own, labels.weights, rest))
 
     ranks = range(len(labels.classes))
     with using_threads(settings.n_jobs):
         if settings.verbose or X.size < WORTH_THREADS:
-            return [contest(rank) for rank in ranks]
-        return side_by_side(contest, ranks)
+            return [subproblem(rank) for rank in ranks]
+        return side_by_side(subproblem, ranks)
 
 
 @declare(LINEAR, loss=one_of("epsilon_insensitive", "squared_epsilon_insensitive"))

@@ -55,11 +55,11 @@ class BinarySubproblem:
         return self.fold, self.pair
 
 
-def contests_of(
+def subproblems_of(
     problem: Problem, data: Data, geometry: FeatureSpace, splits: list[Split]
 ) -> list[BinarySubproblem]:
     pairs = class_pairs(problem, data.classes)
-    contests = []
+    subproblems = []
     for number, pair in enumerate(pairs):
         whole, rows = sample_of(problem, data, geometry, pair)
         place = np.full(len(data.y), -1)
@@ -72,12 +72,12 @@ def contests_of(
             if len(held):
                 design = design_of(problem, whole.take(held))
             sample = whole.take(train)
-            contests.append(
+            subproblems.append(
                 BinarySubproblem(
                     fold, number, rows[train], rows[held], split.held, sample, design
                 )
             )
-    return sorted(contests, key=lambda contest: -len(contest.train))
+    return sorted(subproblems, key=lambda subproblem: -len(subproblem.train))
 
 
 def by_fold(
@@ -104,9 +104,9 @@ def design_of(problem: Problem, sample: Sample) -> Design:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """A contest after training, with w = Σ_i coefficients_i·φ_i over its sample."""
+    """A subproblem after training, with w = Σ_i coefficients_i·φ_i over its sample."""
 
-    contest: BinarySubproblem
+    subproblem: BinarySubproblem
     sample: Sample
     fit: Fit
     coefficients: Array
@@ -129,7 +129,7 @@ class Trained:
 
         Under `Affine`, the rows may be any.
         """
-        design, offsets = self.contest.design, self.fit.offsets
+        design, offsets = self.subproblem.design, self.fit.offsets
         if type(self.operator) is Affine:
             return scores + offsets if len(offsets) else scores
         if design.E.shape[1] * self.sample.outputs != len(offsets):
@@ -144,7 +144,7 @@ class Trained:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One setting of the parameters, ready to be trained in any contest."""
+    """One setting of the parameters, ready to be trained in any subproblem."""
 
     problem: Problem
     data: Data
@@ -154,7 +154,7 @@ class Candidate:
 
     def train(
         self,
-        contest: BinarySubproblem,
+        subproblem: BinarySubproblem,
         start: Start | None,
         trails: Trails | None = None,
     ) -> Trained:
@@ -162,9 +162,9 @@ class Candidate:
         if monotonic() >= self.deadline:
             raise OutOfTimeError
         sample = replace(
-            contest.sample,
-            points=self.geometry.points.take(contest.train),
-            weights=self.data.weights[contest.train],
+            subproblem.sample,
+            points=self.geometry.points.take(subproblem.train),
+            weights=self.data.weights[subproblem.train],
             is_convex=self.geometry.is_convex,
         )
         monitor = Monitor(self.tol, progress=False)
@@ -178,4 +178,4 @@ class Candidate:
             self.problem.primal.functions[0], fit.checked.alpha
         )
         coefficients = totals / (fit.lowering.form.lam or 1.0)
-        return Trained(contest, sample, fit, coefficients, self.problem.operator)
+        return Trained(subproblem, sample, fit, coefficients, self.problem.operator)

@@ -1,4 +1,4 @@
-"""The derivative of one contest's held-out loss by each tuned parameter."""
+"""The derivative of one subproblem's held-out loss by each tuned parameter."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ class Slopes:
 
     @cached_property
     def _on_scores(self) -> Array:
-        A = self.trained.contest.design.A
+        A = self.trained.subproblem.design.A
         return self.pull if A is None else as_map(A, len(self.scores)).T @ self.pull
 
     @cached_property
     def _adjoint(self) -> Adjoint:
         trained, candidate = self.trained, self.candidate
-        on_offsets = (trained.contest.design.E.T @ self.pull).ravel()
+        on_offsets = (trained.subproblem.design.E.T @ self.pull).ravel()
         if trained.fit.is_tight:  # ρ has no part in predictions
             on_offsets = np.append(on_offsets, 0.0)
         limits = candidate.tol, candidate.deadline
@@ -104,7 +104,7 @@ class Slopes:
         products = (self._adjoint.u * fit.checked.alpha).reshape(
             -1, self.trained.sample.outputs
         )
-        labels = self.candidate.data.y[self.trained.contest.train]
+        labels = self.candidate.data.y[self.trained.subproblem.train]
         each = products[: len(terms)].sum(axis=1)
         slopes = np.bincount(labels[terms], each, len(factors))
         weights = self.trained.sample.weights
@@ -142,13 +142,13 @@ class Slopes:
     def _by_kernel(self) -> dict[Path, Any]:
         """The held-out rows and the adjoint weigh the change of the kernel's rows."""
         assert self.kernel is not None
-        trained, contest = self.trained, self.trained.contest
+        trained, subproblem = self.trained, self.trained.subproblem
         [f] = self.candidate.problem.primal.functions
         eta = trained.fit.lowering.coefficients(f, self._adjoint.eta)
-        rows = np.concatenate([contest.held, contest.train])
+        rows = np.concatenate([subproblem.held, subproblem.train])
         a = np.concatenate([self._on_scores, -eta])
         # Single precision will do if it blurs the decisions less than the fit's tol.
         length = float(trained.fit.lowering.form.diagonal.max())
         blur = SINGLE_ROUNDING * length * np.linalg.norm(trained.coefficients)
         single = bool(blur < self.candidate.tol * trained.sample.scale)
-        return self.kernel.of(rows, a, contest.train, trained.coefficients, single)
+        return self.kernel.of(rows, a, subproblem.train, trained.coefficients, single)

@@ -1,4 +1,4 @@
-"""The smooth twin of a training loss, and the loss on held-out rows."""
+"""The smoothed form of a training loss, and the loss on held-out rows."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def is_constraint(loss: ScalarLoss, data: Data) -> bool:
     return loss._declared(select(_probe(loss, data), 0))[1] is not None
 
 
-def smooth_twin(loss: BaseLoss, data: Data, scale: float) -> BaseLoss:
+def differentiable(loss: BaseLoss, data: Data, scale: float) -> BaseLoss:
     """The loss itself if it is differentiable, else a copy with rounded kinks.
 
     Quadratic rounding keeps the dual piecewise quadratic, on which SMO is fastest.

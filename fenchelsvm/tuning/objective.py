@@ -32,7 +32,7 @@ from fenchelsvm.tuning.folds import (
     Candidate,
     Place,
     by_fold,
-    contests_of,
+    subproblems_of,
 )
 from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.hypergradient import Slopes
@@ -66,7 +66,7 @@ class Evaluation:
 
 @dataclass(frozen=True, eq=False)
 class _Outcome:
-    """One contest's held-out losses, and the slopes of their weighted sum."""
+    """One subproblem's held-out losses, and the slopes of their weighted sum."""
 
     losses: Array
     design: Design
@@ -79,7 +79,7 @@ class _Outcome:
 
 @dataclass(eq=False)
 class CrossValidation:
-    """Each contest starts from its own last solution, kept by fold and pair."""
+    """Each subproblem starts from its own last solution, kept by fold and pair."""
 
     problem: Problem
     data: Data
@@ -125,13 +125,13 @@ class CrossValidation:
             for each in (set(candidates) if wanted else ())
         }
 
-        def run(contest: BinarySubproblem) -> _Outcome:
-            candidate = candidates[contest.fold]
-            return self._run(candidate, contest, slots, kernels.get(candidate))
+        def run(subproblem: BinarySubproblem) -> _Outcome:
+            candidate = candidates[subproblem.fold]
+            return self._run(candidate, subproblem, slots, kernels.get(candidate))
 
-        contests = list(self._judges)
-        outcomes = side_by_side(run, contests)
-        return {c.place: each for c, each in zip(contests, outcomes, strict=True)}
+        subproblems = list(self._judges)
+        outcomes = side_by_side(run, subproblems)
+        return {c.place: each for c, each in zip(subproblems, outcomes, strict=True)}
 
     def _run_on_cluster(
         self, setting: Setting, with_slopes: bool
@@ -149,15 +149,15 @@ class CrossValidation:
         }
 
     @cached_property
-    def _contests(self) -> list[BinarySubproblem]:
+    def _subproblems(self) -> list[BinarySubproblem]:
         geometry = feature_space_of(self.problem, self.data)
-        return contests_of(self.problem, self.data, geometry, self.splits)
+        return subproblems_of(self.problem, self.data, geometry, self.splits)
 
     @cached_property
     def _judges(self) -> dict[BinarySubproblem, Callable[..., Array]]:
         return {
             each: held_out_loss(self.validation, each.design.y, self.data, each.held)
-            for each in self._contests
+            for each in self._subproblems
             if len(each.held)
         }
 
@@ -182,26 +182,26 @@ class CrossValidation:
     def _run(
         self,
         candidate: Candidate,
-        contest: BinarySubproblem,
+        subproblem: BinarySubproblem,
         slots: list[Slot],
         kernel: KernelSlopes | None,
     ) -> _Outcome:
-        trained = candidate.train(contest, self.starts.get(contest.place))
-        held = candidate.geometry.points.take(contest.held)
-        scores, judge = trained.scores(held), self._judges[contest]
+        trained = candidate.train(subproblem, self.starts.get(subproblem.place))
+        held = candidate.geometry.points.take(subproblem.held)
+        scores, judge = trained.scores(held), self._judges[subproblem]
         t, found = trained.decisions(scores), {}
         if slots:
-            pull = (judge(t, "t").T * contest.design.weights).T
+            pull = (judge(t, "t").T * subproblem.design.weights).T
             slopes = Slopes(candidate, trained, held, scores, pull, kernel)
             found = {slot.path: slopes.by(slot) for slot in slots}
         fitted = trained.fit.as_start(), t, trained.coefficients, trained.fit.offsets
-        return _Outcome(judge(t), contest.design, found, *fitted)
+        return _Outcome(judge(t), subproblem.design, found, *fitted)
 
     def _held_out(
         self, setting: Setting, found: dict[Place, _Outcome]
     ) -> list[HeldOut]:
         """A pair of classes was judged on its own rows, and now decides on the rest."""
-        known = [(c, found.get(c.place)) for c in self._contests]
+        known = [(c, found.get(c.place)) for c in self._subproblems]
         if all(len(c.held) == len(c.everyone) for c, _ in known):
             return by_fold(
                 self.problem, [(c, own.decisions) for c, own in known if own]
@@ -209,21 +209,25 @@ class CrossValidation:
         candidates = self._candidates(setting)
 
         def decide(task: tuple[BinarySubproblem, _Outcome | None]) -> Array:
-            contest, own = task
-            candidate = replace(candidates[contest.fold], deadline=math.inf)
+            subproblem, own = task
+            candidate = replace(candidates[subproblem.fold], deadline=math.inf)
             points = candidate.geometry.points
-            targets = points.take(contest.everyone)
+            targets = points.take(subproblem.everyone)
             if own is None:  # the fold holds out neither class
-                trained = candidate.train(contest, None)
+                trained = candidate.train(subproblem, None)
                 return trained.decisions(trained.scores(targets))
             if isinstance(targets, Features):
                 assert own.solution.weights is not None
                 return targets.forward(own.solution.weights) + own.offsets.sum()
-            scores = points.take(contest.train).combination(own.coefficients, targets)
+            scores = points.take(subproblem.train).combination(
+                own.coefficients, targets
+            )
             return scores + own.offsets.sum()
 
         decisions = side_by_side(decide, known)
-        return by_fold(self.problem, list(zip(self._contests, decisions, strict=True)))
+        return by_fold(
+            self.problem, list(zip(self._subproblems, decisions, strict=True))
+        )
 
 
 def _run_fold(

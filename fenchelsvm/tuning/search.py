@@ -78,9 +78,9 @@ class Search:
         scale = target_unit(problem, data) if is_regression else 1.0
         tol = FOLD_TOL * min(request.min_gain / MIN_GAIN, 1)
         if self.has_gradient:
-            smooth = losses.smooth_twin(problem.loss, data, scale)
+            smooth = losses.differentiable(problem.loss, data, scale)
             problem = problem.replace(loss=smooth)
-            judge = losses.smooth_twin(judge, data, scale)
+            judge = losses.differentiable(judge, data, scale)
         self.problem, self.tol = problem, max(tol, FINEST_FOLD_TOL)
         self.judge = scoring_of(judge, problem, data, data.weights)
         self.slots = tunable.chosen_slots(problem, data, request.params)

@@ -27,7 +27,7 @@ from fenchelsvm.tuning.folds import (
     Place,
     Trails,
     by_fold,
-    contests_of,
+    subproblems_of,
 )
 from fenchelsvm.tuning.held_out import HeldOut
 from fenchelsvm.tuning.lattice import Cell
@@ -36,7 +36,7 @@ from fenchelsvm.tuning.splits import Split
 from fenchelsvm.tuning.spreading import Cluster
 
 Found = list[Array | NoSolutionError]
-"""A contest's held-out decisions under each problem of a chain, or why it has none."""
+"""Held-out decisions under each problem of a chain, or why there are none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,22 +62,22 @@ class _Chain:
         self,
         data: Data,
         geometry: FeatureSpace,
-        contest: BinarySubproblem,
+        subproblem: BinarySubproblem,
         deadline: float,
     ) -> Iterator[Array | NoSolutionError]:
-        rows = contest.everyone
-        start, sizes = None, contest.sample.weights
+        rows = subproblem.everyone
+        start, sizes = None, subproblem.sample.weights
         trails: dict[tuple[int, bool], Trails] = defaultdict(dict)
         for problem, family in zip(self.problems, self._families, strict=True):
             ridge = problem._ridge
             try:
                 while True:  # twice, if the multipliers turn out larger than the last
-                    used = self._fine_enough(geometry, contest, sizes, ridge)
+                    used = self._fine_enough(geometry, subproblem, sizes, ridge)
                     candidate = Candidate(problem, data, used, self.tol, deadline)
                     trail = trails[family, used is geometry]
-                    trained = candidate.train(contest, start, trail)
+                    trained = candidate.train(subproblem, start, trail)
                     start, sizes = trained.fit.as_start(), trained.coefficients * ridge
-                    needed = self._fine_enough(geometry, contest, sizes, ridge)
+                    needed = self._fine_enough(geometry, subproblem, sizes, ridge)
                     if used is not geometry or needed is geometry:
                         break
             except NoSolutionError as error:
@@ -90,12 +90,12 @@ class _Chain:
     def _fine_enough(
         self,
         geometry: FeatureSpace,
-        contest: BinarySubproblem,
+        subproblem: BinarySubproblem,
         alpha: Array,
         ridge: float,
     ) -> FeatureSpace:
-        """The geometry, or its exact twin if rounding would blur the scores of α."""
-        points, allowed = geometry.points, self.tol * contest.sample.scale * ridge
+        """The geometry, or its exact form if rounding would blur the scores of α."""
+        points, allowed = geometry.points, self.tol * subproblem.sample.scale * ridge
         if isinstance(points, RoughPoints) and not points.error(alpha) < allowed:
             return replace(geometry, points=points.plain)
         return geometry
@@ -106,17 +106,19 @@ class _Chain:
         """The task of a cluster's worker."""
         first, data = self.problems[0], splits[fold].view(data)
         geometry = self.geometry(Geometries(data))
-        contests = contests_of(first, data, geometry, [splits[fold]])
+        subproblems = subproblems_of(first, data, geometry, [splits[fold]])
         found = side_by_side(
-            lambda contest: list(self.follow(data, geometry, contest, deadline)),
-            contests,
+            lambda subproblem: list(self.follow(data, geometry, subproblem, deadline)),
+            subproblems,
         )
-        return {(fold, c.pair): each for c, each in zip(contests, found, strict=True)}
+        return {
+            (fold, c.pair): each for c, each in zip(subproblems, found, strict=True)
+        }
 
 
 @dataclass(eq=False)
 class _Progress:
-    """What is known of a chain until all its contests have ended."""
+    """What is known of a chain until all its subproblems have ended."""
 
     cells: list[Cell]
     chain: _Chain
@@ -138,7 +140,9 @@ class Sweep:
     ) -> None:
         self.data, self.splits, self.judge, self.lock = data, splits, judge, Lock()
         first = cells[0].problem
-        self.contests = contests_of(first, data, feature_space_of(first, data), splits)
+        self.subproblems = subproblems_of(
+            first, data, feature_space_of(first, data), splits
+        )
         alike: dict[Any, list[Cell]] = {}
         for cell in sorted(cells, key=lambda cell: -cell.problem._ridge):
             alike.setdefault(_geometry_key(cell.problem), []).append(cell)
@@ -148,11 +152,11 @@ class Sweep:
         ]
 
     def run(self, deadline: float, cluster: Cluster | None) -> None:
-        """Threads take one contest of one chain at a time, and workers one fold."""
+        """Threads take one subproblem of one chain at a time, and workers one fold."""
         if cluster is None:
             shared = geometries_of(self.data, self.splits)
             follow = partial(self._follow, shared, deadline)
-            side_by_side(follow, list(product(self.chains, self.contests)))
+            side_by_side(follow, list(product(self.chains, self.subproblems)))
             return
         owners = list(product(self.chains, range(len(self.splits))))
         tasks = [partial(progress.chain.in_fold, fold) for progress, fold in owners]
@@ -165,25 +169,25 @@ class Sweep:
         deadline: float,
         task: tuple[_Progress, BinarySubproblem],
     ) -> None:
-        progress, contest = task
-        own = shared[contest.fold]
+        progress, subproblem = task
+        own = shared[subproblem.fold]
         with progress.lock:
             if own not in progress.geometries:
                 progress.geometries[own] = progress.chain.geometry(own)
             geometry = progress.geometries[own]
-        found = list(progress.chain.follow(own.data, geometry, contest, deadline))
-        self._report(progress, {contest.place: found})
+        found = list(progress.chain.follow(own.data, geometry, subproblem, deadline))
+        self._report(progress, {subproblem.place: found})
 
     def _report(self, progress: _Progress, found: dict[Place, Found]) -> None:
         with self.lock:
             progress.found |= found
-            if len(progress.found) == len(self.contests):
+            if len(progress.found) == len(self.subproblems):
                 self._judge(progress)
                 progress.geometries, progress.found = {}, {}
 
     def _judge(self, progress: _Progress) -> None:
         for k, cell in enumerate(progress.cells):
-            found: Any = [(c, progress.found[c.place][k]) for c in self.contests]
+            found: Any = [(c, progress.found[c.place][k]) for c in self.subproblems]
             failures = [t for _, t in found if isinstance(t, NoSolutionError)]
             self.judge(cell, failures[0] if failures else by_fold(cell.problem, found))
 
