@@ -29,14 +29,14 @@ def nearby_vertex(form: DualForm, alpha: Array) -> Array | None:
         return None
     vertex = alpha.copy()
     moved = [
-        _move_to_ends(terms.table, groups.labels, group, total, vertex)
+        move_to_ends(terms.table, groups.labels, group, total, vertex)
         for group, total in enumerate(groups.totals.tolist())
     ]
     return vertex if any(moved) else None
 
 
 @jit
-def _move_to_ends(table: Any, labels: Any, group: int, total: float, a: Any) -> bool:
+def move_to_ends(table: Any, labels: Any, group: int, total: float, a: Any) -> bool:
     """Whether the group's multipliers were moved, which happens to all or to none."""
     largest = size = 0.0
     for j in range(len(a)):

@@ -20,6 +20,7 @@ from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.outcome import Outcome, model_fields, outcome_of, record_of
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.fit.samples import sample_of
+from fenchelsvm.fit.small_pairs import batches, fit_batch
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.kernels.classes import sharing_classes
 from fenchelsvm.kernels.matrices import Array, Index
@@ -32,6 +33,7 @@ from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import BiasPenalty
 
 TINY_CLASS = 150
+BY_BATCH = "the classes are small, so their pairs are solved in batches"
 PAIR_BATCH = 256  # so many pairs are begun between two looks at the clock
 
 
@@ -187,22 +189,36 @@ def _one_against_one(
         values[:, number] = fit.offsets.sum(), fit.rho, fit.lam, fit.squared_norm
         if monitor.bar:
             monitor.bar.parts, monitor.bar.done = len(first), monitor.bar.done + 1
-        empty = np.zeros(0)
-        kept = fit.expansion if geometry.is_explicit else empty
-        return replace(fit, alpha=empty, decisions=empty, used=empty, expansion=kept)
+        kept = fit.expansion if geometry.is_explicit else None
+        return replace(fit, alpha=None, decisions=None, used=None, expansion=kept)
 
+    found: list[Outcome] = []
+    steps, is_done = np.zeros(len(first), int), np.zeros(len(first), bool)
+    for numbers in batches(trainer, sizes, geometry) if warm is None else ():
+        if found and _interruption(monitor):
+            break
+        if batch := fit_batch(trainer, data, geometry, first[numbers], second[numbers]):
+            alpha[batch.cells], decisions[batch.cells] = batch.alpha, batch.decisions
+            values[0, numbers], values[2, numbers] = batch.bias, batch.lam
+            values[3, numbers], steps[numbers] = batch.squared_norm, batch.steps
+            is_done[numbers] = True
+            monitor.count(int(batch.steps.sum()))
+            found.append(Outcome(batch.certificate, "optimal", "smo", BY_BATCH))
     # Untrained pairs come first, so that a fit which is continued gets further.
     trained = np.bincount(_entries(alpha, data.y)[2], minlength=len(first)) > 0
     order = np.lexsort((-sizes[first] - sizes[second], trained))
+    order = order[~is_done[order]]
     # A few large pairs are better served by all the threads in turn, and threads on
     # tiny ones would only wait for the interpreter.
     is_few = len(first) < 10 and len(data.y) > 10_000
     in_turn = monitor.detailed or is_few or sizes.max() < TINY_CLASS
     run = map if in_turn else side_by_side
-    found: list[Outcome] = []
-    while len(found) < len(order) and not (found and _interruption(monitor)):
-        found += run(fit_pair, order[len(found) : len(found) + PAIR_BATCH].tolist())
-    reached = order[: len(found)]
+    single: list[Outcome] = []
+    while len(single) < len(order) and not (
+        (found or single) and _interruption(monitor)
+    ):
+        single += run(fit_pair, order[len(single) : len(single) + PAIR_BATCH].tolist())
+    reached, found = order[: len(single)], found + single
     bias, rho, lam, squared_norm = values
     if geometry.is_explicit:
         shape = len(found[0].expansion), len(first)
@@ -212,9 +228,8 @@ def _one_against_one(
         entries, rows, pairs = _entries(alpha, data.y)
         shape = len(alpha), len(first)
         expansion = sparse.csr_array((entries / lam[pairs], (rows, pairs)), shape)
-    steps = np.zeros(len(first), int)
-    steps[reached] = [each.steps for each in found]
-    if len(found) < len(first):
+    steps[reached] = [each.steps for each in single]
+    if len(single) < len(order):
         unknown = Certificate(np.inf, -np.inf, np.inf, np.inf)
         found += [replace(found[0], certificate=unknown, status=_interruption(monitor))]
     record = record_of(data, data.spread(decisions, np.nan), [])

@@ -18,38 +18,27 @@ from fenchelsvm.kernels.matrices import Array
 class Outcome:
     """What is kept of one fit. `expansion` is w if that is explicit, else Aᵀα/λ."""
 
-    alpha: Array
-    used: Array
-    expansion: Array
-    offsets: Array
-    rho: float
-    decisions: Array
     certificate: Certificate
     status: str
     solver: str
     note: str
-    lam: float
-    squared_norm: float
-    steps: int
+    rho: float = 0.0
+    lam: float = np.nan
+    squared_norm: float = np.nan
+    steps: int = 0
+    alpha: Any = None
+    used: Any = None
+    expansion: Any = None
+    offsets: Any = None
+    decisions: Any = None
 
 
 def outcome_of(fit: Fit) -> Outcome:
-    """With the arrays left empty."""
-    none, lam, solution = np.zeros(0), fit.lowering.form.lam, fit.solution
+    """Without its arrays."""
+    lam, solution = fit.lowering.form.lam, fit.solution
     squared_norm = 2 * fit.checked.ridge / lam if lam else np.nan
     verdict = fit.certificate, fit.status, solution.solver, solution.note
-    return Outcome(
-        none,
-        none,
-        none,
-        none,
-        fit.rho,
-        none,
-        *verdict,
-        lam,
-        squared_norm,
-        solution.steps,
-    )
+    return Outcome(*verdict, fit.rho, lam, squared_norm, solution.steps)
 
 
 def record_of(data: Data, decisions: Array, found: list[Outcome]) -> Record:
