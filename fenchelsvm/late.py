@@ -5,10 +5,12 @@ that the layers of printing and of files are built on. They name what they call,
 no import leads upwards.
 """
 
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
 
+@cache
 def late(name: str) -> Any:
     """The object at "module:attribute" within the package."""
     return resolve_name(f"fenchelsvm.{name}")

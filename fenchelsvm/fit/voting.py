@@ -1,4 +1,4 @@
-"""Combining the contests between pairs of classes.
+"""Combining the decisions between pairs of classes.
 
 Pairs (a, b) with a < b come in lexical order, and a positive decision is for b.
 """
@@ -11,6 +11,8 @@ import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
 
+FEW_CLASSES = 32
+
 
 @lru_cache(maxsize=8)
 def _incidence(classes: int) -> Array:
@@ -20,12 +22,20 @@ def _incidence(classes: int) -> Array:
     first, second = np.triu_indices(classes, 1)
     entries = np.tile([-1.0, 1.0], len(first)), np.column_stack([first, second]).ravel()
     matrix = sparse.csr_array((*entries, np.arange(0, 2 * len(first) + 1, 2)))
-    return matrix.toarray() if classes <= 32 else matrix
+    return matrix.toarray() if classes <= FEW_CLASSES else matrix
 
 
 def votes(decisions: Array, classes: int) -> Array:
-    """The contests that each class wins; a decision of exactly 0 goes to the first."""
-    return (np.where(decisions > 0, 1.0, -1.0) @ _incidence(classes) + classes - 1) / 2
+    """The pairs that each class wins; a decision of exactly 0 goes to the first."""
+    second_wins = decisions > 0
+    if classes <= FEW_CLASSES:
+        return ((2.0 * second_wins - 1) @ _incidence(classes) + classes - 1) / 2
+    wins, start = np.zeros((len(decisions), classes), np.int16), 0
+    for first, rivals in enumerate(range(classes - 1, 0, -1)):
+        own, start = second_wins[:, start : start + rivals], start + rivals
+        wins[:, first + 1 :] += own
+        wins[:, first] += rivals - own.sum(axis=1, dtype=np.int16)
+    return wins.astype(np.float64)
 
 
 def tally(decisions: Array, classes: int) -> Array:
@@ -42,7 +52,7 @@ def standings(decisions: Array, classes: int) -> Array:
 
 
 def coupled_probabilities(second_wins: Array) -> Array:
-    """Class probabilities from those of the contests (Wu, Lin and Weng, 2004).
+    """Class probabilities from those of the pairs (Wu, Lin and Weng, 2004).
 
     They minimise Σ (r_ba·p_a − r_ab·p_b)².
     """

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.svm import SVC
 
 import fenchelsvm as fs
 from fenchelsvm.problems import svc
@@ -52,3 +53,31 @@ def test_pairs_that_are_not_reached_keep_their_warm_start(kernel):
     assert len(begun.kkt()) == len(y)
     ended = fs.solve(problem, X, y, warm_start=begun)
     assert ended.certificate.primal == pytest.approx(whole.certificate.primal, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("classes", "loss"),
+    [(3, fs.Hinge()), (70, fs.Hinge()), (5, fs.SquaredHinge()), (4, "per row")],
+)
+def test_pairs_in_batches_are_those_that_are_fitted_alone(classes, loss):
+    random = np.random.default_rng(classes)
+    y = np.r_[np.arange(classes), random.integers(classes, size=150)]
+    X = random.normal(size=(len(y), 3)) + random.normal(size=(classes, 3))[y]
+    weights = np.r_[np.ones(classes), random.choice([0, 0.5, 2], 150)]
+    if loss == "per row":
+        loss = fs.Loss("max(0, m - y*t)", m=random.uniform(0.5, 2, len(y)))
+    problem = fs.Problem(fs.L2(0.5), fs.Affine(fs.RBF(0.3)), loss)
+    model = fs.solve(problem, X, y, weights, tol=1e-8)
+    assert model.status == "optimal" and "batches" in model.reason
+    svc = SVC(C=2.0, gamma=0.3, tol=1e-8, decision_function_shape="ovo")
+    if classes > 10:  # too many pairs to fit each alone
+        used = weights > 0
+        peer = svc.fit(X[used], y[used], weights[used])
+        assert np.mean(model.predict(X) == peer.predict(X)) > 0.99
+        return
+    alone = fs.solve(problem, X, y, weights, tol=1e-8, solver="smo")
+    assert model.certificate.dual <= alone.certificate.primal
+    assert alone.certificate.dual <= model.certificate.primal
+    np.testing.assert_allclose(model.alpha, alone.alpha, atol=1e-5)
+    np.testing.assert_allclose(model.bias, alone.bias, atol=1e-5)
+    np.testing.assert_allclose(model.kkt().gap.sum(), model.certificate.gap, atol=1e-9)
