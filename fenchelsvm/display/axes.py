@@ -1,6 +1,7 @@
 """The axes of expressions, as far as they are known before the data are.
 
-Data have no declared shape. Each input gets the fewest axes that its uses need.
+Data have no declared shape. Each input gets the fewest axes that its uses need. One
+that is only broadcast gets those of the other operand, but for training rows.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fenchelsvm.model.evaluation import ELEMENTWISE
-from fenchelsvm.model.expressions import ARGUMENT, Expression, walk
+from fenchelsvm.model.expressions import ARGUMENT, Data, Expression, walk
 
 CONDITIONS = {"le", "ge", "lt", "gt", "eq", "ne", "and", "or", "not"}
 
@@ -22,7 +23,8 @@ CONDITIONS = {"le", "ge", "lt", "gt", "eq", "ne", "and", "or", "not"}
 class Axis:
     """`size` is a number, or says what is counted: a noun, and whose they are.
 
-    A slice `is_part` of an axis, and its size may be that of the whole, `less` some.
+    Formulas spell out the range of an axis that `is_part` of another, as a slice is.
+    Its size may be that of the whole, `less` some.
     Under a `mask` the axis keeps its numbering, and has only the entries that pass.
     """
 
@@ -78,7 +80,15 @@ class Shapes:
     ) -> None:
         self._groups, self._has_classes = list(groups), has_classes
         self._data: dict[str, Axes] = {}
-        self._keeps_masks = self._is_stale = True
+        self._sites: set[Expression] = set()
+        self._keeps_masks = True
+        self._settled: set[str] | None = None
+        self._infer()
+        self._settled = set(self._data)
+        self._infer()
+
+    def _infer(self) -> None:
+        self._is_stale = True
         while self._is_stale:
             self._is_stale = False
             self._known: dict[Expression, Axes] = {}
@@ -96,7 +106,7 @@ class Shapes:
         columns = zip_longest(*(self(e)[::-1] for e in parts), fillvalue=UNIT)
         axes = tuple(map(self._common, columns))[::-1]
         for e in parts:
-            self._widen(e, axes)
+            self._widen(e, axes, is_needed=False)
         return axes
 
     def of_size(self, size: Any) -> Axes:
@@ -120,19 +130,23 @@ class Shapes:
         if any(axis.mask_source for axis in axes):
             self._keeps_masks, self._is_stale = False, True
 
-    def _widen(self, root: Expression, axes: Axes) -> None:
+    def _widen(self, root: Expression, axes: Axes, is_needed: bool = True) -> None:
+        plain = [replace(a, is_of_rows=False, mask=None, mask_source="") for a in axes]
+        rows = [k + 1 for k, axis in enumerate(axes) if axis.is_of_rows]
         for e in walk(root, stop=lambda e: e.op not in ELEMENTWISE):
-            if e.op == "data" and len(self(e)) < len(axes):
-                own = [
-                    replace(axis, is_of_rows=False, mask=None, mask_source="")
-                    for axis in axes
-                ]
-                first = ROWS if e.per_row else own[0]  # type: ignore[attr-defined]
-                self._data[e.value], self._is_stale = (first, *own[1:]), True
+            if not isinstance(e, Data):
+                continue
+            own = [ROWS, *plain[1:]] if e.per_row else plain
+            if not (is_needed or e.per_row):
+                is_free = self._settled is not None and e.name not in self._settled
+                own = plain[max(rows, default=0) :] * is_free
+            if len(self(e)) < len(own):
+                self._data[e.name], self._is_stale = tuple(own), True
 
     def _at_least(self, e: Expression, count: int, letters: str = "pj") -> Axes:
         axes = (*_table(e, letters), *[_counting("k", "layers", e)] * count)[:count]
-        self._widen(e, axes)
+        if len(self(e)) < count:
+            self._widen(e, axes)
         return self(e) + axes[len(self(e)) :]
 
     def _axes(self, e: Any, *args: Axes) -> Axes:
@@ -151,6 +165,8 @@ class Shapes:
                 features = _counting("j", "features", e.value)
                 return features, *self.of_size(e.value.outputs)
             case "apply":
+                self._is_stale |= e.args[0] not in self._sites
+                self._sites.add(e.args[0])
                 rows = self._at_least(e.args[0], 2, "jl")[0]
                 self._need_positions(rows)
                 return rows, *self.of_size(e.value.outputs)
@@ -181,15 +197,18 @@ class Shapes:
                 self._need_positions(rows)
                 return _table(e)[0], rows
             case "stack":
-                return _table(e, "jl")[0], *max(args, key=len)[1:]
+                count = max(1, *map(len, args), 2 * (e in self._sites))
+                tables = [self._at_least(arg, count, "jl") for arg in e.args]
+                return _table(e, "jl")[0], *tables[0][1:]
         raise AssertionError(f"unknown operation {e.op}")
 
     def _product(self, left: Expression, right: Expression) -> Axes:
         if left.op == "design":
             return (DESIGN,)
         inner, *columns = self._at_least(right, 1)
-        is_vector = left.unknowns or (inner.is_of_rows and self(left) == (inner,))
-        *rows, last = self._at_least(left, 1 if is_vector else 2 * _is_open(left) or 1)
+        is_on_rows = inner.is_of_rows and self(left) == (inner,)
+        is_vector = is_on_rows or ROWS in columns or not _is_open(left)
+        *rows, last = self._at_least(left, 1 if is_vector else 2)
         self._common([last, inner])
         return *rows, *columns
 
@@ -199,7 +218,7 @@ class Shapes:
         wide = [axis for axis in old if axis.size != 1]
         if len(wide) == sum(size != 1 for size in e.value) == 1:
             return tuple(UNIT if size == 1 else wide[0] for size in e.value)
-        free = _counting("p", "entries along the free axis", e)
+        free = replace(_counting("p", "entries along the free axis", e), is_part=True)
         return tuple(free if size < 0 else Axis("j", size) for size in e.value)
 
     def _indexed(self, e: Expression) -> Axes:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.display.axes import CONDITIONS, ROWS, Axes, Axis, Shapes, kept_axes
 from fenchelsvm.display.notation import (
+    NOTHING,
     Math,
     brackets,
     grouped,
@@ -41,6 +42,7 @@ Entry = Callable[[Indices], Math]
 LONGEST = 120
 """A longer formula gets a name, which also keeps shared nodes from multiplying."""
 
+_MOST_LISTED = 12
 _RELATIONS = {"le": "≤", "ge": "≥", "lt": "<", "gt": ">", "eq": "=", "ne": "≠"}
 _OTHER_LETTERS = "jlmpkrsih"
 _GRAPHS = {
@@ -99,9 +101,15 @@ class Entries:
 
     def sigma(self, axes: Axes, indices: Indices, term: Math, pair: str = "()") -> Math:
         """The sum of a formula over its letters, with a lone minus taken out."""
-        signs = [below(math("Σ"), [each]) for each in self.ranges(axes, indices)]
-        if term == ZERO or not signs:
+        if term == ZERO or all(index.is_number for index in indices):
             return term
+        axes = tuple(
+            axis
+            if axis == ROWS or subscript(NOTHING, (index,)).text in term.text
+            else replace(axis, is_part=True)  # no subscript shows how far it runs
+            for axis, index in zip(axes, indices, strict=True)
+        )
+        signs = [below(math("Σ"), [each]) for each in self.ranges(axes, indices)]
         if term.text[0] == "−" and not is_sum(term):
             return negated(self.sigma(axes, indices, negated(term), pair))
         return join(" ", [*signs, brackets(term, pair) if is_sum(term) else term])
@@ -269,7 +277,9 @@ class Entries:
             return self.unknowns.weights if is_weights else self.unknowns.data("y")
         if e.op == "constant":
             is_list = np.ndim(e.value) == 1 and e.value.dtype.kind in "iu"
-            name = self.symbols.own(signature(e), "IJ" if is_list else "ABEG")
+            is_small = isinstance(e.value, np.ndarray) and e.value.size <= _MOST_LISTED
+            key = repr(e.value.tolist()) if is_small else signature(e)
+            name = self.symbols.own(key, "IJ" if is_list else "ABEG")
             return self.symbols.note(name, name + _listing(e.value))
         if e.op not in (*_GRAPHS, "stack"):
             return self.define(
@@ -303,7 +313,11 @@ def quotient(top: Math, bottom: Math) -> Math:
 
 
 def _listing(values: Any) -> Math:
-    if np.ndim(values) == 1 and len(values) <= 12 and values.dtype.kind != "U":
+    if (
+        np.ndim(values) == 1
+        and len(values) <= _MOST_LISTED
+        and values.dtype.kind != "U"
+    ):
         return math(" = ({})", join(", ", (numeral(float(v)) for v in values)))
     shape = "×".join(map(str, np.shape(values)))
     return math(f"` is a constant with `{shape}` entries`")

@@ -21,7 +21,7 @@ from fenchelsvm.display.stationarity import FunctionCondition, Wording
 from fenchelsvm.display.symbols import Index, Indices, subscript
 from fenchelsvm.display.term_text import TermText
 from fenchelsvm.display.unknowns import described
-from fenchelsvm.model.expressions import Expression
+from fenchelsvm.model.expressions import Expression, signature
 from fenchelsvm.model.primal import X
 
 _I, _J = Index(math("i")), Index(math("j"))
@@ -195,7 +195,8 @@ class Expansion:
         """What the dual says of the kernel."""
         if self.unknowns.is_explicit(self.f):
             rows = self._table(X) + math("` holds the samples as rows`")
-            return [rows, *self.features] if self.sites else self.features
+            is_on_x = any(signature(v.site) == signature(X) for v in self.sites)
+            return [rows] * is_on_x + self.features
         k, points = self.unknowns.kernel(self.f), self.points
         features = (self.unknowns.feature(self.f, point) for point in points)
         found = [
@@ -203,5 +204,6 @@ class Expansion:
             + math("`, with `{} = {}", k, described(self.space.kernel))
         ]
         if self.condition.subspace:
-            found.append(math("Kₛ = Kₙₘ·Kₘₘ⁺·Kₘₙ`, with the `m` landmarks `zⱼ"))
+            own = subscript(self.unknowns.of_space("K", self.f), (Index(math("s")),))
+            found.append(own + math(" = Kₙₘ·Kₘₘ⁺·Kₘₙ`, with the `m` landmarks `zⱼ"))
         return found

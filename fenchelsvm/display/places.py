@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fenchelsvm.display.axes import Axes, Axis, Item
-from fenchelsvm.display.notation import Math, grouped, math, product, total, verbatim
+from fenchelsvm.display.notation import (
+    Math,
+    brackets,
+    grouped,
+    math,
+    product,
+    total,
+    verbatim,
+)
 from fenchelsvm.display.printing import numeral
 from fenchelsvm.display.symbols import Index, Indices, subscript
 from fenchelsvm.model.expressions import Expression, signature
@@ -134,7 +142,11 @@ def _reshaped(old: Axes, new: Axes, entries: Any) -> list[Place]:
                 for m, index in enumerate(at)
             )
             if (step := stride(old[k + 1 :])).text != "1":
-                found = math("⌊{}/{}⌋", grouped(found), math("({})", step))
+                found = math(
+                    "⌊{}/{}⌋",
+                    grouped(found),
+                    brackets(step) if "·" in step.text else step,
+                )
             if k:
                 found = math("{}` mod `{}", grouped(found), entries.size(old[k]))
             return Index(found)

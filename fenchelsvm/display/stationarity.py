@@ -226,6 +226,10 @@ class FunctionCondition(UnknownText):
 
 
 class VariableCondition(UnknownText):
+    def _summed(self, formula: Math) -> Math:
+        axes = tuple(replace(a, is_part=isinstance(a.size, int)) for a in self.axes)
+        return self.entries.sigma(axes, self.at, formula)
+
     @property
     def is_margin(self) -> bool:
         return self.unknown.key in self.entries.unknowns.primal.margins
@@ -252,7 +256,7 @@ class VariableCondition(UnknownText):
         cost = total(prices)
         if prices:
             entry = times(cost, subscript(self.name, self.at))
-            out.primal.append(self.entries.sigma(self.axes, self.at, entry))
+            out.primal.append(self._summed(entry))
         return cost
 
     def written(self, wording: Wording) -> Written:
@@ -306,7 +310,7 @@ class VariableCondition(UnknownText):
         b, two = subscript(self.name, self.at), math("2")
         square = (excess if excess.text == "v₀" else brackets(excess)) + math("²")
         halves = over(math("{}·{}²", mu, b), two), over(square, times(two, mu))
-        primal, dual = (self.entries.sigma(self.axes, self.at, h) for h in halves)
+        primal, dual = map(self._summed, halves)
         out.primal.append(primal)
         out.dual.append(dual)
         out.optimality.append(math("{} = {}", b, over(excess, mu)))

@@ -21,7 +21,6 @@ from fenchelsvm.display.notation import Math, join, math, negated, product, time
 from fenchelsvm.display.printing import Names, setting, show
 from fenchelsvm.display.symbols import Indices, subscript
 from fenchelsvm.display.written import Written
-from fenchelsvm.model import terms
 from fenchelsvm.model.constraints import Indicator, NonNegativity, Zero
 from fenchelsvm.model.expressions import Expression, signature
 from fenchelsvm.model.multiclass import MulticlassLoss
@@ -127,7 +126,7 @@ class TermText:
     def _outside(self) -> Expr:
         """The part of the weight that all entries share."""
         factor, scale = self.term.factor, ONE if self.outer else self.scale
-        if factor is terms.ONE or self.is_constraint:
+        if (factor.op, factor.value) == ("constant", 1) or self.is_constraint:
             return ONE if self.is_constraint else scale
         name = self.symbols.own(signature(factor), "C")
         self._settings.append(math("{} = {}", name, self.entries(factor, ())))

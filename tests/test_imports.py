@@ -1,0 +1,56 @@
+"""The modules of the package import each other in one direction only."""
+
+import ast
+import re
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from fenchelsvm.late import late
+
+ROOT = Path(__file__).resolve().parents[1]
+SOURCES = {
+    ".".join(["fenchelsvm", *path.relative_to(base).with_suffix("").parts]): path
+    for folder, base in (
+        ("fenchelsvm", "fenchelsvm"),
+        ("solvers", ""),
+        ("problems", ""),
+    )
+    for base in [ROOT / base]
+    for path in (ROOT / folder).rglob("*.py")
+}
+TEXTS = {
+    name.removesuffix(".__init__"): path.read_text("utf-8")
+    for name, path in SOURCES.items()
+}
+
+
+def imported(node):
+    """Within functions too. What only type checkers read is never imported."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        names = [f"{node.module}.{alias.name}" for alias in node.names]
+        yield from (name if name in TEXTS else node.module for name in names)
+    is_for_types = (
+        isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    )
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from imported(child)
+
+
+def test_there_is_no_import_cycle():
+    graph = {
+        name: set(imported(ast.parse(text))) & TEXTS.keys()
+        for name, text in TEXTS.items()
+    }
+    assert "fenchelsvm.model.part" in graph["fenchelsvm.model.loss"]
+    assert len([*TopologicalSorter(graph).static_order()]) == len(TEXTS)
+
+
+def test_all_that_is_bound_late_exists():
+    names = {
+        n for text in TEXTS.values() for n in re.findall(r'late\(\s*"(.*?)"', text)
+    }
+    assert len(names) > 10
+    for name in names:
+        assert late(name) is not None
