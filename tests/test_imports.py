@@ -5,8 +5,6 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from fenchelsvm.late import late
-
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = {
     ".".join(["fenchelsvm", *path.relative_to(base).with_suffix("").parts]): path
@@ -52,5 +50,6 @@ def test_all_that_is_bound_late_exists():
         n for text in TEXTS.values() for n in re.findall(r'late\(\s*"(.*?)"', text)
     }
     assert len(names) > 10
-    for name in names:
-        assert late(name) is not None
+    for module, _, attribute in (name.partition(":") for name in names):
+        body = ast.parse(TEXTS[f"fenchelsvm.{module}"]).body
+        assert not attribute or attribute in [getattr(n, "name", "") for n in body]

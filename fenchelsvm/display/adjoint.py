@@ -76,9 +76,11 @@ class Adjoint:
             groups[part.over].append(part)
 
         def summed(at: Indices, over: Axes, parts: list[Coefficient]) -> Math:
-            return self.entries.summed(
-                over, lambda inner: total(part.entry(at, inner) for part in parts)
-            )
+            def entry(inner: Indices) -> Math:
+                summands = (part.entry(at, inner) for part in parts)
+                return total(sorted(summands, key=lambda each: each.text[0] == "−"))
+
+            return self.entries.summed(over, entry)
 
         return lambda at: total(summed(at, *group) for group in groups.items())
 

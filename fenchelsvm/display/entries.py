@@ -145,8 +145,9 @@ class Entries:
 
     def shortened(self, key: Any, axes: Axes, entry: Entry) -> Entry:
         with self.indices(axes) as indices:
-            if len(entry(indices).text) <= LONGEST:
-                return entry
+            formula = entry(indices)
+        if len(formula.text) <= LONGEST:
+            return entry if formula != ZERO else lambda _: ZERO
         name = self.define(key, "zq", axes, entry)
         return lambda indices: subscript(name, indices)
 

@@ -209,6 +209,8 @@ class TermText:
             is_label = getattr(part, "_purpose", str)() == "classification"
             return float(is_label)
         elif term.target.op == "constant" and not self.entries.shapes(term.target):
+            if self.is_constraint:  # its bound stays as it was written
+                self._names["y"] = self._entry(term.target)
             return float(term.target.value)
         else:
             self._names["y"] = self._named(term.target, "y")

@@ -296,8 +296,7 @@ class Model:
         A model that was saved without its training rows needs them again, as `solve`
         got them. Its multipliers are then found by a fit that starts from the model.
         """
-        from fenchelsvm.fit.kkt import kkt, with_rows
-
+        kkt, with_rows = late("fit.kkt:kkt"), late("fit.kkt:with_rows")
         if X is None and not self._record.is_whole:
             raise ValueError(
                 "this model was saved without its training rows; pass them, as in "
@@ -312,9 +311,7 @@ class Model:
 
         `training=True` adds each row's target, weight, decision and multiplier.
         """
-        from fenchelsvm.io.model_file import save
-
-        save(self, path, training)
+        late("io.model_file:save")(self, path, training)
 
     def to_onnx(self, path: str | PathLike[str], dtype: Any = "float64") -> None:
         """Write the model for any ONNX runtime, with its preprocessing and labels.
@@ -326,9 +323,7 @@ class Model:
 
     def to_libsvm(self, path: str | PathLike[str]) -> None:
         """Write the model in LIBSVM's format, if that can hold it."""
-        from fenchelsvm.io.libsvm import write_libsvm
-
-        write_libsvm(self, path)
+        late("io.libsvm:write_libsvm")(self, path)
 
     def __repr__(self) -> str:
         used = "" if self.support is None else f"{len(self.support)} support vectors, "

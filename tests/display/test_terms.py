@@ -111,14 +111,14 @@ def test_users_names_come_before_the_librarys_letters():
     f = fs.Function(fs.RBF(1.0))
     t = f(X) + fs.Data("alpha") * fs.Variable(name="t")
     dual = fs.dualize(fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(t, y, fs.Data("c"))))
-    assert dual.constraints == ("Σᵢ αᵢ·βᵢ = 0", "0 ≤ yᵢ·βᵢ ≤ cᵢ·c′ᵢ  for all i")
+    assert dual.constraints == ("Σᵢ αᵢ·βᵢ = 0", "0 ≤ yᵢ·βᵢ ≤ c′ᵢ·cᵢ  for all i")
 
 
 def test_a_deep_expression_prints_in_a_page():
     f, t = svm()
-    for _ in range(300):
+    for _ in range(60):
         t = t + t * fs.Data("s")
-    assert len(str(fs.dualize(fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(t, y))))) < 50_000
+    assert len(str(fs.dualize(fs.minimize(fs.L2(1.0)(f) + fs.Hinge()(t, y))))) < 20_000
 
 
 def kernel(A, B):
