@@ -18,7 +18,7 @@ from fenchelsvm.kernels.features import WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index
 
 MAX_LAYERS = 8
-FAINT = 1e-100  # with so slight a pull towards a wish, a term projects it onto −∂r(w)
+FAINT = 1e-40  # with so slight a pull towards a wish, a term projects it onto −∂r(w)
 
 
 class Penalty(NamedTuple):

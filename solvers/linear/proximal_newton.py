@@ -36,6 +36,7 @@ FORCING = 0.05  # the share of the excess that a step's model may leave, at most
 STRONGEST, WEAKENING = 0.1, 0.25  # the first penalty over the largest pull; the next
 FAST = 0.25  # a step that shrinks the excess by this factor had a good enough model
 SIMILAR = 0.1  # a Gram matrix is kept while the curvatures change by less than this
+NEAR_ROUNDING = 1e-9  # below this excess, a step that gains little has met rounding
 MAX_ROUNDS, MAX_STEPS, PATIENCE = 200, 50, 4
 
 
@@ -111,7 +112,9 @@ class ProximalNewton:
                 if self.violation <= tol:
                     return "optimal"
                 goal = min(goal, (error or goal) * max(tol / self.violation / 4, 1e-6))
-            idle = 0 if self.violation < least / 2 or error > 1e-9 else idle + 1
+            idle = (
+                0 if self.violation < least / 2 or error > NEAR_ROUNDING else idle + 1
+            )
             least = min(least, self.violation)
             if idle >= PATIENCE:
                 break
@@ -148,7 +151,8 @@ class ProximalNewton:
             spare, size = data.totals(alpha) - data.h, self._size(alpha)
             excess = excesses(tables, w, pull, self.lengths[entries])[0].max()
             excess = np.abs(spare / chosen.offset_lengths).max(initial=excess)
-            if step and not excess > max(aim, 1e-15) * size:
+            is_at_rounding = before / 2 < excess < NEAR_ROUNDING * size
+            if step and (is_at_rounding or not excess > aim * size):
                 return None
             self.violation = excess / size if step else self.violation
             seen = self.steps, self.violation, int(np.count_nonzero(self.w))

@@ -26,6 +26,7 @@ MAX_SWEEPS = 3000
 CALLS_NS = (
     60_000  # of the interpreter's part in an extrapolation, or in a factorisation
 )
+ROUNDING = 1e-15  # of w, below which a change is noise
 BOOST = 1e-11  # makes a singular face regular: the step then runs into a kink
 
 
@@ -60,6 +61,7 @@ class Quadratic:
         iterates = np.empty((DEPTH, len(self.pull)))
         while count < MAX_SWEEPS:
             raise_if_late(deadline)
+            goal = max(goal, ROUNDING * (self.q @ np.square(self.state[0])) ** 0.5)
             arguments = self.model, self.tables, self.q, self.state, iterates, goal
             made, error = sweeps(*arguments)
             count, spent = count + made, spent + made * H.sweep_ns + CALLS_NS

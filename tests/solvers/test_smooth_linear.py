@@ -164,3 +164,13 @@ def test_empty_columns_take_no_working_memory(regularizer):
     np.testing.assert_allclose(
         model.decision_function(wide), expected.decision_function(X), atol=1e-6
     )
+
+
+def test_large_weights_in_sparse_groups_get_their_multipliers():
+    (X, y), (regularizer, atom) = sample(50, 60), PENALTIES["sparse groups"]
+    problem = fs.Problem(regularizer, NO_BIAS, fs.Squared())
+    model, w = fs.solve(problem, X / 1e4, y, max_steps=60), cp.Variable(60)
+    big = fs.solve(problem, X / 1e4, 1e6 * y, max_steps=60)
+    value = least(cp.sum_squares(X @ w - y) / 2 + 1e4 * atom(w)[0])
+    assert model.certificate.primal == pytest.approx(value)
+    assert big.status == "optimal" and np.abs(big.w).max() > 1e8
