@@ -147,6 +147,8 @@ def adelie(case, X, y):
         own = {"lmda_path": lams / n, "tol": tol**2, "irls_tol": tol**2, **options}
         glm = families[case.loss](np.ascontiguousarray(y, float))
         state = adelie.grpnet(wrap(columns), glm, **own)
+        if len(state.intercepts) < len(lams):
+            raise TimeoutError  # it has given up, or was interrupted
         return state.betas.toarray()[kept], state.intercepts[kept]
 
     if case.path:

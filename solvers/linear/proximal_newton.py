@@ -96,7 +96,7 @@ class ProximalNewton:
 
     def _rounds(self) -> Status:
         whole, tol = self.problem.penalty, self.stop.tol
-        goal = tol / 2
+        goal = self._first_goal()
         strength, least, idle, chosen = None, np.inf, 0, None
         for _ in range(MAX_ROUNDS):
             survey = t, alpha, pull = self._survey()
@@ -107,7 +107,7 @@ class ProximalNewton:
             penalty = whole.times(strength) if strength > 1 else whole
             excess, rests = excesses(tuple(penalty), self.w, pull, self.lengths)
             self.violation = error = max(excess.max() / size, 0.0)
-            if strength == 1 and error <= 2 * goal:
+            if strength == 1 and error <= max(2 * goal, NEAR_ROUNDING):
                 self.violation = assess(self.form, self._solution(survey)).violation
                 if self.violation <= tol:
                     return "optimal"
@@ -126,6 +126,17 @@ class ProximalNewton:
                 return status
             strength = max(1.0, strength * (1 if waiting > 1 else WEAKENING))
         return "stalled"
+
+    def _first_goal(self) -> float:
+        """The excess to aim for. α must be near enough to give a cheap lower bound.
+
+        Without a ridge that comes from shrinking α, which a flat penalty rules out.
+        """
+        penalty = self.problem.penalty
+        is_flat = (penalty.slopes == 0) & (penalty.bends == 0)
+        if is_flat[np.repeat(penalty.radii == 0, np.diff(penalty.starts))].any():
+            return 1e-14
+        return min(self.stop.tol, 0.1 / len(self.data.E) ** 0.5) / 2
 
     def _first_strength(self, pull: Array) -> float:
         """How many times the penalty to begin with. Only wide data need such help."""
