@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,28 +24,9 @@ FEW_ROWS, EXACT = 64, 1e-10
 SMALL_ROWS, ONE_MORE_DIGIT, FINE = 2000, 1 / 8, 1e-4
 FINEST = 1e-13
 
-_fits = count()
-
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by filters for scikit-learn's warning and for the library's own."""
-
-
-@contextmanager
-def _quick_start() -> Iterator[None]:
-    """Collect garbage less often during the first fit of a process.
-
-    That fit loads numba, whose many new objects set off full collections that find
-    nothing and take a quarter of the time.
-    """
-    thresholds = None if next(_fits) else gc.get_threshold()
-    if thresholds:
-        gc.set_threshold(50 * thresholds[0], *thresholds[1:])
-    try:
-        yield
-    finally:
-        if thresholds:
-            gc.set_threshold(*thresholds)
 
 
 @dataclass(frozen=True)
@@ -76,7 +53,6 @@ class Settings:
             aim *= ONE_MORE_DIGIT if aim > FINE else 1
         return float(min(aim, max(self.tol / self.unit, FINEST)))
 
-    @_quick_start()
     def solve(
         self,
         problem: Problem,
