@@ -88,7 +88,7 @@ class SumPoints(_Combined):
         return self.parts[0].dtype == self.dtype
 
     def block(self, others: Self) -> Array:
-        K = self.parts[0].block(others.parts[0]).astype(self.dtype, copy=False)
+        K: Array = self.parts[0].block(others.parts[0]).astype(self.dtype, copy=False)
         return self._with_rest(K, others)
 
     def padded_block(self, others: Self, buffer: Array) -> Array:

@@ -125,7 +125,7 @@ class MappedPoints(Gram):
 
     def _written(self, others: MappedPoints, out: Array) -> Array:
         (rows, left), (columns, right) = self._touched, others._touched
-        K = np.ascontiguousarray(rows.block(columns), self.dtype)
+        K: Array = np.ascontiguousarray(rows.block(columns), self.dtype)
         fill = partial(_sandwich, _entries(left), K, _entries(right), out)
         in_slices(fill, len(self), len(self) * (right.nnz + len(columns)) * GATHER_NS)
         return out
