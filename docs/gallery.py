@@ -30,13 +30,14 @@ def entry(use, problem, figures):
     recipe = getattr(fs.problems, use.__name__)
     body = textwrap.dedent(inspect.getsource(recipe).split('"""')[2]).strip()
     dual = str(fs.dualize(problem)).partition("\noptimality")[0]
-    plain, variant = figures
+    plain, variant, *others = figures
+    story = use.__doc__.format(*others) if others else use.__doc__
     return [
         f"## `{use.__name__}`",
         *map(filled, inspect.getdoc(recipe).split("\n\n")),
         f"```text\n{body}\n```",
         f"```text\n{dual}\n```",
-        filled(f"{use.__doc__} **Plain: {plain:.3g}. This variant: {variant:.3g}.**"),
+        filled(f"{story} **Plain: {plain:.3g}. This variant: {variant:.3g}.**"),
     ]
 
 

@@ -1,7 +1,8 @@
 """One use of each structured recipe on real data, beside the plain SVM.
 
 Each function returns the plain model's figure and the variant's, of which less is
-better, for one seeded split. `docs/gallery.py` shows their means over `SPLITS`.
+better, for one seeded split, and then any numbers for its docstring.
+`docs/gallery.py` shows their means over `SPLITS`.
 """
 
 import numpy as np
@@ -162,6 +163,96 @@ def semiparametric(seed):
     return [np.abs(m.predict(PATIENTS[is_high]) - wanted).mean() for m in models]
 
 
+def mkl(seed):
+    """Test error (%) on odd against even digits, from 200 images. Two RBF kernels see
+    the pixels, and two see as many columns of noise. The plain fit takes their mean.
+    The learnt weights are {:.2f}, {:.2f}, {:.2f} and {:.2f}; with p = 2 they are
+    {:.2f}, {:.2f}, {:.2f} and {:.2f}."""
+    train, test = split(len(DIGIT), 200, seed)
+    X = np.hstack([PIXELS, 5 * np.random.default_rng(seed).normal(size=PIXELS.shape)])
+    kernels = [on_columns(first, gamma) for first in (0, 64) for gamma in (3e-4, 1e-3)]
+    plain = problems.svc(lambda A, B: sum(k(A, B) for k in kernels) / 4, 0.1)
+    recipes = plain, problems.mkl(kernels, lam=0.1)
+    models = [fs.solve(each, X[train], DIGIT[train] % 2) for each in recipes]
+    smooth = fs.solve(problems.mkl(kernels, 2, 0.1), X[train], DIGIT[train] % 2)
+    weights = *models[1].kernel_weights, *smooth.kernel_weights
+    return [*errors(models, X[test], DIGIT[test] % 2), *weights]
+
+
+def on_columns(first, gamma):
+    own = slice(first, first + 64)
+    return lambda A, B: fs.RBF(gamma)(A[:, own], B[:, own])
+
+
+def multi_output_svr(seed):
+    """The share (%) of 200 training images that become support vectors, in predicting
+    the 8 pixels of the fifth row from the upper half. The plain fit has a tube for
+    each pixel, and these make up the largest cube within the variant's ball."""
+    train, _ = split(len(DIGIT), 200, seed)
+    X, Y, radius = PIXELS[train, :32], PIXELS[train, 32:40], 10.0
+    plain = fs.solve(problems.svr(lam=0.01, eps=radius / 8**0.5), X, Y)
+    joint = fs.solve(problems.multi_output_svr(lam=0.01, eps=radius), X, Y)
+    return [100 * len(model.support) / len(X) for model in (plain, joint)]
+
+
+def cvar(seed):
+    """The mean of the largest tenth of the errors in the progression, on the 300
+    training patients. Both models are linear, with the squared loss."""
+    train, _ = split(len(PATIENTS), 300, seed)
+    X, y, linear = PATIENTS[train], PROGRESSION[train], fs.Linear()
+    recipes = (
+        problems.ls_svm(linear, 1.0),
+        problems.cvar(linear, 0.1, 1.0, fs.Squared()),
+    )
+    misses = [np.abs(fs.solve(each, X, y).predict(X) - y) for each in recipes]
+    return [np.sort(each)[-30:].mean() for each in misses]
+
+
+def neyman_pearson(seed):
+    """False alarms (%) among new patients whose progression is not severe, after
+    training on 300 with `alarms=0.2`. More severe cases are missed in return."""
+    train, test = split(len(PATIENTS), 300, seed)
+    recipes, mild = (problems.svc(), problems.neyman_pearson(alarms=0.2)), ~IS_SEVERE
+    models = [fs.solve(each, PATIENTS[train], IS_SEVERE[train]) for each in recipes]
+    return errors(models, PATIENTS[test[mild[test]]], False)
+
+
+def few_noisy_images(recipes, seed, noise=8):
+    train, test = split(np.flatnonzero(np.isin(DIGIT, (5, 8))), 40, seed)
+    X = (PIXELS + noise * np.random.default_rng(seed).normal(size=PIXELS.shape)) / 16
+    return [fs.solve(each, X[train], DIGIT[train]) for each in recipes], X, train, test
+
+
+def dwd(seed):
+    """The share (%) of 40 noisy training images of 5 and 8 that pile up at the least
+    margin of a linear model, which is a sign of overfitting in many dimensions."""
+    recipes = problems.svc(fs.Linear()), problems.dwd(fs.Linear())
+    models, X, train, _ = few_noisy_images(recipes, seed)
+    margins = [np.abs(model.decision_function(X[train])) for model in models]
+    return [100 * np.mean(each <= 1.001 * each.min()) for each in margins]
+
+
+def robust_svm(seed):
+    """The error (%) on new patients whose standardised features an adversary moves by
+    a length of 0.5, after training a linear model on 100."""
+    train, test = split(len(PATIENTS), 100, seed)
+    recipes = problems.svc(fs.Linear()), problems.robust_svm(radius=0.5)
+    models = [fs.solve(each, PATIENTS[train], IS_SEVERE[train]) for each in recipes]
+    sides = np.where(IS_SEVERE[test], 1, -1)
+    worst = [
+        sides * m.decision_function(PATIENTS[test]) - 0.5 * np.linalg.norm(m.w)
+        for m in models
+    ]
+    return [100 * np.mean(each <= 0) for each in worst]
+
+
+def support_matrix_machine(seed):
+    """Test error (%) on 5 against 8, from 40 noisy images of 8 × 8 pixels."""
+    recipes = problems.svc(fs.Linear()), problems.support_matrix_machine((8, 8), 3.0)
+    models, X, _, test = few_noisy_images(recipes, seed)
+    return errors(models, X[test], DIGIT[test])
+
+
 USES = {
     svm_plus: problems.svm_plus(),
     laplacian_svm: problems.laplacian_svm(),
@@ -174,6 +265,13 @@ USES = {
     fused_lasso: problems.fused_lasso(),
     universum: problems.universum(),
     semiparametric: problems.semiparametric([0]),
+    mkl: problems.mkl([fs.RBF(0.1), fs.RBF(1.0)]),
+    multi_output_svr: problems.multi_output_svr(),
+    cvar: problems.cvar(),
+    neyman_pearson: problems.neyman_pearson(),
+    dwd: problems.dwd(),
+    robust_svm: problems.robust_svm(),
+    support_matrix_machine: problems.support_matrix_machine((8, 8)),
 }
 """Each use, with the problem whose dual the gallery shows."""
 

@@ -14,7 +14,7 @@ USES = runpy.run_path(str(ROOT / "examples" / "gallery.py"))["USES"]
 
 @pytest.mark.parametrize("use", USES, ids=lambda use: use.__name__)
 def test_a_variant_wins_at_its_own_aim(use):
-    plain, variant = np.mean([use(seed) for seed in range(4)], axis=0)
+    plain, variant, *_ = np.mean([use(seed) for seed in range(4)], axis=0)
     assert variant < plain
     dual = str(fs.dualize(USES[use])).partition("\noptimality")[0]
     assert dual in (ROOT / "docs" / "gallery.md").read_text("utf-8"), (

@@ -152,8 +152,8 @@ class NuclearTerms(BlockTerms):
         return ((U * np.minimum(s, self.radius)) @ Vt).ravel()
 
     def _decomposed(self, flat: Array) -> Any:
-        matrix = np.nan_to_num(flat, posinf=1e100, neginf=-1e100).reshape(self.shape)
-        return np.linalg.svd(matrix, full_matrices=False)
+        finite = flat if np.isfinite(flat).all() else np.zeros(len(flat))
+        return np.linalg.svd(finite.reshape(self.shape), full_matrices=False)
 
     def respond(
         self, t: Array, anchor: Array, q: Array
@@ -192,9 +192,9 @@ class _Spectral(ImplicitHessian):
         given = on_index.T.reshape(-1, len(U), Vt.shape[1])
         core = U.T @ given @ Vt.T
         out = U @ (self.same * core + self.crossed * core.swapaxes(1, 2)) @ Vt
-        if len(U) > len(Vt):
+        if len(U) > Vt.shape[1]:
             out += (given @ Vt.T - U @ core) * self.beyond @ Vt
-        else:
+        elif len(U) < Vt.shape[1]:
             out += U * self.beyond @ (U.T @ given - core @ Vt)
         return out.reshape(on_index.T.shape).T * self.root[0]
 

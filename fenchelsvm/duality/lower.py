@@ -109,6 +109,7 @@ class Lowering:
             return self._by_output(f, pull / own.ridge)
         sizes = {key: each.size for key, each in self.functions.items()}
         first = sum([*sizes.values()][: [*sizes].index(f.key)])
+        assert checked.weights is not None
         w = checked.weights[first : first + own.size]
         return self._by_output(
             f, w * math.sqrt(lam / own.ridge) if lam != own.ridge else w

@@ -174,7 +174,8 @@ def infeasibility_of(form: DualForm, alpha: Array) -> float:
     """The error in the domain and in each equality, relative to its summands."""
     outside, sizes = np.abs(form.terms.project(alpha) - alpha).max(), np.abs(alpha)
     errors = np.append(np.abs(form.totals(alpha) - form.h), outside)
-    lost = errors > 16 * EPS * np.append(offset_summands(form, sizes), sizes.sum())
+    mixed = sizes.reshape(-1, form.outputs).sum(axis=1).repeat(form.outputs)
+    lost = errors > 16 * EPS * np.append(offset_summands(form, mixed), sizes.sum())
     if not lost.any():
         return 0.0
     sizes = np.minimum(sizes, HEAVIEST * form.typical_multiplier or np.inf)

@@ -61,6 +61,7 @@ class Shifted(DualFunction):
 
     def __init__(self, inner: DualFunction, offset: Array) -> None:
         self.inner, self.offset = inner, offset
+        self.outputs = getattr(inner, "outputs", 1)
 
     def __len__(self) -> int:
         return len(self.inner)

@@ -111,7 +111,7 @@ class _Search:
             d, pull = self._newton_step(here, damping)
             tol = max(final, min(ROUGH, 0.02 * here.residual, here.residual**2))
             dual, there = self.bracket.dual, self.attempt(d, tol)
-            price = 2 * max(pull, *(np.linalg.norm(at.u) for at in (here, there)))
+            price = 2 * max(pull, *(float(np.linalg.norm(a.u)) for a in (here, there)))
             is_lower = there.primal - here.primal < price * (here.excess - there.excess)
             if is_lower or there.residual < here.residual or self.bracket.dual > dual:
                 is_slow = there.residual > 0.7 * here.residual and not is_lower

@@ -65,11 +65,17 @@ class PositivePart(Rising, abstract=True):
     _formula: ClassVar[str] = "max(0, t)"
     _unit: ClassVar[ConvexFunction] = written("-inf | 0 | 0 | x | inf", "0 | 0 | 1")
 
+    def source(self, term: Term) -> str:
+        return f"sum(max(0, {term.argument!r}))"
+
 
 class Power(Rising, abstract=True):
     """max(0, t)^p."""
 
     p: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 2.0
+
+    def source(self, term: Term) -> str:
+        return f"({term.argument!r}) ** {self.p:g}"
 
     def _parameters(self) -> dict[str, Any]:
         return {}

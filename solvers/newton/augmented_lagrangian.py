@@ -63,6 +63,7 @@ def natural_sigma(form: DualForm, softly: bool = False) -> Array:
         sigma[sigma == 0] = firm or sigma.max() or 1 / form.scale
         if softly and firm:
             sigma = np.minimum(sigma, firm)
+    _stiffen_bounds(form, sigma)
     points, sigma = form.points, sigma.reshape(len(form.points), -1)
     n = len(points.base if isinstance(points, WithCoordinates) else points)
     # A row with a wild cell or weight would drown the others.
@@ -71,6 +72,16 @@ def natural_sigma(form: DualForm, softly: bool = False) -> Array:
         pull = points.base.column_squares(sigma[:n, 0]) * 0.01 + form.lam
         sigma[n:] = np.where(pull > 0, pull, 1.0)[points.coordinates, None]
     return sigma.ravel()
+
+
+def _stiffen_bounds(form: DualForm, sigma: Array) -> None:
+    """A bound on a term must hold against all other terms, however few rows it has."""
+    start = 0
+    for part in form.terms.summands:
+        own = slice(start, start := start + len(part))
+        if part.has_constraints and not part.is_pointwise(form.outputs):
+            pull = sigma * form.diagonal.repeat(form.outputs)
+            sigma[own] *= max(0.1 * pull.sum() / (pull[own].sum() or np.inf), 1.0)
 
 
 def _damping(form: DualForm, sigma: Array) -> Array:

@@ -207,8 +207,15 @@ class Hessian:
     def _half(self) -> Array:
         """BᵀD, one row for each curved entry."""
         rows, output = np.divmod(self.H.index, self.outputs)
-        D = np.zeros((len(rows), self.size // self.outputs, self.outputs))
-        own = np.hstack([dense(self.features.rows(rows)), self.form.E[rows]])
+        own, count = np.zeros((len(rows), self.size // self.outputs)), len(self.curved)
+        own[:count, : self.data.width] = dense(self.data.rows(rows[:count]))
+        own[:, self.data.width :] = self.form.E[rows]
+        if isinstance(self.features, WithCoordinates):
+            columns = self.features.coordinates[rows[count:] - len(self.data)]
+            own[np.arange(count, len(rows)), columns] = 1.0
+        if self.outputs == 1:
+            return self.H.gather(own)
+        D = np.zeros((*own.shape, self.outputs))
         D[np.arange(len(rows)), :, output] = own
         return self.H.gather(D.reshape(len(rows), self.size))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.direct import solve_directly
+from fenchelsvm.solvers.newton.isotropic import isotropic_inverse
 from fenchelsvm.solvers.newton.iterative import Iterate
 from fenchelsvm.solvers.newton.memory import WORKSPACE, can_factor
 from fenchelsvm.solvers.newton.nystrom import FLOP_NS, LowRank, Nystrom, nystrom_ns
@@ -18,6 +19,9 @@ STIFF_KINKS = 300  # kinks smoothed this little make conjugate gradients crawl
 FIRST_PRODUCTS = 2.5  # the cost of the first preconditioner
 USUAL_ITERATIONS, MAX_ITERATIONS = 15, 1000
 MAX_ORDER = 3000
+EXACT = (
+    1e-4  # of the residual, where iterations cost far less than their preconditioner
+)
 
 
 class TermSystems:
@@ -81,6 +85,18 @@ class TermSystems:
         if not len(system):
             return right, balance / (damping + 1e-300), None
         found = None
+        if len(system) > FEW_UNKNOWNS and (inverse := isotropic_inverse(system)):
+            found = Iterate(system, right, balance, damping)
+            goal = EXACT * np.linalg.norm(found.residual)
+
+            def is_exact(now: Iterate) -> bool:
+                return bool(np.linalg.norm(now.residual) <= goal) and is_enough(now)
+
+            limit = USUAL_ITERATIONS + len(balance)
+            if found.improve(inverse, is_exact, limit, self.deadline) or is_enough(
+                found
+            ):
+                return found.y, found.offsets, found.scores
         while not self.factors(system):
             found = found or Iterate(system, right, balance, damping)
             order = self._order(system)

@@ -63,8 +63,10 @@ class _Scalar:
 def is_known(terms: DualFunction) -> bool:
     if isinstance(terms, SeparableSum):
         return all(map(is_known, terms.parts))
-    if isinstance(terms, Shifted | ComposedTerms):
-        return is_known(getattr(terms.inner, "terms", terms.inner))
+    if isinstance(terms, Shifted):
+        return is_known(terms.inner)
+    if isinstance(terms, ComposedTerms):
+        return is_known(terms.inner.terms)
     return add_terms.dispatch(type(terms)) is not add_terms.dispatch(object)
 
 
@@ -182,8 +184,8 @@ def _rows(terms: RowTerms, programme: Programme, near: Near, size: float) -> Any
     elif isinstance(terms, TopKTerms):
         share = cp.reshape(at_label, (-1, 1), "C") @ np.ones((1, terms.outputs))
         wrong, top = own == 0, cp.multiply(c, mu[:, 0])
-        held = free[wrong] <= 0, (alpha + share / terms.k)[wrong] >= 0, at_label <= top
-        programme.add(-cp.sum(at_label) / size, balanced, *held)
+        caps = free[wrong] <= 0, (alpha + share / terms.k)[wrong] >= 0, at_label <= top
+        programme.add(-cp.sum(at_label) / size, balanced, *caps)
     else:  # η stands for min α, or for α_y − c if that is less
         level = cp.Variable((len(c), 1))
         eta = cp.multiply(unit[:, 0], level[:, 0])
