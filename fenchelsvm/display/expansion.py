@@ -13,7 +13,6 @@ from fenchelsvm.display.notation import (
     brackets,
     is_sum,
     math,
-    over,
     product,
     total,
 )
@@ -133,13 +132,13 @@ class Expansion:
         if self.unknowns.is_explicit(self.f) or self.condition.curvature.text == "0":
             return self.unknowns.value(self.f, point, outputs)
         if not self.condition.subspace:
-            return over(self._expanded(outputs, point), self.condition.curvature)
+            return self.condition.recovered(self._expanded(outputs, point))
         beta, kernel = self._landmark_coefficients, self.unknowns.kernel(self.f)
         return math("Σⱼ {}·{}(zⱼ, {})", subscript(beta, (_J, *outputs)), kernel, point)
 
     @property
     def _landmark_coefficients(self) -> Math:
-        k, curvature = self.condition.at, self.condition.curvature
+        k = self.condition.at
         beta = self.entries.symbols.own((self.f.key, "landmarks"), "β")
         across = total(
             (
@@ -152,7 +151,7 @@ class Expansion:
         )
         value = math("Kₘₘ⁺·") + (brackets(across) if is_sum(across) else across)
         self.prediction_notes = [
-            math("{} = {}", subscript(beta, k), over(value, curvature))
+            math("{} = {}", subscript(beta, k), self.condition.recovered(value))
         ]
         return beta
 

@@ -227,7 +227,7 @@ def _loss(statement: Statement, term: TermText) -> Step:
         reason = "The term couples the entries of its argument."
     at = term.name if term.sign > 0 else math("−") + term.name
     if term.has_offset:
-        reason += " The constant part $d$ of the argument adds $⟨d, α⟩$."
+        reason += " The constant part of the argument is added, times the multiplier."
     rows += [
         ("so", math("L*({}) = {}", at, total(written.dual))),
         *labelled("finite if", written.constraints),

@@ -46,6 +46,8 @@ def entry_axes(part: Any, axes: Axes) -> Axes:
 
 
 def function_text(part: Any, letters: Letters) -> FunctionText:
+    if isinstance(part, norm_text.HalfSquaredNorm):
+        return norm_text.half_squared_norm(part, letters)
     if isinstance(part, Norm):
         return (norm_text.hilbert_norm if letters.functions else norm_text.norm)(
             part, letters

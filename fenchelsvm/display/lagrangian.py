@@ -40,7 +40,7 @@ def lagrangian_steps(statement: Statement) -> list[Step]:
         if mark := source.regimes[0].mark:
             caveat = show(mark, source.names)
     else:
-        programme = source and joint_programme(source, weight)
+        programme = joint_programme(source, weight) if source else None
     if programme is None:
         return []
     route = _Route(

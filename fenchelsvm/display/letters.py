@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,8 +57,12 @@ class FunctionText:
     rules: list[Math]
     settings: list[Math] = field(default_factory=list)
     source: ScalarText | JointLoss | None = None
-    curvature: Math | None = None
-    """The ridge that it puts on a whole function."""
+    curvatures: list[Math] = field(default_factory=list)
+    """The ridge that it puts on each whole function."""
+    kernel_weights: list[Math] = field(default_factory=list)
+    """What that ridge is divided by."""
+    pooled: Callable[[list[Math]], Math] | None = None
+    """Its conjugate, if that is one formula in each function's squared norm ‖v‖²."""
     radii: list[Math] = field(default_factory=list)
     """The multiple of each whole function's norm that it amounts to."""
     has_multiplier: bool = True

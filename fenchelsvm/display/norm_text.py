@@ -7,16 +7,72 @@ from dataclasses import replace
 from fenchelsvm.display.letters import FunctionText, Letters
 from fenchelsvm.display.listing import listed
 from fenchelsvm.display.notation import Math, brackets, join, math, over, times, total
-from fenchelsvm.display.printing import numeral, setting
+from fenchelsvm.display.printing import numeral, power, setting
 from fenchelsvm.display.scalar_text import ScalarText, Summand
 from fenchelsvm.display.symbols import below, tagged
 from fenchelsvm.display.unknowns import described
+from fenchelsvm.model.expressions import Functions
 from fenchelsvm.model.formulas import Radial
-from fenchelsvm.model.norms import Norm
+from fenchelsvm.model.norms import Norm, Power
+from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.regularizers import L2, GroupLasso
+from fenchelsvm.model.terms import ONE, Term
 from fenchelsvm.model.user_function import ConvexFunction
 
 _RULE = "`norm:`  (c‖t‖)* = 0` if the dual norm of `v` is at most `c`, else `+∞"
+
+
+class HalfSquaredNorm(Norm, abstract=True):
+    """The regularizer of multiple kernel learning, which is written as two terms."""
+
+
+def with_squares_joined(primal: Primal) -> list[Term]:
+    """Its terms. The square of the only norm on some functions is made one of them."""
+    terms = list(primal.terms)
+    for outer in primal.objective.roots:
+        inner, *others = primal.within(outer) or [outer]
+        is_square = outer.function == Power(2) and not outer.argument.unknowns
+        if others or not (is_square and isinstance(inner.argument, Functions)):
+            continue
+        is_alone = all(primal.terms_on(f) == [inner] for f in inner.argument.unknowns)
+        is_alone &= all(node.op != "weights" for node in primal.nodes)
+        if is_alone and inner.factor is ONE and inner.function.order <= 2:
+            part = HalfSquaredNorm(inner.function.p)
+            terms[terms.index(inner)] = Term(
+                part, inner.argument, factor=2 * outer.factor
+            )
+            terms.remove(outer)
+    return terms
+
+
+def half_squared_norm(part: Norm, letters: Letters) -> FunctionText:
+    norms = [math("‖{}‖", f) for f in letters.functions]
+    size = _length(brackets(join(", ", norms)), part.order)
+    size = brackets(total(norms)) if part.order == 1 else size
+    shares = [tagged(letters.own("d"), f) for f in letters.functions]
+    two, exponent = math("2"), numeral(2 - part.order)
+    weights = (over(each, size) for each in norms)
+    weights = (each if part.order == 1 else power(each, exponent) for each in weights)
+
+    def pooled(squares: list[Math]) -> Math:
+        listed = brackets(join(", ", squares))
+        top = _length(listed, part.dual_order / 2)
+        top = math("max") + listed if part.order == 1 else top
+        return over(top, times(two, letters.factor))
+
+    return FunctionText(
+        primal=Summand(over(size + math("²"), two)),
+        dual=Summand(math("0")),
+        optimality=[
+            math("{} = {}`, the weight of its kernel`", *pair)
+            for pair in zip(shares, weights, strict=True)
+        ],
+        rules=[math("`squared norm:`  (λ‖r‖²/2)* = ‖v‖²/(2λ)`, in the dual norm`")],
+        curvatures=[letters.factor] * len(shares),
+        kernel_weights=shares,
+        pooled=pooled,
+        has_multiplier=False,
+    )
 
 
 def _length(inner: Math, order: float, name: str = "") -> Math:
@@ -79,7 +135,7 @@ def ridge(part: L2, letters: Letters) -> FunctionText:
         optimality=[],
         rules=[math("`ridge:`  (λ‖w‖²/2)* = ‖v‖²/(2λ)")],
         settings=[setting(lam, part._value("lam"))],
-        curvature=times(letters.factor, lam),
+        curvatures=[times(letters.factor, lam)],
         has_multiplier=False,
     )
 
@@ -139,5 +195,5 @@ def radial(part: Radial, letters: Letters) -> FunctionText:
         optimality=text.slopes(theta, s, letters.weight),
         rules=[math("`radial:`  (h(λ‖w‖²/2))* = inf_(θ ≥ 0) h*(θ) + ‖v‖²/(2θλ)")],
         settings=[setting(lam, part.lam)],
-        curvature=math("{}·{}", theta, lam),
+        curvatures=[math("{}·{}", theta, lam)],
     )

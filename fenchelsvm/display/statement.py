@@ -12,23 +12,24 @@ from typing import Any
 from fenchelsvm.convex.expr import ONE, symbol
 from fenchelsvm.display.adjoint import Adjoint
 from fenchelsvm.display.axes import CLASSES, Shapes
+from fenchelsvm.display.costs import cost_text, is_price
 from fenchelsvm.display.entries import Entries
+from fenchelsvm.display.equalities import VariableCondition
 from fenchelsvm.display.expansion import Expansion
+from fenchelsvm.display.norm_text import with_squares_joined
 from fenchelsvm.display.notation import Math, Row, join, labelled, math, over, total
+from fenchelsvm.display.prediction import prediction
 from fenchelsvm.display.printing import show
 from fenchelsvm.display.stationarity import (
     FunctionCondition,
     UnknownText,
-    VariableCondition,
     Wording,
-    is_price,
     is_ridge,
 )
 from fenchelsvm.display.symbols import LETTERS, Symbols, subscript
 from fenchelsvm.display.term_text import (
     TermText,
     broadcast_groups,
-    cost_text,
     is_on_unknown,
 )
 from fenchelsvm.display.unknowns import Unknowns
@@ -41,14 +42,6 @@ from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.terms import Term
 
 _SCALES = {"lambda": ONE, "C": symbol("#C"), "C/n": symbol("#C") / symbol("#n")}
-_OUTCOMES = {
-    "classification": "`; the class is `sign {t}(x)",
-    "multiclass": "`; the class is `argmaxₖ {t}ₖ(x)",
-    "unsupervised": "`; an inlier has `{t}(x) ≥ 0",
-    "ball": "`; inside the ball around `w` if `2·t(x) ≥ k(x, x)",
-    "ranking": "`, the rank score`",
-    "design": "`, which the operator combines with `b",
-}
 
 
 def _entries(primal: Primal) -> Entries:
@@ -56,8 +49,9 @@ def _entries(primal: Primal) -> Entries:
     groups += [] if primal.decision is None else [[primal.decision]]
     parts = [term.function for term in primal.terms if term.function is not None]
     wanted = [name for part in parts for name in getattr(part, "_parameters", dict)()]
+    has_row_norms = any(getattr(part, "axis", None) for part in parts)
     symbols = Symbols(LETTERS, wanted)
-    shapes = Shapes(groups, primal.task == "multiclass")
+    shapes = Shapes(groups, primal.task == "multiclass" or has_row_norms)
     return Entries(shapes, symbols, Unknowns(primal, symbols))
 
 
@@ -80,7 +74,7 @@ class Statement:
         self.scale = show(scale, names)
         written = [
             term
-            for term in self.primal.terms
+            for term in with_squares_joined(self.primal)
             if term.function is not None and term.function._role != "subspace"
             if not (is_ridge(term) or dual.is_bound_on_margin(term))
         ]
@@ -186,8 +180,13 @@ class Statement:
         self, wordings: dict[UnknownText, Wording] | None = None
     ) -> Written:
         """R and R*, at T*α unless `wordings` say otherwise."""
-        parts = {c: c.written(v) for c, v in (wordings or self.wordings).items()}
+        given = wordings or self.wordings
+        parts = {c: c.written(v) for c, v in given.items()}
         whole = Written.joined(parts.values())
+        for text in dict.fromkeys(text for c in given for text in c.own):
+            if text.text.pooled:
+                squares = [v.square for c, v in given.items() if text in c.own]
+                whole.dual.insert(0, text.text.pooled(squares))
         free = [c for c in parts if c not in self.functions and c is not self.margin]
         first = Written.joined(parts[c] for c in free).constraints
         return replace(
@@ -269,7 +268,7 @@ class Statement:
             C = self.symbols.own("convention", "C")
             settings = [math("{} = {}", C, inverse), *settings]
         notes = self.unknowns.notes
-        if self.terms and CLASSES in self.terms[0].axes:
+        if self.primal.task == "multiclass" and CLASSES in self.terms[0].axes:
             notes.append(
                 math(
                     "k` counts the classes; `w` holds all `wₖ`, and `α` all columns `αₖ"
@@ -301,26 +300,7 @@ class Statement:
 
     @cached_property
     def prediction(self) -> list[Math]:
-        decision, task = self.primal.decision, self.primal.task
-        if self.is_ball:
-            decision, task = self.terms[0].term.argument, "ball"
-        elif self.unknowns.operator is not None:
-            decision = self.expansions[self.functions[0]].sites[0].node
-            task = "ranking" if self.unknowns.is_pairwise else "design"
-        is_own = task != self.primal.task
-        if decision is None:
-            return []
-        expansions = self.expansions.values()
-        self.unknowns.expansions = {each.f.key: each.value for each in expansions}
-        axes = self.entries.shapes(decision)
-        t = math("t") if is_own else self.symbols.own((decision, axes), "td")
-        with self.entries.new_row(axes) as at:
-            value = self.entries(decision, at)
-        head = subscript(t, at) + math("(x)" * self.entries.is_by_row(axes))
-        is_told = task != "classification" or len(axes) == 1
-        outcome = math(_OUTCOMES.get(task, "") * is_told, t=t)
-        notes = [note for each in expansions for note in each.prediction_notes]
-        return [math("{} = {}", head, value) + outcome, *notes]
+        return prediction(self.entries, [*self.expansions.values()])
 
     @property
     def rules(self) -> list[Math]:

@@ -1,4 +1,4 @@
-"""The condition of each unknown: an equality, or the conjugate of its regularizers.
+"""The condition of an unknown, and for a function the conjugate of its regularizers.
 
 The same text serves `regularizer.conjugate()`, where the argument is a plain v, and
 the dual, where it is T*α. A `Wording` says which.
@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fenchelsvm.display.costs import price
 from fenchelsvm.display.entries import Entries, quotient
 from fenchelsvm.display.notation import (
     Math,
@@ -23,16 +24,13 @@ from fenchelsvm.display.notation import (
 )
 from fenchelsvm.display.places import ZERO
 from fenchelsvm.display.printing import numeral
-from fenchelsvm.display.symbols import Index, Indices, subscript
-from fenchelsvm.display.term_text import TermText, price
+from fenchelsvm.display.symbols import subscript
+from fenchelsvm.display.term_text import TermText
 from fenchelsvm.display.written import Written
 from fenchelsvm.duality.rule import Stationarity
-from fenchelsvm.model.expressions import Expression
 from fenchelsvm.model.primal import WHOLE_SPAN
 from fenchelsvm.model.regularizers import L2, BiasPenalty
-from fenchelsvm.model.terms import ONE, Term
-
-_MOST_SPELT_OUT = 8
+from fenchelsvm.model.terms import Term
 
 
 @dataclass(frozen=True)
@@ -60,10 +58,6 @@ def is_ridge(term: Term) -> bool:
     is_whole = term.is_on_function or term.argument.op == "variable"
     is_square = isinstance(term.function, L2 | BiasPenalty)
     return is_whole and is_square and term.within is None
-
-
-def is_price(term: Term) -> bool:
-    return term.function is None and term.argument.op == "variable"
 
 
 class UnknownText:
@@ -126,25 +120,35 @@ class FunctionCondition(UnknownText):
         subspace = self.entries.unknowns.space(self.unknown).subspace
         return None if subspace is WHOLE_SPAN else subspace
 
+    def _share(self, name: str) -> list[Math]:
+        """Its own of what the terms on whole functions give to each."""
+        return [
+            each
+            for text in self.own
+            for each, f in zip(
+                getattr(text.text, name), text.term.unknowns, strict=False
+            )
+            if f.key == self.unknown.key
+        ]
+
     @property
     def _ridges(self) -> Math:
-        others = (text.text.curvature for text in self.own)
-        return total([*[self._ridge] * bool(self.ridges), *filter(None, others)])
+        return total([self._ridge] * bool(self.ridges) + self._share("curvatures"))
 
     @property
     def _radius(self) -> Math:
-        """The multiple of its norm that the terms on the whole function amount to."""
-        return total(
-            radius
-            for text in self.own
-            for radius, f in zip(text.text.radii, text.term.unknowns, strict=False)
-            if f.key == self.unknown.key
-        )
+        return total(self._share("radii"))
 
     @property
     def curvature(self) -> Math:
         """The multiple of ½‖w‖² that is at work in the optimum."""
         return total([self._ridges, quotient(self._radius, math("‖{}‖", self.name))])
+
+    def recovered(self, v: Math) -> Math:
+        """The function at the optimum, given its coefficient or a value of that."""
+        if self._ridges == ZERO:
+            return over(product(math("‖{}‖", self.name), v), self._radius)
+        return over(product(*self._share("kernel_weights"), v), self.curvature)
 
     def plain(self) -> Wording:
         unknowns = self.entries.unknowns
@@ -170,8 +174,8 @@ class FunctionCondition(UnknownText):
             names = [name for part in shares for name in part.variables]
             rest = total([wording.vector, *map(negated, names)])
             if self.subspace:
-                v = replace(wording, expansion=rest, projected=math("‖Π({})‖²", rest))
-                self._in_subspace(out, last, v, self.name)
+                left = Wording(expansion=rest, projected=math("‖Π({})‖²", rest))
+                self._in_subspace(out, last, left, self.name)
             elif is_quadratic:
                 self._quadratic(out, math("‖{}‖²", rest), self.name, rest)
             elif names or not shares:
@@ -198,9 +202,9 @@ class FunctionCondition(UnknownText):
             square = math("max(0, {})²", total([length, negated(radius)]))
         if ridges == ZERO:
             out.constraints.append(math("{} ≤ {}", length, radius))
-        else:
+        elif not any(text.text.pooled for text in self.own):
             out.dual.append(over(square, twice))
-        out.optimality.append(math("{} = {}", w, over(vector, self.curvature)))
+        out.optimality.append(math("{} = {}", w, self.recovered(vector)))
         if self.ridges:
             norm, ridge = math("‖{}‖²", self.name), self._ridge
             ridge += math("·" * (ridge.text != "λ"))
@@ -223,104 +227,3 @@ class FunctionCondition(UnknownText):
         last.rules.append(
             math("`subspace:  keeping `w` to it puts `Πv` in place of `v")
         )
-
-
-class VariableCondition(UnknownText):
-    def _summed(self, formula: Math) -> Math:
-        axes = tuple(replace(a, is_part=isinstance(a.size, int)) for a in self.axes)
-        return self.entries.sigma(axes, self.at, formula)
-
-    @property
-    def is_margin(self) -> bool:
-        return self.unknown.key in self.entries.unknowns.primal.margins
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether it is a margin ρ ≥ 0."""
-        terms = self.condition.multipliers
-        return self.is_margin and any(t.argument is self.unknown for t in terms)
-
-    def plain(self) -> Wording:
-        if self.name.text == "b":
-            zero = (Index(),)
-            return Wording(lambda at: subscript(math("v"), zero + at))
-        v = self.entries.unknowns.belonging("v", self.unknown, 2)
-        return Wording(lambda at: subscript(v, at))
-
-    def _price(self, out: Written) -> Math:
-        prices = []
-        for term in filter(is_price, self.condition.costs):
-            factor, settings = price(term.factor, self.entries)
-            prices.append(times(self.scale, factor))
-            out.settings += settings
-        cost = total(prices)
-        if prices:
-            entry = times(cost, subscript(self.name, self.at))
-            out.primal.append(self._summed(entry))
-        return cost
-
-    def written(self, wording: Wording) -> Written:
-        out, entries = Written(), self.entries
-        mu = entries.symbols.own(self.unknown.key + 1, "μ") if self.ridges else ZERO
-        out.settings += self._ridge_settings(mu)
-        cost = self._price(out)
-
-        def taken(at: Indices) -> list[Math]:
-            return [cost, *(text.multiplier(at) for text in self.shares)]
-
-        if self.is_margin:
-            self._budget(out, wording.entry(()), cost)
-            return out
-        if any(
-            term.factor is not ONE for term in self.condition.costs if is_price(term)
-        ):
-            out.rules.append(math("`linear term:`  (R(b) + p·b)* = R*(v₀ − p)"))
-        if self.ridges:
-            with entries.indices(self.axes) as at:
-                excess = total([wording.entry(at), *map(negated, taken(at))])
-            self._quadratic(out, excess, times(self.scale, mu))
-        else:
-            for axes, numbers in self._cases():
-                with entries.indices(axes) as at:
-                    left, right = (
-                        wording.entry(at + numbers),
-                        total(taken(at + numbers)),
-                    )
-                if left.text[0] == "−" and not is_sum(left):
-                    left, right = negated(left), negated(right)
-                equality = math("{} = {}", left, right)
-                out.constraints.append(entries.for_all(axes, at, equality))
-            out.rules.append(math("`free variable:`  0* = 0` if `v₀ = 0`, else `+∞"))
-        return Written.joined([out, *(text.written() for text in self.shares)])
-
-    def _cases(self) -> list[tuple[Any, Indices]]:
-        """A few entries that terms take by their numbers get an equality each."""
-
-        def is_by_number(e: Expression) -> bool:
-            holds = any(u.key == self.unknown.key for u in e.unknowns)
-            return holds and e.op == "index" and any(type(k) is int for k in e.value)
-
-        size: Any = self.axes[0].size if len(self.axes) == 1 else None
-        nodes = self.entries.unknowns.primal.nodes
-        if size in range(_MOST_SPELT_OUT + 1) and any(map(is_by_number, nodes)):
-            return [((), (Index(shift=k),)) for k in range(size)]
-        return [(self.axes, ())]
-
-    def _quadratic(self, out: Written, excess: Math, mu: Math) -> None:
-        b, two = subscript(self.name, self.at), math("2")
-        square = (excess if excess.text == "v₀" else brackets(excess)) + math("²")
-        halves = over(math("{}·{}²", mu, b), two), over(square, times(two, mu))
-        primal, dual = map(self._summed, halves)
-        out.primal.append(primal)
-        out.dual.append(dual)
-        out.optimality.append(math("{} = {}", b, over(excess, mu)))
-        out.rules.append(math("`penalised bias:`  (μb²/2)* = v₀²/(2μ)"))
-
-    def _budget(self, out: Written, spent: Math, budget: Math) -> None:
-        relation = "≤" if self.is_bounded else "="
-        out.constraints.append(math(f"{{}} {relation} {{}}", spent, budget))
-        if self.is_bounded:
-            out.primal_constraints.append(math("ρ ≥ 0"))
-            out.optimality.append(math("ρ·({} − {}) = 0", budget, spent))
-        rule = f"`budget:`  (p·ρ)* = 0` if `v_ρ {relation} p`, else `+∞"
-        out.rules.append(math(rule))

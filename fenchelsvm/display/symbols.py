@@ -45,10 +45,16 @@ def subscript(name: Math, indices: Sequence[Index]) -> Math:
     return below(name, [index.formula for index in indices if index != NEW_ROW])
 
 
+def _braced(name: Math) -> Math:
+    """LaTeX allows one subscript and one superscript, and a prime is the latter."""
+    has_script = "_" in name.latex or "'" in name.latex
+    return Math(name.text, f"{{{name.latex}}}") if has_script else name
+
+
 def below(name: Math, parts: Sequence[Math]) -> Math:
     if not parts:
         return name
-    base = Math(name.text, f"{{{name.latex}}}") if "_" in name.latex else name
+    base = _braced(name)
     small = [lowered(part.text) if len(part.text) == 1 else None for part in parts]
     if all(small) and sum(part.text.isdigit() for part in parts) < 2:
         return base + math("".join(map(str, small)))
@@ -59,7 +65,7 @@ def below(name: Math, parts: Sequence[Math]) -> Math:
 def tagged(name: Math, tag: Math) -> Math:
     """A name such as K_f, for the K that belongs to f."""
     text = tag.text if len(tag.text) == 1 else f"({tag.text})"
-    return name + Math(f"_{text}", f"_{{{tag.latex}}}")
+    return _braced(name) + Math(f"_{text}", f"_{{{tag.latex}}}")
 
 
 class Symbols:

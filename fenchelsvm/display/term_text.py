@@ -10,6 +10,7 @@ from typing import Any
 from fenchelsvm.convex.expr import ONE, Expr, symbol
 from fenchelsvm.display.adjoint import Seed
 from fenchelsvm.display.axes import ROWS, Axes
+from fenchelsvm.display.costs import price
 from fenchelsvm.display.entries import Entries
 from fenchelsvm.display.function_text import (
     entry_axes,
@@ -17,8 +18,9 @@ from fenchelsvm.display.function_text import (
     is_scalar,
 )
 from fenchelsvm.display.letters import FunctionText, Letters
+from fenchelsvm.display.norm_text import HalfSquaredNorm
 from fenchelsvm.display.notation import Math, join, math, negated, product, times, total
-from fenchelsvm.display.printing import Names, setting, show
+from fenchelsvm.display.printing import Names, show
 from fenchelsvm.display.symbols import Indices, subscript
 from fenchelsvm.display.written import Written
 from fenchelsvm.model.constraints import Indicator, NonNegativity, Zero
@@ -128,8 +130,10 @@ class TermText:
         factor, scale = self.term.factor, ONE if self.outer else self.scale
         if (factor.op, factor.value) == ("constant", 1) or self.is_constraint:
             return ONE if self.is_constraint else scale
-        name = self.symbols.own(signature(factor), "C")
-        self._settings.append(math("{} = {}", name, self.entries(factor, ())))
+        is_ridge = isinstance(self.term.function, HalfSquaredNorm)
+        name = self.symbols.own(signature(factor), "λ" if is_ridge else "C")
+        value, settings = price(factor, self.entries)
+        self._settings += [math("{} = {}", name, value), *settings]
         return scale * self._symbol("#f", name)
 
     @cached_property
@@ -325,27 +329,3 @@ class TermText:
             rules=text.rules + [math(_WITHIN)] * bool(self.inner),
             settings=self._settings + text.settings,
         )
-
-
-def price(factor: Expression, entries: Entries) -> tuple[Math, list[Math]]:
-    """A factor as a formula, and its settings: a share of the total weight is νS."""
-    if factor.op == "mul" and [arg.op for arg in factor.args] == ["constant", "sample"]:
-        nu = entries.symbols.own(factor.args[0], "ν")
-        return nu + entries.total_weight, [setting(nu, factor.args[0].value)]
-    return entries(factor, ()), []
-
-
-def cost_text(term: Term, entries: Entries, scale: Math) -> tuple[Seed, Written]:
-    """A linear term ⟨h, ω⟩ + c takes h from T*α, and c from the dual's objective."""
-    factor, settings = price(term.factor, entries)
-    factor, e = product(scale, factor), term.argument
-    axes = entries.shapes(e)
-    value = entries.summed(axes, lambda at: entries(e, at))
-    constant = entries.summed(axes, lambda at: entries(e, at, offset=True))
-    rule = math("`linear term:`  (R(ω) + ⟨h, ω⟩)* = R*(v − h)")
-    return Seed(e, axes, lambda _: negated(factor), vanishes=False), Written(
-        primal=[product(factor, value)],
-        dual=[negated(product(factor, constant))],
-        rules=[rule] * bool(e.unknowns),
-        settings=settings,
-    )

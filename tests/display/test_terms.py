@@ -56,6 +56,11 @@ def test_the_plain_svm_prints_alike_in_both_forms():
     assert "Σᵢ aᵢ − Σᵢ Σⱼ yᵢ·aᵢ·yⱼ·aⱼ·Kᵢⱼ/2" in str(ours.explain("C"))
 
 
+def test_kernel_learning_takes_the_largest_square():
+    dual = fs.dualize(fs.problems.mkl([fs.RBF(0.1), fs.RBF(1.0)], p=1))
+    assert re.match(r"max\(αᵀK\S+α, αᵀK\S+α\)/\(2·λ\) − ", dual.objective)
+
+
 def test_the_page_follows_a_changed_value():
     problem = VARIANTS["fair"]()[0]
     changed = problem.replace(numbers={"bound": 0.25})
@@ -68,9 +73,9 @@ def assert_well_formed(latex):
     assert min(np.cumsum([{"{": 1, "}": -1}.get(c, 0) for c in plain])) == 0
     for left, right in ("{", "}"), (r"\left", r"\right"), (r"\begin", r"\end"):
         assert plain.count(left) == plain.count(right)
-    while (flat := re.sub(r"(?<![_^])\{[^{}]*\}", "x", plain)) != plain:
-        assert not re.search(r"_\{[^{}]*\}'*_|\^\{[^{}]*\}[\^']", plain)
+    while (flat := re.sub(r"\{[^{}]*\}", "§", plain)) != plain:
         plain = flat
+        assert not re.search(r"_§'*_|'_§\^|\^§[\^']", plain), "a double script"
 
 
 def problems():

@@ -155,11 +155,14 @@ def test_a_published_variant(name):
     check(problem, given)
 
 
-def test_kernel_learning():
-    problem = fs.problems.mkl([fs.RBF(0.1), fs.RBF(1.0)], p=1, lam=1.0)
-    model = fs.solve(problem, D.X, D.y, tol=1e-9)
-    squares = (model.alpha @ k(D.X) @ model.alpha for k in problem.kernels)
-    check(problem, {"X": D.X, "y": D.y}, {"μ": np.sqrt(max(squares))})
+@pytest.mark.parametrize("p", [1, 1.5, 2])
+def test_kernel_learning(p):
+    problem = fs.problems.mkl([fs.RBF(0.1), fs.RBF(1.0)], p=p, lam=0.7)
+    check(problem, {"X": D.X, "y": D.y})
+
+
+def test_outputs_that_follow_the_targets():
+    check(fs.problems.multi_output_svr(fs.RBF(0.3), 1.0, 0.5), {"X": D.X, "y": D.R})
 
 
 @pytest.mark.parametrize("seed", range(10, 26))
