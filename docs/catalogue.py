@@ -43,7 +43,8 @@ def sections():
         ]
         + losses(fs.Ball(hard=True)),
         "Multi-class losses": losses(
-            fs.Softmax(), fs.Simplex(), fs.CrammerSinger(), fs.WestonWatkins()
+            *(fs.Softmax(), fs.Simplex(), fs.CrammerSinger(), fs.WestonWatkins()),
+            fs.TopKHinge(2),
         ),
         "Smoothing": losses(*(fs.Hinge().smoothed(0.5, kind) for kind in kinds)),
         "Regularizers": [

@@ -187,8 +187,3 @@ def support_matrix_machine():
     f, t = svm(fs.Linear())
     rank = 2 * fs.norm(f.w.reshape(2, 2), "nuc")
     return fs.minimize(fs.L2(1.0)(f) + rank + fs.Hinge()(t, y)), given()
-
-
-@variant
-def top_k():
-    return fs.Problem(fs.L2(1.0), fs.Affine(KERNEL), fs.TopKHinge(1)), given(D.rank)

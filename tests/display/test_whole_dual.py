@@ -117,7 +117,7 @@ def check(problem, given, extra=()):
     if printed != len(lowering.dual.multipliers) or is_coupled or not form.lam:
         return  # the form has other variables than the page, away from the optimum
     noise = np.random.default_rng(0).normal(size=len(form))
-    alpha = form.terms.project(fit.checked.alpha + noise / 5)
+    alpha = (fit.checked.alpha + form.terms.project(fit.checked.alpha + noise / 3)) / 2
     page = page_at(alpha)
     value = alpha @ form.times(alpha) / 2 + form.terms.values(alpha).sum()
     assert page.objective == pytest.approx(value, abs=1e-6 * (1 + abs(value)))
@@ -137,7 +137,7 @@ def catalogue():
 )
 def test_the_catalogue(problem):
     purpose, X, extra = problem.loss._purpose(), D.X, {}
-    y = {"classification": D.y, "multiclass": D.rank}.get(purpose, np.abs(D.r))
+    y = {"classification": D.rank > 0, "multiclass": D.rank}.get(purpose, np.abs(D.r))
     if "Hard" in repr(problem.loss) or "Simplex" in repr(problem.loss):
         problem = problem.replace(operator=fs.Affine(fs.RBF(1.0)))
     if "Subspace" in repr(problem):
