@@ -100,6 +100,9 @@ def _terms(fit: Fit) -> dict[int, TermRecord]:
         a, own, lowered = alpha[place], t[place], rows.lowered
         if rows.shared is None:
             gaps, ends = _gaps(lowered, a, own), states_of(lowered.terms, a) == 2
+            if rows.bound and rows.bound.entries == rows.bound.shape[:-1]:
+                width = (1, *rows.bound.shape)[-1]  # the entries of a row have one gap
+                gaps = gaps.reshape(-1, width).mean(axis=1).repeat(width)
         else:  # an outer term and those within it have one gap
             pairs = zip(lowering.blocks, lowering.places, strict=True)
             tree = np.r_[tuple(p for r, p in pairs if r.shared is rows.shared)]

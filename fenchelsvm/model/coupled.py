@@ -20,6 +20,7 @@ from fenchelsvm.model.expressions import (
     Function,
     Functions,
     Operand,
+    Singleton,
     Variable,
     as_expression,
 )
@@ -30,7 +31,7 @@ from fenchelsvm.model.norms import AtMost, Norm, PositivePart, Power
 from fenchelsvm.model.regularizers import L1, Separable
 from fenchelsvm.model.terms import ONE, Objective, Term, rekeyed
 
-ZERO = as_expression(0)
+ZERO: Expression = Singleton(0, __name__, "ZERO")
 
 
 def norm(e: Any, p: Any = 2, axis: int | None = None) -> Any:

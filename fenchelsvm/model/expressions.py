@@ -176,6 +176,17 @@ class Expression(Operand):
         return text[1:-1] if self.op in SIGNS else text
 
 
+class Singleton(Expression):
+    """A constant that is told by its identity, which copies and pickles keep."""
+
+    def __init__(self, value: float, module: str, name: str) -> None:
+        super().__init__("constant", value=value)
+        self.__module__, self._name = module, name
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
 class Data(Expression):
     """An input: "X" and "y" are those of `solve`, and others come from `data={...}`.
 

@@ -78,6 +78,11 @@ class Part(BaseModel, metaclass=_Metaclass):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         title, fields = type(self).__name__, type(self).model_fields
+        if any(hasattr(each, "unknowns") for each in args):
+            raise TypeError(
+                f"make {title} first and then apply it, as in fs.L2(1.0)(f) or "
+                "fs.Hinge()(t, y); its own parameters are numbers"
+            )
         if len(args) > len(fields):
             raise TypeError(f"{title} takes at most {len(fields)} values by position")
         for name, value in zip(fields, args, strict=False):

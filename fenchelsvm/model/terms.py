@@ -16,12 +16,13 @@ from fenchelsvm.model.expressions import (
     Function,
     Functions,
     Operand,
+    Singleton,
     Unknown,
     as_expression,
     new_key,
 )
 
-ONE = as_expression(1.0)
+ONE: Expression = Singleton(1.0, __name__, "ONE")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -57,6 +57,8 @@ def test_what_is_not_convex_is_refused_where_it_is_written(make, message):
     (lambda: fs.Function(3), "kernel first"),
     (lambda: fs.Variable("b"), "size must be"),
     (lambda: fs.Data(np.ones(3)), "takes a name"),
+    (lambda: fs.Hinge(t, y), "make Hinge first"),
+    (lambda: fs.L2(f), "make L2 first"),
     (lambda: ridge + hinge, "must be applied"),
     (lambda: np.ones(3) * svm, "weights="),
     (lambda: svm + (t >= 0), "list it in subject_to"),
