@@ -11,10 +11,14 @@ import numpy as np
 from fenchelsvm.fit.checks import check_table_shape, checked_features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.model.evaluation import ELEMENTWISE
+from fenchelsvm.model.expressions import Expression, walk
 
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
     from fenchelsvm.kernels.cluster_rows import ClusterMatrix
+
+_BY_ROW = {*ELEMENTWISE, "data", "apply", "diagonal"}
 
 
 def is_dask_array(X: Any) -> bool:
@@ -60,10 +64,20 @@ def _measured(block: Any, number: int) -> tuple[int, int]:
     return rows, rows and _checked_block(block, number).size
 
 
-def by_blocks(model: Model, method: str, X: Any) -> Any:
-    """The Dask array of model.method(X), which is computed when it is asked for."""
-    from dask import delayed
+def by_blocks(model: Model, method: str, X: Any, data: Any = None) -> Any:
+    """The Dask array of model.method(X), which is computed when it is asked for.
 
+    A decision that needs further data, or may mix the rows, takes all of them at once.
+    """
+    from dask import delayed
+    from dask.array import from_array
+
+    is_plain = hasattr(model.problem, "operator")
+    if data is not None or not (
+        is_plain or _is_row_by_row(model.problem.primal.decision)
+    ):
+        found = getattr(model, method)(X.compute(), data)
+        return from_array(found, (X.chunks[0], *found.shape[1:]))
     X, none = _in_whole_rows(X), np.zeros(0, np.intp)
     empty = getattr(model, method)(np.zeros((1, X.shape[1])))[:0]
     # What the model knows of its training rows would be costly to send.
@@ -80,6 +94,19 @@ def by_blocks(model: Model, method: str, X: Any) -> Any:
         drop_axis=[1] if empty.ndim == 1 else [],
         meta=empty,
     )
+
+
+def _is_row_by_row(decision: Any) -> bool:
+    """Whether X enters only through operations that surely keep its rows apart."""
+    on_rows: set[Expression] = set()
+    for e in () if decision is None else walk(decision):
+        if getattr(e, "per_row", False) or on_rows.intersection(e.args):
+            on_rows.add(e)
+            is_on_columns = e.op == "index" and e.value[0] == slice(None)
+            is_product = e.op == "matmul" and e.args[1] not in on_rows
+            if not (is_on_columns or is_product or e.op in _BY_ROW):
+                return False
+    return True
 
 
 class _Sealed:

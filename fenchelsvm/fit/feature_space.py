@@ -15,7 +15,7 @@ from fenchelsvm.fit.semidefinite import is_convex
 from fenchelsvm.fit.values import checked_site
 from fenchelsvm.kernels.embeddings import centred_linear
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.matrices import Array, stacked
+from fenchelsvm.kernels.matrices import Array, dense, stacked
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.model.binding import Binding, Sample
 from fenchelsvm.model.kernels import Kernel, Precomputed
@@ -50,10 +50,25 @@ def feature_spaces_of(problem: Problem, data: Data) -> list[FeatureSpace]:
     """One for each of the primal's spaces, over the rows of all its sites."""
     return [
         _feature_space(
-            space, on_sites(space, problem, data), _may_centre(problem, space)
+            _with_landmark_points(space, data),
+            on_sites(space, problem, data),
+            _may_centre(problem, space),
         )
         for space in problem.primal.spaces
     ]
+
+
+def _with_landmark_points(space: Space, data: Data) -> Space:
+    """Row numbers are those of the caller's table, whatever else the sites hold."""
+    rows: Any = getattr(space.subspace, "landmarks", None)
+    names = [site.value for site in space.sites if getattr(site, "per_row", False)]
+    if space.is_on_training_rows or np.ndim(rows) != 1 or not names:
+        return space
+    table = data.X if "X" in names else data.inputs[names[0]]
+    if np.ndim(table) != 2 or np.max(rows) >= table.shape[0]:
+        raise ValueError(f"the landmarks name rows that {names[0]} does not have")
+    points = dense(table[np.array(rows)]).astype(float)
+    return replace(space, subspace=space.subspace.replace(landmarks=points))
 
 
 def on_sites(space: Space, problem: Problem, data: Data) -> Data:

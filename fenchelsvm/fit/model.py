@@ -136,14 +136,14 @@ class Model:
         After `minimize` it is the problem's decision, which may need further `data`.
         """
         if is_dask_array(X):
-            return by_blocks(self, "decision_function", X)
+            return by_blocks(self, "decision_function", X, data)
         decisions = self._decisions(self._checked(X), data)
         return standings(decisions, self._class_count) if self._votes else decisions
 
     def predict(self, X: Any, data: Any = None) -> Array:
         """Labels as they were given, targets, or ±1 for inliers and outliers."""
         if is_dask_array(X):
-            return by_blocks(self, "predict", X)
+            return by_blocks(self, "predict", X, data)
         operator = getattr(self.problem, "operator", None)
         if isinstance(operator, Affine) and self._class_count == 2 > np.size(self.bias):
             assert self.classes is not None
@@ -162,9 +162,9 @@ class Model:
                 decisions = decisions + offsets_of(self, len(decisions), data)
             if self._class_count != 2:
                 return decisions
+        if self.classes is not None and (*decisions.shape, 2)[1] != self._class_count:
+            raise ValueError("the decision needs a column for each of the classes")
         if self.classes is not None and decisions.ndim == 1:
-            if self._class_count > 2:
-                raise ValueError("the decision needs a column for each of the classes")
             return self.classes[1 * (decisions > self.threshold)]
         if self.classes is not None:
             if self.threshold:  # between the two outputs of a multi-class loss
@@ -183,7 +183,7 @@ class Model:
                 "classifier from fenchelsvm.tune, or train with Logistic() or Softmax()"
             )
         if is_dask_array(X):
-            return by_blocks(self, "predict_proba", X)
+            return by_blocks(self, "predict_proba", X, data)
         decisions = self._decisions(self._checked(X), data)
         if self._calibration.has_probabilities:
             return self._calibration.probabilities(decisions, self._votes)

@@ -228,7 +228,7 @@ class Binding(Evaluator):
         elif term.like is not None:
             like = self.affine(term.like).shape
             argument = argument.broadcast(_widest(argument.shape, like, "its terms"))
-        elif "y" in given and given["y"].size > argument.size:
+        elif "y" in given and given["y"].size > max(argument.size, 1):
             argument = argument.broadcast(_widest(argument.shape, given["y"].shape))
         elif getattr(part, "axis", None) and len(argument.shape) != 2:
             raise _MisfitError(

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar, get_args
 
 from pydantic import InstanceOf
@@ -81,6 +82,12 @@ def _task(given: str | None, primal: Primal) -> str:
     return "unsupervised" if has_no_target else "regression"
 
 
+def _is_unknown_label(left: Expression, right: Expression) -> bool:
+    is_number_or_text = right.op == "constant" and isinstance(right.value, Real | str)
+    is_target = left.op == "data" and left.value == "y"
+    return is_target and is_number_or_text and right.value not in (-1, 1)
+
+
 def _check(primal: Primal) -> None:
     if not primal.unknowns:
         raise ValueError(
@@ -99,6 +106,12 @@ def _check(primal: Primal) -> None:
                 )
     if any(isinstance(term.function, Ball) for term in primal.terms):
         raise ValueError("Ball is no function of t alone; use fs.problems.svdd")
+    for e in primal.nodes if primal.task == "classification" else ():
+        if e.op in ("eq", "ne") and _is_unknown_label(*e.args):
+            raise ValueError(
+                f"in {e!r}, y holds −1 for the first label and 1 for the second, "
+                "whatever they are called; compare it with those"
+            )
     keys = {u.key for u in primal.unknowns}
     for u in () if primal.decision is None else primal.decision.unknowns:
         if u.key not in keys:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -60,6 +60,12 @@ class Primal:
     decision: Expression | None
     task: str
     factor: Expression = ONE
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each node comes after its arguments, or a long sum would recurse too deep."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        decision = () if self.decision is None else walk(self.decision)
+        return {"nodes": self.nodes, "_decision_nodes": tuple(decision), **own}
 
     @cached_property
     def unknowns(self) -> tuple[Unknown, ...]:

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import pickle
 from itertools import combinations
 
 import numpy as np
@@ -143,6 +144,15 @@ def test_dask_arrays(D, kernel, is_on_cluster, request):
     assert_allclose(found, right.decision_function(D.X, {"c": D.c}), atol=1e-4)
 
 
+def test_a_decision_that_mixes_rows_sees_all_blocks(D):
+    da = pytest.importorskip("dask.array")
+    f = fs.Function(KERNEL)
+    model = fs.solve(
+        fs.minimize(fs.L2(1.0)(f) + fs.Squared()(f(X) - fs.mean(f(X)), y)), D.X, D.r
+    )
+    assert_allclose(model.predict(da.from_array(D.X, 7)).compute(), model.predict(D.X))
+
+
 def test_centred_weights_leave_a_free_bias_no_way_out(D):
     f, b = fs.Function(KERNEL), fs.Variable()
     models = [
@@ -167,9 +177,18 @@ def test_an_infinite_bound_is_no_constraint(D):
         assert_alike(*(fs.solve(p, D.X, D.y, data=data) for p in problems), D.U)
 
 
+def test_a_mask_that_selects_nothing_adds_nothing(D):
+    f = fs.Function(KERNEL)
+    objective = fs.L2(1.0)(f) + fs.Hinge()(f(X), y)
+    objectives = objective, objective + fs.Hinge()(f(X)[c < 0], -1)
+    models = (fs.solve(fs.minimize(o), D.X, D.y, data={"c": D.c}) for o in objectives)
+    assert_alike(*models, D.U)
+
+
 def test_a_long_sum_and_its_copy(D):
     f, b = fs.Function(fs.Linear()), fs.Variable()
     t = sum(f(X) / 1500 for _ in range(1500)) + b
     problem = copy.deepcopy(fs.minimize(fs.L2(0.5)(f) + fs.Logistic()(t, y)))
+    problem = pickle.loads(pickle.dumps(problem))
     model = fs.solve(problem, sparse.csr_array(D.X), D.y)
     assert_alike(model, fs.solve(plain(fs.Linear(), loss=fs.Logistic()), D.X, D.y), D.U)

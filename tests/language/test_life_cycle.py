@@ -3,7 +3,6 @@
 import pickle
 import warnings
 
-import numpy as np
 import pytest
 from naive_terms import Case
 from numpy.testing import assert_allclose

@@ -67,6 +67,8 @@ def test_what_is_not_convex_is_refused_where_it_is_written(make, message):
     (lambda: minimize(svm, [s >= 0]), "one side holds an unknown"),
     (lambda: minimize(hinge(t, y)), "nothing regularizes f"),
     (lambda: minimize(svm, decision=g(X)), "no term determines"),
+    (lambda: minimize(svm, [t[y == 0] <= 0]), "first label"),
+    (lambda: minimize(svm, [t[y != "no"] >= 0]), "first label"),
     (lambda: minimize(svm, task="classify"), "did you mean"),
 )
 def test_a_wrong_declaration_says_what_to_write(make, message):
@@ -147,6 +149,14 @@ def test_constraints_that_cannot_all_hold(D, objective, constraints):
 def test_an_objective_that_is_unbounded(D, objective, constraints):
     with pytest.raises(fs.NoSolutionError, match="unbounded"):
         fs.solve(minimize(objective, constraints), D.X, D.y)
+
+
+def test_a_decision_needs_one_column_or_one_for_each_class(D):
+    losses = hinge(F(X), y[:, None])
+    model = fs.solve(minimize(fs.L2(1.0)(F) + losses, task="classification"), D.X, D.y)
+    assert model.decision_function(D.X).shape == (30, 3)
+    with pytest.raises(ValueError, match="a column for each of the classes"):
+        model.predict(D.X)
 
 
 def test_a_model_says_what_it_needs_and_what_it_knows(D):
