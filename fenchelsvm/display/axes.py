@@ -307,4 +307,5 @@ def kept_axes(e: Expression, count: int) -> list[int]:
 
 def _is_open(e: Expression) -> bool:
     """Whether it is made of data alone whose rank nothing has settled."""
-    return all(each.op in (*ELEMENTWISE, "data", "constant") for each in walk(e))
+    ops = {each.op for each in walk(e)}
+    return "data" in ops and ops <= {*ELEMENTWISE, "data", "constant"}

@@ -325,7 +325,7 @@ def test_a_variant_reaches_the_optimum_of_plain_cvxpy(D, make):
     report = fs.verify(problem, D.X, targets, data=data)
     assert report.ok, report
     assert report.results[0].primal == pytest.approx(right, rel=1e-6, abs=1e-8)
-    assert "maximi" in str(fs.dualize(problem)) or "minimi" in str(fs.dualize(problem))
+    assert "α" in str(fs.dualize(problem))
 
 
 def test_the_shared_declarations_reach_their_optima(shared, monkeypatch):
