@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from fenchelsvm.fit.decomposition import class_pairs, strategy
 from fenchelsvm.fit.empty_columns import space_in_use
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model
-from fenchelsvm.fit.monitor import Monitor
+from fenchelsvm.fit.monitor import PAIR_BATCH
 from fenchelsvm.fit.outcome import Outcome, model_fields, outcome_of, record_of
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.fit.samples import sample_of
@@ -34,7 +33,6 @@ from fenchelsvm.model.regularizers import BiasPenalty
 
 TINY_CLASS = 150
 BY_BATCH = "the classes are small, so their pairs are solved in batches"
-PAIR_BATCH = 256  # so many pairs are begun between two looks at the clock
 
 
 def fit_model(
@@ -195,7 +193,7 @@ def _one_against_one(
     found: list[Outcome] = []
     steps, is_done = np.zeros(len(first), int), np.zeros(len(first), bool)
     for numbers in batches(trainer, sizes, geometry) if warm is None else ():
-        if found and _interruption(monitor):
+        if found and monitor.interruption:
             break
         if batch := fit_batch(trainer, data, geometry, first[numbers], second[numbers]):
             alpha[batch.cells], decisions[batch.cells] = batch.alpha, batch.decisions
@@ -214,9 +212,7 @@ def _one_against_one(
     in_turn = monitor.detailed or is_few or sizes.max() < TINY_CLASS
     run = map if in_turn else side_by_side
     single: list[Outcome] = []
-    while len(single) < len(order) and not (
-        (found or single) and _interruption(monitor)
-    ):
+    while len(single) < len(order) and not ((found or single) and monitor.interruption):
         single += run(fit_pair, order[len(single) : len(single) + PAIR_BATCH].tolist())
     reached, found = order[: len(single)], found + single
     bias, rho, lam, squared_norm = values
@@ -231,7 +227,7 @@ def _one_against_one(
     steps[reached] = [each.steps for each in single]
     if len(single) < len(order):
         unknown = Certificate(np.inf, -np.inf, np.inf, np.inf)
-        found += [replace(found[0], certificate=unknown, status=_interruption(monitor))]
+        found += [replace(found[0], certificate=unknown, status=monitor.interruption)]
     record = record_of(data, data.spread(decisions, np.nan), [])
     return _model(
         trainer,
@@ -287,13 +283,6 @@ def _entries(alpha: Array, y: Index) -> tuple[Array, Index, Index]:
     rows, other = np.nonzero(alpha)
     a, b = np.minimum(y[rows], other), np.maximum(y[rows], other)
     return alpha[rows, other], rows, a * (2 * alpha.shape[1] - a - 3) // 2 + b - 1
-
-
-def _interruption(monitor: Monitor) -> str:
-    """The status of a fit that may begin no more work, or else an empty string."""
-    if monitor.is_stopped:
-        return "stopped"
-    return "time_limit" if monotonic() >= monitor.deadline else ""
 
 
 def _model(trainer: Trainer, data: Data, found: list[Outcome], **fields: Any) -> Model:

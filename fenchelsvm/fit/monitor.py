@@ -31,6 +31,7 @@ HISTORY = np.dtype(
 )
 MAX_ROWS = 1000
 BAR_AFTER_SECONDS = 1.0
+PAIR_BATCH = 256  # so many pairs of classes are begun between two looks at the clock
 
 Judge = Callable[[Solution], Certificate]
 
@@ -119,6 +120,13 @@ class Monitor:
         watched = self.detailed or self.bar is not None
         watch = (lambda seen: self._watch(seen, judge)) if watched else None
         return Stop(tol, self.deadline, self.max_steps, self.detailed, watch)
+
+    @property
+    def interruption(self) -> str:
+        """The status of a fit that may begin no more work, or else an empty string."""
+        if self.is_stopped:
+            return "stopped"
+        return "time_limit" if monotonic() >= self.deadline else ""
 
     def count(self, steps: int) -> None:
         """Note that a solve has ended after this many steps."""
