@@ -166,12 +166,13 @@ class FunctionCondition(UnknownText):
         ]
         shares = [text.written() for text in self.shares]
         is_alone = len(shares) == 1 and len(self.condition.multipliers) <= 2
-        if is_alone and not (is_quadratic or self.subspace):  # its share is all of v
+        is_whole = is_alone and not (is_quadratic or self.subspace)
+        if is_whole:  # its share is all of v
             v = wording.vector
             shares = [self.shares[0].written(v if v.text == "v" else brackets(v))]
         parts, last = [out, *shares, *whole], Written()
         if self.entries.unknowns.is_explicit(self.unknown):
-            names = [name for part in shares for name in part.variables]
+            names = [text.name for text in self.shares if not is_whole]
             rest = total([wording.vector, *map(negated, names)])
             if self.subspace:
                 left = Wording(expansion=rest, projected=math("‖Π({})‖²", rest))
@@ -198,6 +199,8 @@ class FunctionCondition(UnknownText):
         ridges, radius, two = self._ridges, self._radius, math("2")
         twice = two + ridges if ridges == self.lam else times(two, ridges)
         length = Math(f"√({square.text})", f"\\sqrt{{{square.latex}}}")
+        if square.text[0] == "‖":
+            length = Math(square.text[:-1], square.latex.removesuffix("^{2}"))
         if radius != ZERO:
             square = math("max(0, {})²", total([length, negated(radius)]))
         if ridges == ZERO:

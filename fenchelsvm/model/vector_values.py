@@ -16,7 +16,7 @@ from fenchelsvm.convex.evaluation import at, evaluate, evaluate_slopes, unit_slo
 from fenchelsvm.convex.function import cover, select
 from fenchelsvm.convex.numeric import Floats, bisect
 from fenchelsvm.model.formulas import Radial
-from fenchelsvm.model.regularizers import BaseRegularizer, GroupLasso, Separable
+from fenchelsvm.model.regularizers import L1, L2, BaseRegularizer, GroupLasso, Separable
 
 _FAR = 1e100
 _UNBOUNDED = 1e50
@@ -43,7 +43,7 @@ class OnWeights:
 
     @cached_property
     def _groupings(self) -> list[tuple[Floats, Floats]]:
-        """For each GroupLasso, its 0/1 matrix of groups × features, and its lam."""
+        """Sets of disjoint groups, as a 0/1 matrix of groups × features, with lam."""
         found = []
         for part in self.regularizer._on_coordinates():
             if isinstance(part, GroupLasso):
@@ -53,7 +53,11 @@ class OnWeights:
                         f"{self.width} entries, numbered from 0"
                     )
                 members = np.array([np.isin(range(self.width), g) for g in part.groups])
-                found.append((members * 1.0, np.zeros(len(members)) + part.lam))
+                lam = np.zeros(len(members)) + part.lam
+                count = len(members) if members.sum(axis=0).max() > 1 else 1
+                found += zip(
+                    np.split(1.0 * members, count), np.split(lam, count), strict=True
+                )
         return found
 
     @cached_property
@@ -116,12 +120,20 @@ class OnWeights:
         return ends * np.nan if np.isnan(ends).any() else ends
 
     def conjugate(self, v: Floats) -> float:
+        parts = self.regularizer._summands()
+        is_norm = all(
+            isinstance(p, L1 | GroupLasso) for p in parts if p._variable == "w"
+        )
+        if is_norm and len(self._groupings) > 1:
+            # With a ridge it is half the squared distance from v to the dual ball.
+            ridged = OnWeights(self.regularizer + L2(1.0), self.width)
+            return 0.0 if ridged.conjugate(v) <= _SLACK * (v @ v) else np.inf
         with np.errstate(all="ignore"):
             # Shrinking v by a rounding error keeps the edge of the domain inside it.
             w = self._best(v * (1 - _SLACK))
             if np.abs(w).max() > _UNBOUNDED:
                 return np.inf
-            return float(v @ w) - self.value(w)
+            return max(float(v @ w) - self.value(w), -self.value(0 * w))
 
     def _best(self, v: Floats) -> Floats:
         ridge = self.regularizer._ridge()

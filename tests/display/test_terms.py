@@ -2,6 +2,7 @@
 
 import re
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from naive_terms import Case
@@ -141,3 +142,15 @@ def kernel(A, B):
 )
 def test_conditions_and_products_are_tidy(parts, tidy):
     assert tidy in str(fs.dualize(fs.Problem(**parts)))
+
+
+def test_groups_that_overlap_share_their_features():
+    groups = fs.GroupLasso(1.0, [[0, 1], [1, 2]])
+    ridged = (fs.L2(1.0) + groups).conjugate()
+    assert "‖v − u‖²/(2λ)" in str(ridged) and "u = Σ_g z_g" in str(ridged)
+    w = cp.Variable(3)
+    for v in np.array([[3, 2, -1.5], [0.3, 1.5, 0.2], [0.5, 1.8, 0.5]]):
+        gain = v @ w - cp.sum_squares(w) / 2 - cp.norm(w[:2]) - cp.norm(w[1:])
+        best = cp.Problem(cp.Maximize(gain)).solve()
+        assert ridged(v) == pytest.approx(best, abs=1e-6)
+        assert groups.conjugate()(v) == (0 if best < 1e-6 else np.inf)
