@@ -111,7 +111,7 @@ def _table(name):
     """Generated columns are correlated with their neighbours, and 50 of them matter."""
     if name not in GENERATED:
         is_sparse = name in ("reuters", "a9a")
-        rows, scaling = 1500 * (name == "cpusmall"), None if is_sparse else "standard"
+        rows, scaling = 1000 * (name == "cpusmall"), None if is_sparse else "standard"
         return data.load(name, rows, scaling, is_sparse)[0]
     random = np.random.default_rng(0)
     X = random.normal(size=GENERATED[name])
@@ -127,7 +127,9 @@ def prepared(case):
     if case.loss in ("softmax", "crammer-singer"):
         return case, X, np.unique(y, return_inverse=True)[1]
     y = (y - y.mean()) / y.std()
-    if case.loss in ("logistic", "squared hinge"):
+    if case.loss == "ranking":  # the peer would rank tied rows too
+        y = y + np.random.default_rng(0).normal(size=len(y)) / 100
+    elif case.loss in ("logistic", "squared hinge"):
         y = np.where(y > 0, 1.0, -1.0)
     elif case.loss == "poisson":
         y = np.random.default_rng(0).poisson(np.exp(y)).astype(float)
@@ -196,10 +198,11 @@ def race(case, alone, clock, limit):
     """Seconds at the loosest sufficient tolerance, by entrant; and ours by default."""
     case, X, y = prepared(case)
     entrants = {"ours": ours(case, X, y), **({} if alone else dict(peers(case, X, y)))}
+    if "skglm" in entrants:  # it compiles anew in each process
+        small = replace(case, path=False, l1=case.l1 / 10), X[:400], y[:400]
+        dict(peers(*small))["skglm"](1e-2)
     best, seconds = objectives(case, X, y, *entrants["ours"](1e-9)), {}
     for name, run in entrants.items():
-        if name in ("ours", "skglm"):
-            run(TOLS[0])  # compiles
         for tol in TOLS:
             try:
                 signal.alarm(0 if name == "ours" else int(5 * limit) + 1)

@@ -8,7 +8,7 @@ so under other losses, so they are extrapolated.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,10 @@ class PathTrainer(Trainer):
         """Start from the form's trail, and extend it."""
         trail = self.trails.setdefault(key, PathState())
         if start and trail.solutions and trail.solutions[-1][0] == form.lam:
-            trail.solutions.pop()  # the same solve goes on
+            _, last = trail.solutions.pop()  # the solve goes on, or another lam varies
+            start = (
+                replace(start, offsets=last.offsets) if start.offsets is None else start
+            )
         elif trail.solutions:
             form.remember(trail.products)
             start = trail.guess(form)

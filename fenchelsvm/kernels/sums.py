@@ -73,8 +73,8 @@ def plain_gram(rows: Array) -> Array:
 
 def single_gram(rows: Array, weights: Array, cost_ns: float) -> Array | None:
     """Σ weights_i·x_i·x_iᵀ in float32, at twice the speed; None if out of its range."""
-    used, width = np.flatnonzero(weights != 0), rows.shape[1]
-    root = np.sqrt(weights / weights.max())
+    root, width = np.sqrt(weights / weights.max()), rows.shape[1]
+    used = np.flatnonzero(root > 1e-9)  # less would make slow subnormal numbers
     height = min(max(SINGLE_ENTRIES // width, 2 * width), 2048)
 
     def add(total: Array, start: int, stop: int) -> None:

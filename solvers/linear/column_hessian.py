@@ -149,10 +149,12 @@ class ColumnHessian:
             return rows * (
                 factors.T[self.outputs] if factors.shape[1] > 1 else factors.T
             )
-        own = (
-            np.repeat(self.outputs, np.diff(rows.indptr)) if factors.shape[1] > 1 else 0
-        )
-        data = rows.data * factors[rows.indices, own]
+        places = rows.indices
+        if factors.shape[1] > 1:
+            own = np.repeat(self.outputs, np.diff(rows.indptr))
+            places = places * np.intp(factors.shape[1]) + own
+        data = factors.take(places, mode="clip")
+        data *= rows.data
         return sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
 
     @cached_property

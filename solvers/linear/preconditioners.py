@@ -26,6 +26,7 @@ FIRST_STEPS, QUADRATIC_STEPS = (
     12,
 )  # what the first may cost; and if it is the only one
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
+DIAGONAL_SHARE = 0.01
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
 WORTH_SINGLE_NS = 200  # for each row of a Gram matrix
 LARGE_ORDER = (
@@ -170,9 +171,11 @@ def _sampled(features: Features, E: Array, weights: Array, single: bool) -> Arra
 
 
 def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
-    """Most eigenvalues of wide data are near λ, so only heavy columns are scaled."""
-    typical = on_w.sum() / min(len(form.E), len(on_w))
-    diagonal = np.concatenate([np.maximum(form.lam + typical, on_w), on_offsets])
+    """Most eigenvalues of wide data are near λ, and full scaling would scatter them.
+
+    So only a small share of the diagonal is used (Hsia, Chiang and Lin, 2018).
+    """
+    diagonal = np.concatenate([form.lam + DIAGONAL_SHARE * on_w, on_offsets])
     scale = (1 / diagonal).repeat(form.outputs)
     return lambda right: scale * right
 
@@ -199,6 +202,8 @@ def _joint(
     features, outputs = form.points, form.outputs
     assert isinstance(features, Features)
     width, kind = features.width + form.E.shape[1], np.float32 if plan.single else float
+    if shared is not None:  # less would make slow subnormal numbers
+        shared = shared * (shared > 1e-12 * shared.max(initial=0.0))
     out = np.zeros((outputs, width, outputs, width))
     for part in pieces(np.arange(len(rows)), 4 * width * outputs):
         raise_if_late(deadline)

@@ -64,17 +64,23 @@ def _shrink(w: Any, bends: Any, radius: float) -> None:
 @jit
 def sweeps(
     model: Any, penalty: Any, q: Any, state: Any, iterates: Any, goal: float
-) -> tuple[int, float]:
+) -> tuple[int, bool]:
     """One cyclic sweep for each row of `iterates`, which keep the results.
 
-    Returns how many were made, and the last one's error √Σ q·change².
+    Groups that did not move are skipped until the error, √Σ q·change², meets the goal.
+    Returns how many sweeps were made, and whether one of all groups met it.
     """
-    w, (starts, radii), error = state[0], penalty[3:], np.inf
-    bends = np.empty(len(w))
+    w, (starts, radii), is_whole = state[0], penalty[3:], True
+    bends, moved = np.empty(len(w)), np.empty(len(radii), np.bool_)
     for made in range(len(iterates)):
         new, square = iterates[made], 0.0
         for g in range(len(radii)):
             a, b = starts[g], starts[g + 1]
+            if not (is_whole or moved[g]):
+                for j in range(a, b):
+                    new[j] = w[j]
+                continue
+            moved[g] = False
             for j in range(a, b):
                 pull = q[j] * w[j] + _force(model, state, j)
                 new[j], bends[j] = _prox(penalty, j, pull, q[j])
@@ -83,12 +89,12 @@ def sweeps(
             for j in range(a, b):
                 change, w[j] = new[j] - w[j], new[j]
                 if change != 0:
-                    square += bends[j] * change * change
+                    square, moved[g] = square + bends[j] * change * change, True
                     _push(model, state, j, change)
-        error = math.sqrt(square)
-        if not error > goal:
-            return made + 1, error
-    return len(iterates), error
+        if is_whole and not square > goal * goal:
+            return made + 1, True
+        is_whole = not square > goal * goal
+    return len(iterates), False
 
 
 @jit

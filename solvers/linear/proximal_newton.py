@@ -17,9 +17,10 @@ from dataclasses import replace
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm, Solution, Status
-from fenchelsvm.duality.optimality import DUST, assess
+from fenchelsvm.duality.optimality import DUST, assess, violation_at
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
@@ -56,7 +57,7 @@ class ProximalNewton:
         self.w, self.offsets = np.zeros(len(problem.order)), np.zeros(len(form.h))
         if start is not None and start.weights is not None:
             self.w = start.weights.ravel()[problem.order]
-            self.offsets = self.offsets if start.offsets is None else start.offsets
+            self.offsets = self._offsets_of(start)
         self.w = problem.penalty.project(self.w)
         norms = form.points.base.column_norms  # type: ignore[attr-defined]
         self.lengths = norms[problem.order // form.outputs]
@@ -69,7 +70,22 @@ class ProximalNewton:
                 status = self._rounds()
             except OutOfTimeError:
                 status = "time_limit"
-            return replace(self._solution(), status=status, steps=self.steps)
+            found = self.checked if status == "optimal" else self._solution()
+            return replace(found, status=status, steps=self.steps)
+
+    def _offsets_of(self, start: Solution) -> Array:
+        data = self.data
+        if start.offsets is not None or not len(data.h):
+            return self.offsets if start.offsets is None else start.offsets
+        assert isinstance(data.points, Features) and start.weights is not None
+        scores = data.points.forward(data.columns(start.weights.ravel())).ravel()
+        offsets = violation_at(data, start.alpha[: len(data)], scores, None)[1]
+        # Multipliers of other data can call for any offsets at all.
+        fits = (
+            np.abs(scores + data.lift(offsets)).max()
+            < 10 * np.abs(scores).max() + 10 * data.scale
+        )
+        return offsets if fits else self.offsets
 
     def _size(self, alpha: Array) -> float:
         """Where the data can be fitted exactly, α itself ends as rounding."""
@@ -108,7 +124,8 @@ class ProximalNewton:
             excess, rests = excesses(tuple(penalty), self.w, pull, self.lengths)
             self.violation = error = max(excess.max() / size, 0.0)
             if strength == 1 and error <= max(2 * goal, NEAR_ROUNDING):
-                self.violation = assess(self.form, self._solution(survey)).violation
+                self.checked: Solution = self._solution(survey)
+                self.violation = assess(self.form, self.checked).violation
                 if self.violation <= tol:
                     return "optimal"
                 goal = min(goal, (error or goal) * max(tol / self.violation / 4, 1e-6))

@@ -63,9 +63,9 @@ class Quadratic:
             raise_if_late(deadline)
             goal = max(goal, ROUNDING * (self.q @ np.square(self.state[0])) ** 0.5)
             arguments = self.model, self.tables, self.q, self.state, iterates, goal
-            made, error = sweeps(*arguments)
+            made, is_done = sweeps(*arguments)
             count, spent = count + made, spent + made * H.sweep_ns + CALLS_NS
-            if not error > goal:
+            if is_done:
                 break
             face = faces(self.tables, self.state[0])
             free = np.flatnonzero(face[0] < face[1])

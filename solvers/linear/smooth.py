@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class SmoothLosses:
     """On each row, the curvature is diag(bend) − shared·sharedᵀ over the outputs."""
 
     form: DualForm
+    _last: list[Any] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, form: DualForm) -> SmoothLosses | None:
@@ -37,8 +39,10 @@ class SmoothLosses:
         return np.zeros(len(self.form))
 
     def respond(self, t: Array) -> tuple[Array, GeneralizedHessian]:
-        """α, which is minus the slopes, and the curvature."""
-        return self.form.terms.respond(t, self._zero, self._zero)
+        """α, which is minus the slopes, and the curvature. Checks repeat the last t."""
+        if not (self._last and t[0] == self._last[0][0] and (t == self._last[0]).all()):
+            self._last[:] = t, self.form.terms.respond(t, self._zero, self._zero)
+        return self._last[1]
 
     @cached_property
     def typical(self) -> Array:
