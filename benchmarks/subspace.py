@@ -23,7 +23,7 @@ from benchmarks.timing import (
     print_verdict,
 )
 
-C, GAMMA, TOL = 32, 32, 1e-4  # the tolerance is LinearSVC's default
+C, TOL = 32, 1e-4  # the tolerance is LinearSVC's default
 WIDTH, CHUNK, WORKERS, LIMIT = 20, 250_000, 2, 1e9
 
 
@@ -38,28 +38,28 @@ def declared(landmarks, loss, C, gamma):
     )
 
 
-def ours(landmarks, loss):
+def ours(landmarks, loss, gamma):
     import fenchelsvm as fs
 
-    problem = declared(landmarks, loss, C, GAMMA)
+    problem = declared(landmarks, loss, C, gamma)
     return lambda X, y: fs.solve(problem, X, y, tol=TOL, progress=False)
 
 
-def peer(landmarks, loss):
+def peer(landmarks, loss, gamma):
     from sklearn.kernel_approximation import Nystroem
     from sklearn.pipeline import make_pipeline
     from sklearn.svm import LinearSVC
 
     warnings.simplefilter("ignore")
-    features = Nystroem(gamma=GAMMA, n_components=landmarks, random_state=0)
+    features = Nystroem(gamma=gamma, n_components=landmarks, random_state=0)
     return make_pipeline(features, LinearSVC(C=C, loss=loss, random_state=0)).fit
 
 
-def measure(entrant, folder, landmarks, loss):
+def measure(entrant, folder, landmarks, *settings):
     """Seconds to fit, after a small fit that loads the code, and the test accuracy."""
     X, y, X_test, y_test = (np.load(folder / f"{k}.npy") for k in range(4))
-    entrant(50, loss)(X[:3000], y[:3000])
-    fit, start = entrant(landmarks, loss), perf_counter()
+    entrant(50, *settings)(X[:3000], y[:3000])
+    fit, start = entrant(landmarks, *settings), perf_counter()
     model = fit(X, y)
     seconds = perf_counter() - start
     pieces = np.array_split(X_test, 20)  # so that prediction does not set the peak
@@ -80,7 +80,7 @@ def covtype(given):
         for k, array in enumerate((*train, *test)):
             np.save(Path(name) / f"{k}.npy", array)
         for title, entrant in [*entrants.items()][: 1 if given.alone else 2]:
-            arguments = entrant, Path(name), given.landmarks, given.loss
+            arguments = entrant, Path(name), given.landmarks, given.loss, given.gamma
             (seconds, accuracy), peak = in_new_process(measure, *arguments)
             print_row(title, seconds, f"{accuracy:.2%}", peak)
             results.append(np.array([seconds, accuracy, peak]))
@@ -145,6 +145,7 @@ def main():
     parser.add_argument("section", nargs="?", choices=SECTIONS, default="covtype")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--landmarks", type=int)
+    parser.add_argument("--gamma", type=float, default=32.0, help="for covtype")
     losses = "squared_hinge", "hinge"
     parser.add_argument("--loss", choices=losses, default=losses[0])
     parser.add_argument("--alone", action="store_true", help="leave out the peer")
