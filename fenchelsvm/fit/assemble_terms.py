@@ -10,11 +10,14 @@ import numpy as np
 
 from fenchelsvm.duality.lower_terms import Lowered
 from fenchelsvm.duality.states import states_of
+from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import Pair, cells_of, class_pairs
 from fenchelsvm.fit.feature_space import FeatureSpace, feature_spaces_of
 from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.monitor import PAIR_BATCH
 from fenchelsvm.fit.outcome import model_fields, outcome_of, record_of
+from fenchelsvm.fit.predictor import Expansion, Hyperplane
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.terms_model import TermRecord, TermsModel
 from fenchelsvm.fit.training import Fit, Start, Trainer
@@ -44,7 +47,14 @@ def fit_terms(trainer: Trainer, data: Data, warm: Model | None) -> TermsModel:
             inputs,
         )
 
-    results = [fit_pair(number, pair) for number, pair in enumerate(pairs)]
+    # Untrained pairs come first, so that a fit which is continued gets further.
+    trained = [*map(bool, earlier)] if len(earlier) == len(pairs) else [0] * len(pairs)
+    results: list[Any] = [None] * len(pairs)
+    for turn, number in enumerate(np.argsort(trained, kind="stable").tolist()):
+        if turn and not turn % PAIR_BATCH and trainer.monitor.interruption:
+            results = _with_unreached(results, trainer, warm)
+            break
+        results[number] = fit_pair(number, pairs[number])
     found, unknowns, terms, support, inputs = zip(*results, strict=True)
     variables = [
         np.concatenate(
@@ -70,6 +80,31 @@ def fit_terms(trainer: Trainer, data: Data, warm: Model | None) -> TermsModel:
         _constants={k: data.inputs[k] for k in whole if k in data.inputs},
         _training=inputs[0],
     )
+
+
+def _with_unreached(results: list[Any], trainer: Trainer, warm: Any) -> list[Any]:
+    """A pair that time does not reach stays at zero, or as the warm start has it."""
+    outcome, unknowns, _, support, _ = next(filter(None, results))
+    unknown = Certificate(np.inf, -np.inf, np.inf, np.inf)
+    status = trainer.monitor.interruption
+    outcome = replace(outcome, certificate=unknown, status=status, steps=0)
+    if warm is None or warm.problem != trainer.problem:
+        zero: Any = outcome, tuple(map(_zero, unknowns)), {}, support[:0], None
+        return [each or zero for each in results]
+    terms = warm._terms or [{}] * len(results)
+    return [
+        each or (outcome, warm._unknowns[k], terms[k], support[:0], None)
+        for k, each in enumerate(results)
+    ]
+
+
+def _zero(unknown: Any) -> Any:
+    if isinstance(unknown, Expansion):
+        vectors, coefficients = unknown.vectors[:0], unknown.coefficients[:0]
+        return Expansion(unknown.kernel, vectors, coefficients)
+    if isinstance(unknown, Hyperplane):
+        return Hyperplane(np.zeros_like(unknown.w))
+    return np.zeros_like(unknown)
 
 
 def _unknowns(fit: Fit, spaces: list[FeatureSpace]) -> tuple[Any, ...]:

@@ -81,3 +81,20 @@ def test_pairs_in_batches_are_those_that_are_fitted_alone(classes, loss):
     np.testing.assert_allclose(model.alpha, alone.alpha, atol=1e-5)
     np.testing.assert_allclose(model.bias, alone.bias, atol=1e-5)
     np.testing.assert_allclose(model.kkt().gap.sum(), model.certificate.gap, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::fenchelsvm.ConvergenceWarning")
+def test_a_problem_of_terms_ends_in_time_too(tmp_path):
+    (X, y), solver, f = blobs(25), Counting(), fs.Function(fs.RBF(0.1))
+    t = f(fs.Data("X")) + fs.Variable()
+    problem = fs.minimize(fs.L2(0.3)(f) + fs.Hinge()(t, fs.Data("y")))
+    begun = fs.solve(problem, X, y, solver=solver, time_limit=1e-9)
+    assert (solver.calls, begun.status) == (256, "time_limit")  # of 300
+    begun.save(tmp_path / "model", training=True)
+    assert (fs.load(tmp_path / "model").predict(X) == begun.predict(X)).all()
+    whole = fs.solve(problem, X, y, warm_start=begun)
+    again = fs.solve(problem, X, y, warm_start=whole, time_limit=1e-9)
+    assert (whole.status, again.status) == ("optimal", "time_limit")
+    np.testing.assert_allclose(
+        again.decision_function(X), whole.decision_function(X), atol=1e-4
+    )
