@@ -78,7 +78,9 @@ class UnknownText:
         self.at = entries.letters(self.axes)
         terms = filter(is_ridge, condition.ridges + condition.multipliers)
         strengths = {t: next(iter(t.function._parameters().values())) for t in terms}
-        self.ridges = {term: lam for term, lam in strengths.items() if lam}
+        self.ridges = {
+            t: lam for t, lam in strengths.items() if lam and t.factor.value != 0
+        }
         self.shares = [text for text in own if not text.term.is_on_function]
 
     def _ridge_settings(self, name: Math) -> list[Math]:

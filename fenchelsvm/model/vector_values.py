@@ -44,7 +44,7 @@ class OnWeights:
     @cached_property
     def _groupings(self) -> list[tuple[Floats, Floats]]:
         """Sets of disjoint groups, as a 0/1 matrix of groups × features, with lam."""
-        found = []
+        found: list[tuple[Floats, Floats]] = []
         for part in self.regularizer._on_coordinates():
             if isinstance(part, GroupLasso):
                 if (last := max(map(max, part.groups))) >= self.width:
