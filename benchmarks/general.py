@@ -1,19 +1,24 @@
-"""The hinge as a formula against the built-in one, and the joint multi-class losses.
+"""The hinge as a formula, the joint multi-class losses, and kernel ridge regression.
 
-python -m benchmarks.general [hinge] [usps] [letter] [--rows N] [--tol TOL]
+python -m benchmarks.general [hinge] [ridge] [usps] [letter] [--rows N] [--tol TOL]
 
 The races of users' losses against cvxpy, SVR and SVC are in `benchmarks.variants`.
 """
 
 import argparse
 from functools import partial
-from time import perf_counter
+
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
 
 import fenchelsvm as fs
 from benchmarks import timing
 from benchmarks.cases import CASES
 
 HINGE = "max(0, 1 - y*t)"
+PAIRS = fs.Hinge()
+JOINT = fs.CrammerSinger(), fs.WestonWatkins(), fs.Softmax(), fs.Simplex()
+JOINT_ROWS, RIDGE_ROWS = 2000, 8000
 
 
 def trainer(case, loss, data, tol):
@@ -26,7 +31,7 @@ def trainer(case, loss, data, tol):
 
 
 def hinge(rows, tol):
-    case = CASES["ijcnn1"]
+    case, tol = CASES["ijcnn1"], tol or 1e-6
     data, _ = case.load(rows)
     losses = {"Hinge()": fs.Hinge(), HINGE: fs.Loss(HINGE)}
     entrants = {name: trainer(case, loss, data, tol) for name, loss in losses.items()}
@@ -40,28 +45,52 @@ def hinge(rows, tol):
     timing.print_verdict("The formula's time over Hinge()'s", ratio, 1.1, at_most=True)
 
 
-def _joint_fit(name, loss, rows, tol):
-    data, _ = CASES[name].load(rows)
-    fit = trainer(CASES[name], loss, data, tol)
-    start = perf_counter()
-    model = fit()
-    return len(data[1]), perf_counter() - start, model.status, len(model.support)
-
-
 def joint(name, rows, tol):
-    columns = "loss", "rows", "seconds", "status", "support vectors", "peak MB"
-    timing.print_header(f"Joint losses with an RBF kernel on {name}", *columns)
-    for loss in fs.Softmax(), fs.CrammerSinger():
-        cells, peak = timing.in_new_process(_joint_fit, name, loss, rows, tol)
-        timing.print_row(repr(loss), *cells, peak)
+    case, tol = CASES[name], tol or 1e-3
+    data, _ = case.load(rows or JOINT_ROWS)
+    entrants = {repr(loss): trainer(case, loss, data, tol) for loss in (PAIRS, *JOINT)}
+    times, models = timing.best_times(entrants)
+    ratios = {loss: each / times[repr(PAIRS)] for loss, each in times.items()}
+    title = f"Joint losses and one-against-one on {len(data[1]):,} rows of {name}"
+    timing.print_header(title, "loss", "status", "support vectors", "seconds", "ratio")
+    for loss, model in models.items():
+        timing.print_row(
+            loss, model.status, len(model.support), times[loss], ratios[loss]
+        )
+    for loss in map(repr, JOINT):
+        timing.print_verdict(f"{loss} on {name}", ratios[loss], 3, at_most=True)
+
+
+def ridge(rows, tol):
+    """Ours runs at the loosest tol whose objective is within 1e-5 of the exact one."""
+    columns = "data", "rows", "tol", "ours", "KernelRidge", "lead"
+    timing.print_header("Kernel ridge regression, in seconds", *columns)
+    leads = []
+    for name in "cadata", "cpusmall":
+        (X, y), _ = CASES[name].load(rows or RIDGE_ROWS)
+        lam, gamma = 1 / CASES[name].parameters["C"], CASES[name].parameters["gamma"]
+        problem = fs.Problem(
+            fs.L2(lam), fs.Affine(fs.RBF(gamma), bias=False), fs.Squared()
+        )
+        peer = partial(KernelRidge(lam, kernel="rbf", gamma=gamma).fit, X, y)
+        optimum = lam * float(peer().dual_coef_ @ y) / 2
+        for aim in [tol] if tol else 0.1 ** np.arange(1, 9):
+            ours = partial(fs.solve, problem, X, y, tol=aim, progress=False)
+            if ours().certificate.primal <= (1 + 1e-5) * optimum:
+                break
+        times, _ = timing.best_times({"ours": ours, "peer": peer})
+        leads.append(times["peer"] / times["ours"])
+        timing.print_row(name, len(y), aim, *times.values(), leads[-1])
+    timing.print_verdict("The least lead over KernelRidge", min(leads), 10)
 
 
 def main():
-    sections = {"hinge": hinge} | {n: partial(joint, n) for n in ("usps", "letter")}
+    sections = {"hinge": hinge, "ridge": ridge}
+    sections |= {n: partial(joint, n) for n in ("usps", "letter")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(sections)}")
     parser.add_argument("--rows", type=int)
-    parser.add_argument("--tol", type=float, default=1e-6)
+    parser.add_argument("--tol", type=float)
     options = parser.parse_args()
     if unknown := {*options.sections} - {*sections}:
         parser.error(f"unknown sections: {', '.join(unknown)}")

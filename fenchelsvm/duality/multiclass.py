@@ -238,6 +238,10 @@ class SimplexTerms(RowTerms):
     def has_constraints(self) -> bool:
         return True
 
+    @property
+    def row_map(self) -> RowMap:
+        return maps.simplex_row, (self.labels, self.weights)
+
     def losses(self, t: Array, slack: float) -> Array:
         t = self._rows(t)
         met = np.abs(t.sum(axis=1) - 1) <= slack * self.outputs

@@ -134,29 +134,37 @@ def _own_share(s: float, r: float) -> float:
     return 0.5 * (s + root) if s > 0 else 2 * r / (root - s)
 
 
+@helper
+def simplex_row(
+    data: Any, i: int, t: Any, anchor: Any, q: float, v: Any, g: Any
+) -> None:
+    """Through the loss's own proximal point u, a distribution with u_k = (v_k + θ)₊.
+
+    g is the derivative of each u_k by θ. Their sum is convex and rises with θ.
+    """
+    y, c = data[0][i], data[1][i]
+    r, theta, own = q * c, np.inf, 1.0
+    for k in range(len(v)):
+        v[k] = t[k] - q * anchor[k]
+        theta = min(theta, 1 - v[k])
+    for _ in range(MAX_ITERATIONS):
+        own, total, slope = _own_share(v[y] + theta, r), 0.0, 0.0
+        for k in range(len(v)):
+            g[k] = own * own / (own * own + r) if k == y else v[k] + theta > 0
+            total += own if k == y else max(v[k] + theta, 0.0)
+            slope += g[k]
+        step = (total - 1) / slope
+        if not (total - 1 > 2 * EPS and step > EPS * abs(theta)):
+            break
+        theta -= step
+    for k in range(len(v)):
+        v[k] = max(theta, -v[k]) / q
+    v[y] = theta / q + c / own
+
+
 @jit
 def fill_simplex(
     y: Any, c: Any, t: Any, anchor: Any, q: Any, alpha: Any, give: Any
 ) -> None:
-    """Through the loss's own proximal point u, a distribution with u_k = (v_k + θ)₊.
-
-    `give` is the derivative of each u_k by θ. Their sum is convex and rises with θ.
-    """
     for i in range(len(t)):
-        v, g, r, theta, own = alpha[i], give[i], q[i] * c[i], np.inf, 1.0
-        for k in range(len(v)):
-            v[k] = t[i, k] - q[i] * anchor[i, k]
-            theta = min(theta, 1 - v[k])
-        for _ in range(MAX_ITERATIONS):
-            own, total, slope = _own_share(v[y[i]] + theta, r), 0.0, 0.0
-            for k in range(len(v)):
-                g[k] = own * own / (own * own + r) if k == y[i] else v[k] + theta > 0
-                total += own if k == y[i] else max(v[k] + theta, 0.0)
-                slope += g[k]
-            step = (total - 1) / slope
-            if not (total - 1 > 2 * EPS and step > EPS * abs(theta)):
-                break
-            theta -= step
-        for k in range(len(v)):
-            v[k] = max(theta, -v[k]) / q[i]
-        v[y[i]] = theta / q[i] + c[i] / own
+        simplex_row((y, c), i, t[i], anchor[i], q[i], alpha[i], give[i])

@@ -79,6 +79,9 @@ class ChannelPoints(Gram):
         return K
 
     def product(self, sources: ChannelPoints, coefficients: Any) -> Array:
+        if coefficients.ndim > 1 and self.U.shape[1] == 1:
+            weighted = dense(coefficients) * sources.U
+            return self._plain.product(sources._plain, weighted) * self.U
         if coefficients.ndim > 1:
             columns = dense(coefficients).T
             return np.column_stack([self.product(sources, each) for each in columns])

@@ -93,10 +93,14 @@ def test_least_squares_is_one_linear_system(in_panels, monkeypatch):
 
 
 @pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.WestonWatkins()], ids=repr)
-@pytest.mark.parametrize("route", ["whole", "working sets", "no bias", "hand over"])
+@pytest.mark.parametrize(
+    "route", ["whole", "working sets", "no bias", "bias penalty", "hand over"]
+)
 def test_coordinate_descent_agrees_with_newton_steps(loss, route, monkeypatch):
     X, y = sample("classes", 200)
     problem = problem_of(loss, lam=0.5, bias=route != "no bias")
+    if route == "bias penalty":
+        problem = problem.replace(regularizer=fs.L2(0.5) + fs.BiasPenalty(3.0))
     exact = fs.solve(problem, X, y, tol=1e-9)
     monkeypatch.setattr(block_descent, "FEW_ENTRIES", 0)
     monkeypatch.setattr(block_descent, "PATIENCE", 0 if route == "hand over" else 1e3)
@@ -104,6 +108,17 @@ def test_coordinate_descent_agrees_with_newton_steps(loss, route, monkeypatch):
         monkeypatch.setattr(block_descent, "WORKSPACE", 4 * 50**2)
     model = fs.solve(problem, X, y, tol=1e-8)
     assert ("coordinate descent" in model.reason) == (route != "hand over")
+    assert_same(model, exact, X)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_coordinate_descent_solves_the_simplex_loss(bias, monkeypatch):
+    X, y = sample("classes", 100)
+    problem = fs.Problem(fs.L2(0.5), fs.Affine(fs.RBF(5.0), bias=bias), fs.Simplex())
+    exact = fs.solve(problem, X, y, tol=1e-9)
+    monkeypatch.setattr(block_descent, "FEW_ENTRIES", 0)
+    model = fs.solve(problem, X, y, tol=1e-8)
+    assert "coordinate descent" in model.reason
     assert_same(model, exact, X)
 
 
