@@ -175,7 +175,7 @@ def _against_plain(title, D, plain, cases, target):
             "plain": plain[name] if isinstance(plain, dict) else plain,
         }
         for each in fits.values():
-            solve(each, D.X[:500], y[:500])
+            solve(each, D.X, y)  # large fits compile code of their own
         times, found = best_times(
             {k: partial(solve, p, D.X, y) for k, p in fits.items()}
         )

@@ -247,10 +247,12 @@ def robust_svm(seed):
 
 
 def support_matrix_machine(seed):
-    """Test error (%) on 5 against 8, from 40 noisy images of 8 × 8 pixels."""
+    """The rank of the 8 × 8 weights of a classifier of 5 against 8, from 40 noisy
+    images. The test errors are {:.1f}% for the plain fit, and {:.1f}% for this one."""
     recipes = problems.svc(fs.Linear()), problems.support_matrix_machine((8, 8), 3.0)
     models, X, _, test = few_noisy_images(recipes, seed)
-    return errors(models, X[test], DIGIT[test])
+    ranks = [np.linalg.matrix_rank(m.w.reshape(8, 8), 1e-4) for m in models]
+    return [*ranks, *errors(models, X[test], DIGIT[test])]
 
 
 USES = {

@@ -1,5 +1,6 @@
 """Seeded random problems with coupled terms, each written once for two languages."""
 
+import warnings
 from types import SimpleNamespace
 
 import cvxpy as cp
@@ -206,5 +207,7 @@ def problem_and_optimum(seed, n=30):
     naive = Naive(D.X)
     objective, held, _ = declared(naive, D, seed)
     plain = cp.Problem(cp.Minimize(objective), held + naive.held)
-    plain.solve("CLARABEL", canon_backend="SCIPY", tol_gap_rel=1e-9, tol_feas=1e-9)
+    with warnings.catch_warnings():  # it may stop a digit short of these
+        warnings.simplefilter("ignore")
+        plain.solve("CLARABEL", canon_backend="SCIPY", tol_gap_rel=1e-9, tol_feas=1e-9)
     return problem, D.X, plain.value, story

@@ -47,7 +47,7 @@ def norm(e: Any, p: Any = 2, axis: int | None = None) -> Any:
     p = 2 if p == "fro" else p
     if not (p in ("nuc", "inf") or isinstance(p, Real)) or isinstance(p, bool):
         raise ValueError(f"p must be a number from 1 to np.inf, or 'nuc'; not {p!r}")
-    if isinstance(p, Real) and not p >= 1:
+    if isinstance(p, Real) and not float(p) >= 1:
         raise NotConvexError(f"a p-norm is convex only for p >= 1, and p is {p!r}")
     if axis not in (None, 0, 1, -1) or (axis is not None and p == "nuc"):
         raise ValueError("axis must be None, 0 or 1, and None for the nuclear norm")
@@ -92,9 +92,11 @@ def sum_largest(losses: Any, k: Any) -> Objective:
         losses: a loss of an expression, a sum of such, row norms, or an expression.
         k: how many count; above 0, and at most their number.
     """
-    if isinstance(k, Real) and not (0 < k < math.inf and not isinstance(k, bool)):
+    if isinstance(k, Real) and not (
+        0 < float(k) < math.inf and not isinstance(k, bool)
+    ):
         raise ValueError(f"sum_largest needs a k above 0, not {k!r}")
-    if not isinstance(k, Real | Expression) or getattr(k, "unknowns", ()):
+    if not isinstance(k, Real | Expression) or bool(getattr(k, "unknowns", ())):
         raise TypeError(f"k must be a number or an expression of data, not {k!r}")
     if isinstance(losses, Absolute):
         losses = Objective((Term(L1(1.0), losses.argument),))
@@ -162,7 +164,7 @@ def power(base: Objective, p: Any, like: Expression | None = None) -> Objective:
             f"a power of {base!r} need not be convex; only norms and their sums can be "
             "raised to a power"
         )
-    if not 1 <= p < math.inf:
+    if not 1 <= float(p) < math.inf:
         raise NotConvexError(f"({base!r}) ** {p!r} is not convex; use a power >= 1")
     return base if p == 1 else nested(Term(Power(p), ZERO, like=like), base)
 
@@ -290,7 +292,7 @@ def placed(terms: Sequence[Term]) -> tuple[Term, ...]:
         for term in tree
         if term.is_on_function
         for f in term.unknowns
-        if isinstance(f.kernel, Linear) or _is_mixed(tree)
+        if isinstance(getattr(f, "kernel", None), Linear) or _is_mixed(tree)
     }
     moved: dict[int, list[Term]] = {}
     for tree in trees:

@@ -128,8 +128,13 @@ class Objective(Operand):
         """A term as users write it, with those within it."""
         if not (inner := self.within(term)):
             return repr(term)
-        shown = [*map(self.source, inner), repr(term.argument)]
-        text = " + ".join(shown).removesuffix(" + 0").replace("+ -", "- ")
+        text = " + ".join(map(self.source, inner))
+        if term.function._role == "constraint":
+            bound = (
+                term.argument.args[0] if term.argument.op == "neg" else -term.argument
+            )
+            return f"{text} <= {bound!r}"
+        text = f"{text} + {term.argument!r}".removesuffix(" + 0").replace("+ -", "- ")
         return repr(replace(term, argument=_Verbatim(text)))
 
     def __add__(self, other: Any) -> Objective:

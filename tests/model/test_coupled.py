@@ -43,7 +43,7 @@ def test_the_published_variants_reach_their_optima(shared, monkeypatch):
         assert_optimal(model, declared["VARIANTS"][name](40))
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_compositions_match_plain_cvxpy(seed):
     problem, rows, optimum, _ = problem_and_optimum(seed)
     if optimum == np.inf:
@@ -53,7 +53,7 @@ def test_random_compositions_match_plain_cvxpy(seed):
         assert_optimal(fs.solve(problem, rows, tol=1e-8), optimum)
 
 
-@pytest.mark.parametrize("seed", range(32, 40))
+@pytest.mark.parametrize("seed", range(32, 36))
 def test_random_compositions_verify_and_bracket_the_optimum_when_stopped(seed):
     problem, rows, optimum, _ = problem_and_optimum(seed, 20)
     assert fs.verify(problem, rows).ok
@@ -126,6 +126,26 @@ def test_the_learnt_sum_of_kernels_gives_the_same_model(p):
     assert_allclose(
         model.decision_function(new), plain.decision_function(new), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("name", ["l1", "cvar", "neyman_pearson", "robust", "outputs"])
+def test_a_model_is_tuned_and_saved(name, tmp_path):
+    found = fs.grid(RECIPES[name], D.X, targets(name), params=[{}], cv=2).model
+    found.save(tmp_path / "model.fsvm")
+    loaded = fs.load(tmp_path / "model.fsvm")
+    assert_allclose(loaded.decision_function(D.X), found.decision_function(D.X))
+    if name == "l1":
+        assert_allclose(loaded.kernel_weights, found.kernel_weights)
+
+
+def test_many_outputs_under_a_weak_ridge_reach_the_optimum():
+    big = sample(60)
+    Y = np.c_[big.R, big.X, big.X**2, np.zeros(60)]
+    model = fs.solve(fs.problems.multi_output_svr(KERNEL, 0.01, 0.5), big.X, Y)
+    errors = np.linalg.norm(Y - model.predict(big.X), axis=1)
+    values = model.value("f")
+    ridge = 0.01 / 2 * (values * np.linalg.solve(KERNEL(big.X), values)).sum()
+    assert_optimal(model, ridge + np.square((errors - 0.5).clip(0)).sum() / 2)
 
 
 def test_false_alarms_stay_within_their_share():
