@@ -52,5 +52,7 @@ class Secant:
         is_inside = self.low < self.x < self.high and self.slow < SLOW_STEPS
         if self.high - self.low < math.inf and not is_inside:
             self.x, self.slow = (self.low + self.high) / 2, SLOW_STEPS - 1
+        elif not self.low < self.x < self.high:
+            self.x = (x + (self.high if step > 0 else self.low)) / 2
         before, self.tol = self.tol, max(self.final_tol, min(self.tol, FORCING * size))
         return self.tol < before or abs(self.x - x) > 1e-15 * (1 + abs(x))

@@ -81,6 +81,11 @@ class _Reduction(ABC):
         self.kept = np.delete(np.arange(len(form)), self.last)
         self.table: ScalarTerms = terms.inner.terms
 
+    highest = math.inf
+    """A bound on the logarithm of the number."""
+    share = 1.0
+    """The whole form's α over that of the scalar one."""
+
     def applies(self) -> bool:
         return not self.form.diagonal[self.last].any()
 
@@ -104,7 +109,7 @@ class _Reduction(ABC):
         form, self.slack = self.form, stop.tol * self.form.scale * INNER_SHARE
         best, least = start or Solution(np.zeros(len(form))), math.inf
         secant = Secant(self.first_guess(start), stop.tol * INNER_SHARE, bool(start))
-        steps, status = 0, "stalled"
+        steps, status, secant.high = 0, "stalled", max(self.highest, secant.x + 0.1)
         self.found = start and Solution(start.alpha[self.kept], None, start.weights)
         self.scalar = replace(form, points=form.points.take(self.kept), _screens=False)
         for _ in range(MAX_SOLVES):
@@ -140,7 +145,9 @@ class _Reduction(ABC):
         self.found = found = replace(found, offsets=assess(self.scalar, found).offsets)
         whole = self.whole(found)
         for each in self.scalar.remembered():  # the rows left out have no score
-            products, errors = map(self._padded, (each.products, each.errors))
+            products, errors = map(
+                self._padded, (self.share * each.products, each.errors)
+            )
             self.form.remember(
                 [
                     ScoreCache(
@@ -218,13 +225,15 @@ class _Largest(_Reduction):
         levels = np.median(-self.table.table[:, 0, LINEAR]), 0.0
         at = min((losses(np.full(len(self.caps), t), 0.0) for t in levels), key=np.sum)
         self.unit = float(np.mean(at) - self.floor) or 1.0
+        worst = losses(0 * self.caps, 0.0).max() - self.floor
+        if len(self.form) == len(self.terms) and worst > 0:  # w = 0 needs no larger τ
+            self.highest = math.log(worst / self.unit)
         if start is None or start.offsets is None:
             return math.log(0.5)
         tau = (start.offsets[self.column] - self.floor) / self.unit
         return math.log(max(tau, math.exp(-LOG_RANGE - 1)))
 
     def at(self, value: float) -> tuple[ScalarTerms, Array, Array]:
-        self.is_lowest = not value
         self.tau = self.floor + max(value * self.unit, 1e-3 * self.slack)
         terms, self.low, self.high = above(self.table, self.tau)
         E, h = (np.delete(a, self.column, -1) for a in (self.form.E, self.form.h))
@@ -235,16 +244,20 @@ class _Largest(_Reduction):
         return np.minimum(alpha / np.where(touch, touch, np.inf), self.caps)
 
     def whole(self, found: Solution) -> Solution:
-        """At the lowest τ, rows without a loss make up the count."""
+        """Only μ that sum to k give a lower bound: they are made up, or all shrinks."""
         alpha = self._padded(found.alpha)
         mu = self._shares(alpha[self.own])
-        if self.is_lowest and (missing := self.count - mu.sum()) > 0:
+        self.counted, self.share = float(mu.sum()), 1.0
+        if (missing := self.count - self.counted) > 0:
             mu += (self.caps - mu) * (missing / (self.caps - mu).sum())
+        elif len(self.form) == len(self.terms) and np.count_nonzero(self.form.h) == 1:
+            self.share = self.count / self.counted
         alpha[self.last] = -mu
+        alpha *= self.share
         if (offsets := found.offsets) is not None:
             offsets = np.insert(offsets, self.column, self.tau)
-        return replace(found, alpha=alpha, offsets=offsets)
+        w = None if found.weights is None else self.share * found.weights
+        return replace(found, alpha=alpha, offsets=offsets, weights=w)
 
     def mismatch(self, found: Solution, t: Array) -> float:
-        counted = float(self._shares(found.alpha[self.own]).sum())
-        return math.log(self.count / max(counted, 0.05 * self.count))
+        return math.log(self.count / max(self.counted, 0.05 * self.count))
