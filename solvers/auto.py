@@ -49,11 +49,11 @@ def _candidates(dual: DualForm) -> Iterator[tuple[Solver, str]]:
             yield search, "once one number is fixed, the terms are scalar"
     if isinstance(dual.points, Features):
         yield find("linear"), "the features are explicit, so K is never formed"
-    if (elimination := Elimination(Auto())).declines(dual) is None:
-        yield elimination, "many terms are quadratic, and are solved for apart"
     terms = dual.terms
     if isinstance(terms, ScalarTerms) and dual.is_convex and terms.is_dense:
         yield find("newton"), "the loss is smooth and leaves no multiplier at zero"
+    if (elimination := Elimination(Auto())).declines(dual) is None:
+        yield elimination, "many terms are quadratic, and are solved for apart"
     why = "pairs of multipliers can move on their own, which suits SMO"
     yield SMOThenNewton(only_on_stall=True), why
     yield ProximalPoint(), "a proximal term frees the multipliers of the equalities"

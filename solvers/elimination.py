@@ -26,6 +26,7 @@ from fenchelsvm.solvers.stages import hand_over
 
 FEWEST_TERMS = 500
 MEMORY, MAX_ROUNDS = 20, 300
+PATIENCE = 15  # rounds in which the violation must halve, or Newton takes over
 INNER_SHARE = 0.1  # of the violation, to which the other terms are solved
 
 
@@ -43,8 +44,10 @@ class Elimination:
         return None if is_apt else "there are few quadratic terms, or no others"
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        first, newton = _Run(self.inner, dual, stop, start).run(), find("newton")
-        if first.status != "stalled" or newton.declines(dual):
+        run, newton = _Run(self.inner, dual, stop, start), find("newton")
+        if newton.declines(dual):
+            return run.run(MAX_ROUNDS)
+        if (first := run.run(PATIENCE)).status != "stalled":
             return first
         return replace(hand_over(dual, stop, first, newton.solve), solver="smo+newton")
 
@@ -123,11 +126,12 @@ class _Run:
         )
         return self.scores[self.own] + slopes
 
-    def run(self) -> Solution:
+    def run(self, patience: int) -> Solution:
         form, tol, own = self.form, self.stop.tol, self.own
         pairs: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
         gradient = self._gradient(max(tol / 2, 0.1 * self.is_cold))
-        for _ in range(MAX_ROUNDS):
+        mark, marked = np.inf, 0
+        for count in range(MAX_ROUNDS):
             if (violation := self._violation()) <= 0.9 * tol:
                 self._refresh()
                 if self._violation() <= tol:
@@ -137,6 +141,10 @@ class _Run:
                 self.steps, violation, len(form), self._solution
             ):
                 return replace(self._solution(), status=status)
+            if violation <= mark / 2:
+                mark, marked = violation, count
+            elif count - marked > patience:
+                break
             direction = -two_loop(pairs, gradient)
             change = self.rough.product(self.sources, direction) / form.lam
             slope, before, step = gradient @ direction, gradient, 0.0

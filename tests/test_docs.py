@@ -79,7 +79,8 @@ def test_the_api_page_is_current_and_has_every_public_name():
     assert page == text, "run docs/api.py"
 
 
-def test_the_readme_shows_the_dual_that_it_prints():
-    loss = fs.Loss("max(0, 1 - y*t)**1.5")
-    problem = fs.Problem(fs.L2(lam=0.1), fs.Affine(fs.RBF(gamma=30)), loss)
-    assert str(fs.dualize(problem)) in (ROOT / "README.md").read_text("utf-8")
+def test_the_readme_shows_the_dual_that_it_prints(capsys):
+    blocks = BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
+    code, shown = (text for _, _, text in blocks[-2:])
+    exec(code.partition("\n\n")[0], {"fs": fs})
+    assert capsys.readouterr().out.startswith(shown)
