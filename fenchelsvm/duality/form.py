@@ -122,11 +122,12 @@ class DualForm:
         return self._scores(alpha, self._screens)
 
     def steering_scores(self, alpha: Array) -> Array:
-        """Scores good to float32. If it can, this leaves later checks less to do."""
-        if self._screens and (known := primed(self, alpha)) is not None:
+        """Scores good to float32. If most α are 0, later checks can build on them."""
+        is_sparse = 2 * np.count_nonzero(alpha) < len(alpha)
+        if self._screens and is_sparse and (known := primed(self, alpha)) is not None:
             self._known[:] = [known]
             return known.products / self.lam
-        return self.points.single().combination(alpha) / self.lam
+        return own_product(self.points.single(), alpha) / self.lam
 
     def _scores(self, alpha: Array, screen: bool) -> Array:
         """With `screen`, a score that provably changes nothing may be from float32."""

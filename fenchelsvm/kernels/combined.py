@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Self
@@ -112,18 +113,39 @@ class SumPoints(_Combined):
         pairs = zip(self.parts, sources.parts, strict=True)
         return reduce(np.add, (a.product(b, coefficients) for a, b in pairs))
 
+    def estimate(
+        self, sources: SumPoints, coefficients: Array
+    ) -> tuple[Array, Array] | None:
+        """Parts without a bound of their own are computed in float64."""
+        pairs = list(zip(self.parts, sources.parts, strict=True))
+        found = [a.estimate(b, coefficients) for a, b in pairs]
+        if not any(found):
+            return None
+        total = np.zeros((2, len(self)))
+        for rough, (a, b) in zip(found, pairs, strict=True):
+            total += rough or (a.product(b, coefficients), np.zeros(len(self)))
+        return total[0], total[1]
+
 
 class ProductPoints(_Combined):
     _operation = np.multiply
 
+    def _as_multiple(self) -> tuple[float, Gram | None]:
+        """A multiple of one kernel keeps that kernel's own fast products."""
+        factors = [p.value for p in self.parts if isinstance(p, ConstantPoints)]
+        others = [p for p in self.parts if not isinstance(p, ConstantPoints)]
+        return math.prod(factors), others[0] if len(others) == 1 else None
+
     def product(self, sources: ProductPoints, coefficients: Any) -> Array:
-        """A multiple of one kernel keeps that kernel's own fast product."""
-        factor, others = 1.0, []
-        for part, source in zip(self.parts, sources.parts, strict=True):
-            if isinstance(part, ConstantPoints):
-                factor *= part.value
-            else:
-                others.append((part, source))
-        if len(others) != 1:
+        factor, own = self._as_multiple()
+        if own is None:
             return super().product(sources, coefficients)
-        return factor * others[0][0].product(others[0][1], coefficients)
+        return factor * own.product(sources._as_multiple()[1], coefficients)
+
+    def estimate(
+        self, sources: ProductPoints, coefficients: Array
+    ) -> tuple[Array, Array] | None:
+        factor, own = self._as_multiple()
+        if own is None or not factor:
+            return None
+        return own.estimate(sources._as_multiple()[1], factor * coefficients)

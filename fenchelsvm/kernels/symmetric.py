@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
+from fenchelsvm.kernels.combined import SumPoints
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.simd import PANEL_BYTES, aligned
@@ -12,7 +15,7 @@ from fenchelsvm.kernels.tiles import TilePoints
 
 BLOCK = 1024  # points; their sums by lane stay in the second-level cache
 FEW_POINTS = 3 * BLOCK  # with fewer, the gain does not pay for compiling another loop
-DENSE = 0.7  # with fewer non-zero coefficients, it is quicker to skip the zeros
+DENSE = 0.9  # with fewer non-zero coefficients, it is quicker to set the zeros apart
 
 
 def halves_work(points: Gram) -> bool:
@@ -22,9 +25,18 @@ def halves_work(points: Gram) -> bool:
 
 def own_product(points: Gram, coefficients: Array) -> Array:
     """`points.combination(coefficients)`, in about half the time if those are dense."""
-    is_dense = np.count_nonzero(coefficients) > DENSE * len(coefficients)
-    if not (halves_work(points) and coefficients.ndim == 1 and is_dense):
+    if isinstance(points, SumPoints):
+        return reduce(
+            np.add, (own_product(each, coefficients) for each in points.parts)
+        )
+    used = np.flatnonzero(coefficients)
+    if not (halves_work(points) and coefficients.ndim == 1) or len(used) <= FEW_POINTS:
         return points.combination(coefficients)
+    if len(used) < DENSE * len(points):
+        found, idle = np.empty(len(points)), np.flatnonzero(coefficients == 0)
+        found[used] = own_product(points.take(used), coefficients[used])
+        found[idle] = points.combination(coefficients, points.take(idle))
+        return found
     assert isinstance(points, TilePoints)
     if (order := points.order()) is not None:  # far cells are skipped in this order
         return own_product(points.take(order), coefficients[order])[np.argsort(order)]

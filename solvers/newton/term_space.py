@@ -67,8 +67,8 @@ class TermSpace:
         pushed = self._times(points, rest)
         right = zeta - system.gather(pushed[system.entries])
         balance = form.totals(self.beta - rest) - form.h
-        if len(system):  # an imbalance within rounding must not move free offsets
-            balance[np.abs(balance) <= EPS * np.abs(self.beta).sum() / 8] = 0.0
+        if len(system):  # an imbalance within rounding is worth no move, and no product
+            balance[np.abs(balance) <= EPS * np.abs(self.beta).sum()] = 0.0
         on_offsets = (form.E.T**2 @ damping.reshape(len(form.E), -1)).ravel()
         on_offsets /= 1 + H.diagonal.max() * self.reach * len(system)  # w absorbs this
         goal = self._goal(system, zeta, right, float(rest @ pushed))

@@ -51,6 +51,16 @@ def test_the_bound_on_a_float32_product_holds_and_is_useful(gamma, width, densit
     assert np.median(errors) < 1e-3 * np.abs(a).sum()
 
 
+def test_the_bound_holds_for_sums_and_multiples_of_kernels():
+    X, a = categories(500), np.random.default_rng(0).normal(size=500)
+    points = (300 * fs.RBF(0.3) + fs.Laplacian(0.5))._points(X)
+    K = 300 * np.exp(-0.3 * cdist(X, X, "sqeuclidean"))
+    K += np.exp(-0.5 * cdist(X, X, "cityblock"))
+    values, errors = points.estimate(points, a)
+    assert (np.abs(values - K @ a) <= errors).all()
+    assert errors.max() < 1e-3 * (K @ np.abs(a)).min()
+
+
 @pytest.mark.parametrize("kernel", [fs.RBF(0.3), fs.Polynomial(3), fs.Sigmoid(0.1)])
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
 def test_one_row_gives_what_it_gives_in_a_batch(kernel, layout):

@@ -123,10 +123,12 @@ def test_coordinate_descent_solves_the_simplex_loss(bias, monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_the_symmetric_product_is_the_plain_one(threads, monkeypatch):
+@pytest.mark.parametrize("zeros", [0, 100])
+def test_the_symmetric_product_is_the_plain_one(threads, zeros, monkeypatch):
     monkeypatch.setattr(symmetric, "FEW_POINTS", 0)
     monkeypatch.setattr(symmetric, "BLOCK", 64)
     X, v = sample("real", 333)
+    v = np.where(np.arange(333) % 200 < zeros, 0.0, v)
     expected, points = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) @ v, RBF._points(X)
     with using_threads(threads):
         assert symmetric.own_product(points, v) == pytest.approx(expected, abs=1e-12)

@@ -48,6 +48,19 @@ def test_the_certificate_is_what_plain_float64_gives(name, tol):
     assert found.dual == pytest.approx(alpha @ y - ridge, rel=1e-9)
 
 
+def test_the_certificate_under_a_sum_of_kernels_is_what_plain_float64_gives():
+    X, y = blobs(8000, 4)
+    kernel = 2 * fs.RBF(0.5) + fs.RBF(0.1) + fs.Linear()
+    model = fs.solve(problems.svc(kernel, 4.0), X, y, tol=1e-3)
+    alpha, V, found = model.alpha, X[model.support], model.certificate
+    K = 2 * rbf_kernel(X, V, 0.5) + rbf_kernel(X, V, 0.1) + X @ V.T
+    scores = K @ alpha[model.support] / 4
+    losses = np.maximum(0, 1 - y * (scores + model.bias))
+    assert found.primal == pytest.approx(alpha @ scores / 2 + losses.sum(), rel=1e-9)
+    assert found.dual == pytest.approx(alpha @ (y - scores / 2), rel=1e-9)
+    assert (model.predict(X) == np.sign(scores + model.bias)).all()
+
+
 GUESSED = {
     "no bias": fs.Problem(fs.L2(1), fs.Affine(fs.RBF(0.1), bias=False), fs.Hinge()),
     "polynomial": problems.svc(fs.Polynomial(2, 0.2, 1.0), 10.0),
