@@ -1,10 +1,12 @@
 """The cases that are raced against the peers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from benchmarks.data import load
+
+DECADES = {"C": 1.0, "gamma": 0.5}  # how far a drawn value may lie from the tuned one
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Case:
             both = np.concatenate([y, y_test])
             y, y_test = ((each - both.mean()) / both.std() for each in (y, y_test))
         return (X, y), (X_test, y_test)
+
+    def drawn(self, rng):
+        """The case with parameters at random around its own."""
+        values = {
+            key: value * 10 ** (DECADES[key] * rng.uniform(-1, 1))
+            for key, value in self.parameters.items()
+            if key in DECADES
+        }
+        return replace(self, parameters=self.parameters | values)
 
 
 def _svc(data, rows, scaling, C, gamma, sparse=False, **more):
@@ -74,6 +85,26 @@ NU = {
     "cpusmall-nu": Case("cpusmall", 7_000, "standard", "NuSVR", {"gamma": 1 / 12}),
     "shuttle-one": _one_class("shuttle", "standard", 1 / 9),
     "cod-rna-one": _one_class("cod-rna", None, 0.125),
+}
+# Most rows of these end as support vectors.
+CROWDED = {
+    "magic-crowded": _svc("magic", 10_000, "standard", 1, 3),
+    "cadata-crowded": _svr("cadata", 10_000, 1, 0.5, 0.01),
+    "usps-crowded": _svc("usps", 4_000, None, 10, 0.15),
+}
+# For reporting only: choose no constant of a solver by these.
+HELD_OUT_NARROW = {
+    "svmguide1": _svc("svmguide1", None, "symmetric", 2, 2),
+    "covtype15k": _svc("covtype15k", None, "unit", 32, 2),
+    "phishing": _svc("phishing", None, None, 8, 2),
+    "abalone": _svr("abalone", None, 4, 0.125, 0.1),
+    "space_ga": _svr("space_ga", None, 16, 0.125, 0.1),
+}
+HELD_OUT_SHAPES = {
+    "dna": _svc("dna", None, None, 16, 1 / 64),
+    "satimage": _svc("satimage", None, "symmetric", 16, 1),
+    "segment": _svc("segment", None, "symmetric", 64, 1),
+    "shuttle": _svc("shuttle", None, "symmetric", 2048, 8),
 }
 COVTYPE = _svc("covtype", 464_810, "unit", 32, 32)
 CASES = {**NARROW, **SHAPES, **NU}

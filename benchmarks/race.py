@@ -1,7 +1,9 @@
 """Fits and predictions beside scikit-learn, LIBSVM, LIBLINEAR and intelex.
 
-python -m benchmarks.race [narrow | shapes | nu | CASE ...] [--figure FILE]
+python -m benchmarks.race [GROUP | CASE ...] [--draws N] [--seed N] [--figure FILE]
                           [--no-avx512]
+
+The groups are narrow, shapes, nu, crowded, held-out-narrow and held-out-shapes.
 """
 
 import argparse
@@ -17,12 +19,19 @@ processor.prepare(avx512="--no-avx512" not in sys.argv)
 import numpy as np  # noqa: E402
 
 import fenchelsvm as fs  # noqa: E402
-from benchmarks import peers, timing  # noqa: E402
-from benchmarks.cases import CASES, NARROW, NU, SHAPES  # noqa: E402
+from benchmarks import cases, peers, timing  # noqa: E402
+from benchmarks.cases import NARROW, NU  # noqa: E402
 from benchmarks.timing import best_times, print_header, print_row  # noqa: E402
 
-GROUPS = {"narrow": NARROW, "shapes": SHAPES, "nu": NU}
-TARGETS = {"narrow": (10, 5), "shapes": (3, 1.5), "nu": (3, 3)}
+GROUPS = {  # each with its targets for the mean lead and the least
+    "narrow": (NARROW, 15, 8),
+    "shapes": (cases.SHAPES, 5, 3),
+    "nu": (NU, 3, 3),
+    "crowded": (cases.CROWDED, 5, 3),
+    "held-out-narrow": (cases.HELD_OUT_NARROW, 15, 8),
+    "held-out-shapes": (cases.HELD_OUT_SHAPES, 5, 3),
+}
+CASES = {name: case for group, *_ in GROUPS.values() for name, case in group.items()}
 WARM_UP_ROWS, BATCH_ROWS, SINGLE_ROWS = 1500, 5000, 50
 COLUMNS = "scikit-learn", "LIBSVM", "intelex f32", "intelex f64"
 
@@ -57,8 +66,21 @@ def one_by_one(model, rows):
         model.predict(row)
 
 
-def race(name, repeat, only):
-    case = CASES[name]
+def entries(names, draws, seed):
+    """Each case by its label: as tuned, or drawn `draws` times around that."""
+    for name in names:
+        rng = np.random.default_rng([seed, *name.encode()])
+        if not draws:
+            yield name, CASES[name]
+        for _ in range(draws):
+            case = CASES[name].drawn(rng)
+            drawn = (
+                f"{k}={v:.3g}" for k, v in case.parameters.items() if k in cases.DECADES
+            )
+            yield " ".join([name, *drawn]), case
+
+
+def race(name, case, repeat, only):
     (X, y), _ = case.load()
     field = peers.entrants(case, X)
     if any(only in who for who in field.keys() - {"ours"}):
@@ -116,11 +138,11 @@ def peer_cells(times, unit=1.0):
 
 
 def print_verdicts(results):
-    for group, cases in GROUPS.items():
-        if not cases.keys() <= results.keys():
+    names = {label: label.split()[0] for label in results}
+    for group, (members, mean, least) in GROUPS.items():
+        if not members.keys() <= {*names.values()}:
             continue
-        leads = [Result.lead(results[name].fit) for name in cases]
-        mean, least = TARGETS[group]
+        leads = [Result.lead(results[k].fit) for k in names if names[k] in members]
         timing.print_verdict(f"{group}: mean lead", timing.geometric_mean(leads), mean)
         timing.print_verdict(f"{group}: least lead", min(leads), least)
     if NARROW.keys() <= results.keys():
@@ -128,10 +150,10 @@ def print_verdicts(results):
         leads = [Result.lead(fit) * fit["ours"] / fit["solve"] for fit in fits]
         timing.print_verdict("fs.solve: mean lead", timing.geometric_mean(leads), 6)
         timing.print_verdict("fs.solve: least lead", min(leads), 2.5)
-    if both := [each for name, each in results.items() if name not in NU]:
+    if both := [each for label, each in results.items() if names[label] not in NU]:
         leads = [Result.lead(each.batch) for each in both]
-        timing.print_verdict("batches: mean lead", timing.geometric_mean(leads), 2)
-        timing.print_verdict("batches: least lead", min(leads), 1)
+        timing.print_verdict("batches: mean lead", timing.geometric_mean(leads), 3)
+        timing.print_verdict("batches: least lead", min(leads), 3)
     if leads := [Result.lead(e.single) for e in results.values() if len(e.single) > 1]:
         timing.print_verdict("one row: least lead", min(leads), 1)
 
@@ -157,6 +179,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("cases", nargs="*", default=["narrow"], help=" ".join(CASES))
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=0, help="of C and gamma, per case")
+    parser.add_argument("--seed", type=int, default=0, help="of those draws")
     parser.add_argument("--only", default="", help="race only peers so named, if any")
     parser.add_argument("--figure", help="a picture of the leads")
     parser.add_argument(
@@ -166,11 +190,11 @@ def main():
     warnings.simplefilter("ignore")
     timing.print_machine()
     processor.print_instructions()
-    names = [name for each in options.cases for name in GROUPS.get(each, [each])]
+    names = [n for k in options.cases for n in (GROUPS[k][0] if k in GROUPS else [k])]
     print_header("Fits, in seconds", "case", "ours", *COLUMNS, "lead", "violation")
     results = {}
-    for name in names:
-        found = results[name] = race(name, options.repeat, options.only)
+    for name, case in entries(names, options.draws, options.seed):
+        found = results[name] = race(name, case, options.repeat, options.only)
         cells = found.fit["ours"], *peer_cells(found.fit), Result.lead(found.fit)
         print_row(name, *cells, found.accuracy)
     title = f"Predictions for {BATCH_ROWS:,} rows and for one, in milliseconds"
