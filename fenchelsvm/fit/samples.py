@@ -10,8 +10,10 @@ from fenchelsvm.duality.units import ball_unit, decision_unit
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import Pair, cells_of, has_signs, strategy
 from fenchelsvm.fit.feature_space import FeatureSpace, plain_sample
-from fenchelsvm.kernels.matrices import Index
+from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.binding import Sample
+from fenchelsvm.model.expressions import walk
+from fenchelsvm.model.primal import Primal
 from fenchelsvm.model.problem import Problem
 
 
@@ -37,6 +39,7 @@ def sample_of(
         assert data.classes is not None
         outputs = len(data.classes)
     elif primal.task == "regression":
+        _refuse_zero_labels(primal, y)
         outputs, scale = (*y.shape, 1)[1], target_unit(problem, data)
     elif any(each.op == "diagonal" for each in primal.nodes):
         scale = ball_unit(sample.points)
@@ -51,6 +54,18 @@ def sample_of(
         other_points=points[1:],
     )
     return sample, rows
+
+
+def _refuse_zero_labels(primal: Primal, y: Array) -> None:
+    """In a margin y·t, the label 0 would take its whole class out of the loss."""
+    losses = [t for t in primal.losses if t.function._purpose() == "classification"]
+    products = [e for loss in losses for e in walk(loss.argument) if e.op == "mul"]
+    is_factor = any(a.op == "data" and a.value == "y" for e in products for a in e.args)
+    if is_factor and np.array_equal(np.unique(y), [0, 1]):
+        raise ValueError(
+            "a margin is multiplied by y, whose labels are 0 and 1; pass "
+            "task='classification' to fs.minimize, which makes them −1 and 1"
+        )
 
 
 def target_unit(problem: Problem, data: Data) -> float:

@@ -159,6 +159,16 @@ def test_a_decision_needs_one_column_or_one_for_each_class(D):
         model.predict(D.X)
 
 
+def test_a_margin_with_labels_0_and_1_is_refused(D):
+    objective = ridge + hinge(y * t)
+    with pytest.raises(ValueError, match="task='classification'"):
+        fs.solve(minimize(objective, decision=t), D.X, D.y > 0)
+    problem = minimize(objective, decision=t, task="classification")
+    plain = fs.solve(minimize(ridge + hinge(t, y)), D.X, D.y)
+    found = fs.solve(problem, D.X, D.y > 0).decision_function(D.X)
+    assert found == pytest.approx(plain.decision_function(D.X), abs=1e-4)
+
+
 def test_a_model_says_what_it_needs_and_what_it_knows(D):
     model = fs.solve(minimize(ridge + hinge(t + s, y)), D.X, D.y, data={"s": D.r})
     for ask, message in [
