@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.points import BLOCK_ENTRIES
 from fenchelsvm.kernels.threads import in_slices, side_by_side
 from fenchelsvm.solvers.linalg import cholesky, cholesky_solve, raise_if_late
 from fenchelsvm.solvers.newton.system import CurvedSystem
@@ -84,6 +85,9 @@ class Nystrom:
         """[F E]ᵀ·H·[F E], with the variables as columns × outputs."""
         system, outputs, F = self.system, self.system.outputs, self.kernel.F
         matrix = np.empty((F.shape[1], outputs) * 2)
+        # Many outputs leave few landmarks, and one product then serves all their pairs.
+        is_narrow = outputs > 2 and F.size * F.shape[1] <= BLOCK_ENTRIES
+        outer = F[:, :, None] * F[:, None].astype(float) if is_narrow else None
 
         def fill(k: int) -> None:
             probe = np.zeros((len(F), outputs))
@@ -91,6 +95,9 @@ class Nystrom:
             bends = system.H.times(probe.ravel()).reshape(probe.shape)
             if outputs == 1:  # what couples points is left to the iterations
                 bends = probe * system.H.entries[:, None]
+            if outer is not None:
+                matrix[:, k] = np.tensordot(outer, bends, (0, 0))
+                return
             for m in range(k + 1):
                 matrix[:, k, :, m] = matrix[:, m, :, k] = _gram(
                     F, bends[:, m], deadline
