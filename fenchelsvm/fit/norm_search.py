@@ -128,8 +128,8 @@ class _Search:
         u, d, count = at.u[: self.count], at.d[: self.count], self.count
         bend, r = curvature(at.fit.checked, at.scores[:, :count], d, u), d * u
         stiffness = (np.linalg.norm(u) + 1e-300) / (np.linalg.norm(r) + 1e-300)
-        bend += damping * stiffness * np.eye(count)
-        x = minimiser(self.penalty, r, u, bend)[0]
+        damped = bend + damping * stiffness * np.eye(count)
+        x = minimiser(self.penalty, r, u, damped)[0]
         expected = np.maximum(u - bend @ (x - r), u / STRIDE + 1e-300)
         new = x / expected if x.any() else d / STRIDE**2
         new *= min(1.0, STRIDE * d.max() / new.max())

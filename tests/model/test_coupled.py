@@ -43,7 +43,7 @@ def test_the_published_variants_reach_their_optima(shared, monkeypatch):
         assert_optimal(model, declared["VARIANTS"][name](40))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 320])
 def test_random_compositions_match_plain_cvxpy(seed):
     problem, rows, optimum, _ = problem_and_optimum(seed)
     if optimum == np.inf:
