@@ -4,6 +4,7 @@ Times are CPU seconds on one thread, so they do not depend on what else is runni
 """
 
 from dataclasses import replace
+from itertools import product
 from time import process_time
 
 import numpy as np
@@ -17,11 +18,21 @@ from fenchelsvm.solvers import SMO, Gradient, Solution, Stop
 from fenchelsvm.solvers.gradient.multipliers import respond
 from fenchelsvm.solvers.gradient.run import Descent
 from fenchelsvm.solvers.smo.textbook import RULES
+from fenchelsvm.solvers.smo.textbook.fixed import looks_fixed
+from fenchelsvm.solvers.smo.textbook.run import Textbook
 
 N, LAM, GAMMA = 1000, 1e-3, 30
 HINGE = fs.Hinge()
 SMOOTH = HINGE.smoothed(0.25, "quadratic")
 SEEDS = range(3)
+DETECTION_CASES = (HINGE, 1e-3), (SMOOTH, 1e-3), (HINGE, 1e-1)
+TESTS = (  # c₁, c₂ and η; the last is LIBSVM's rule
+    *product([0.1], [1.0], [0.25, 0.5, 0.75]),
+    *product([0.0, 1.0], [1.0], [0.5]),
+    *product([0.1], [0.3, 3.0], [0.5]),
+    (0.0, 1.0, 1.0),
+)
+GROWTH_SIZES = 1000 * 2 ** np.arange(8)
 MAX_STEPS = 500_000
 GRADIENT_N, GRADIENT_STEPS = 250, 1_000_000  # a smaller board, for a step costs n²
 
@@ -151,13 +162,60 @@ def shrinking():
     )
 
 
+def detections_along(form, best):
+    """What each test for fixed terms would say, along a run without shrinking.
+
+    A detection is false if the multiplier is not yet the optimal one. `steps` and
+    `work`, the sum of the active terms over the steps, are those of a run that shrinks
+    by this test, over those of the run that does not.
+    """
+    solvers = [
+        SMO("mdp", shrink_room=room, shrink_margin=margin, shrink_exponent=power)
+        for room, margin, power in TESTS
+    ]
+    is_fixed, found = best.alpha % 1 == 0, []
+
+    def record(seen):
+        for test, solver in zip(TESTS, solvers, strict=True):
+            frozen = looks_fixed(run.active, seen.violation, 1.0, run.size, solver)
+            false = (frozen & (run.active.alpha != best.alpha)).sum()
+            found.append((test, seen.step, false, (is_fixed & ~frozen).sum()))
+        return {}
+
+    stop = watched(record, 1e-8, MAX_STEPS)[0]
+    run = Textbook(form, stop, None, SMO("mdp", shrinking=False))
+    run.run()
+    table = pd.DataFrame(found, columns=["test", "step", "false", "missed"])
+    for (test, own), solver in zip(
+        table.groupby("test", sort=False), solvers, strict=True
+    ):
+        stop, rows = watched(lambda seen: {"active": seen.active}, 1e-8, MAX_STEPS, 0)
+        solver.solve(form, stop, None)
+        shrunk, steps = pd.DataFrame(rows), own.step.iloc[-1]
+        yield {
+            "test": test,
+            "false": np.trapezoid(own.false, own.step) / steps,
+            "most false": own.false.max(),
+            "missed": np.trapezoid(own.missed, own.step) / steps,
+            "steps": shrunk.step.iloc[-1] / steps,
+            "work": np.trapezoid(shrunk.active, shrunk.step) / (steps * len(form)),
+        }
+
+
+def detections():
+    return pd.DataFrame(
+        row
+        for (loss, lam), seed in product(DETECTION_CASES, SEEDS)
+        for row in detections_along(*form_of(lam, loss, seed))
+    )
+
+
 def growth():
     timed(SMO("mdp"), N, 1e-3)
-    sizes = 500 * 2 ** np.arange(7)
-    runs = [(True, n, seed) for n in sizes for seed in SEEDS]
-    runs += [(False, n, seed) for n in sizes[:4] for seed in SEEDS]
+    runs = [(True, n, seed) for n in GROWTH_SIZES for seed in SEEDS]
+    runs += [(False, n, seed) for n in GROWTH_SIZES[:4] for seed in SEEDS]
     return pd.DataFrame(
-        {"shrinking": on, **timed(SMO("mdp", shrinking=on), n, 1e-8, seed)}
+        {"shrinking": on, **timed(SMO("mdp", shrinking=on), n, 1e-8, seed, loss=SMOOTH)}
         for on, n, seed in runs
     )
 

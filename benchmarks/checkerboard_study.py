@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy.stats import linregress
 from threadpoolctl import threadpool_limits
 
 from benchmarks import checkerboard_runs as runs
@@ -113,13 +114,25 @@ def shrinking(table):
     save(axes, "shrinking")
 
 
+def detections(table):
+    columns = table.columns[1:]
+    print_header("Tests for fixed terms, by the step", "c₁, c₂, η", *columns)
+    summary = dict.fromkeys(columns, "mean") | {"most false": "max"}
+    for test, row in table.groupby("test", sort=False).agg(summary).iterrows():
+        print_row(", ".join(f"{value:g}" for value in test), *row)
+
+
 def growth(table):
     table = table.assign(per_step=table.seconds / table.steps)
     columns = "steps", "support", "free", "seconds", "per_step"
-    print_header("Powers of n", "shrinking", "n up to", *columns)
+    print_header("Powers of n", "shrinking", "n", *columns)
     axes = panels(("n", "count"), ("n", "CPU seconds"))
+    large = table[table.n >= 16_000]
+    for on, own in *table.groupby("shrinking"), (True, large):
+        fits = (linregress(np.log(own.n), np.log(own[y])) for y in columns)
+        powers = (f"{fit.slope:.2f} ± {fit.stderr:.2f}" for fit in fits)
+        print_row(on, f"{own.n.min():,} to {own.n.max():,}", *powers)
     for on, own in table.groupby("shrinking"):
-        print_row(on, own.n.max(), *(f"{exponent(own, y, 'n'):.2f}" for y in columns))
         label = f"{'with' if on else 'without'} shrinking"
         axes[1].plot(own.n, own.seconds, "o", label=label)
     own = table[table.shrinking]
@@ -165,7 +178,16 @@ def newton(table):
 
 SECTIONS = {
     report.__name__: report
-    for report in (rules, laws, smoothing, shrinking, growth, gradient, newton)
+    for report in (
+        rules,
+        laws,
+        smoothing,
+        shrinking,
+        detections,
+        growth,
+        gradient,
+        newton,
+    )
 }
 
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import StandardScaler
 
 import fenchelsvm as fs
@@ -33,7 +32,7 @@ GAMMA_BOUNDS = 1e-12, 1e4
 SAMPLE = 1000  # rows; larger sets are also run as samples of this size
 TIMED_TARGETS = ("abalone", 4177), ("cpusmall", 8192)
 LAW_ROWS, LAW_SEEDS = (100, 300, 1000, 3000, 10_000), 10
-LUCK_BATCHES, BATCH = 50, 30
+LUCK_BATCHES, BATCH = 14, 30
 STATE = Path(__file__).resolve().parents[1] / "build" / "regression_tables.jsonl"
 
 
@@ -177,25 +176,14 @@ def print_times(sets):
 
 
 def print_luck(name, rows):
-    """How much the choice of splits matters, by scikit-learn's kernel ridge alone."""
-    (X, y), _ = load(name)
-
-    def mse(split, lam, gamma):
-        train, test, scaler, mean, _ = divided(X, y, rows, split)
-        Z, model = scaler.transform(X), KernelRidge(lam, kernel="rbf", gamma=gamma)
-        model.fit(Z[train], y[train] - mean)
-        return np.mean((mean + model.predict(Z[test]) - y[test]) ** 2)
-
-    def batch(number, setting):
-        return np.mean([mse(BATCH * number + k, *setting) for k in range(BATCH)])
-
-    settings = product(np.geomspace(0.01, 1, 7), np.geomspace(0.02, 0.5, 7))
-    best = min(settings, key=lambda setting: batch(0, setting))
-    means = [batch(number, best) for number in range(LUCK_BATCHES)]
+    """How much the choice of splits matters: the LS-SVM, tuned on fresh ones."""
+    splits = range(BATCH, BATCH * (1 + LUCK_BATCHES))
+    errors = np.array([run(name, rows, "abs", "LS-SVM", k)["mse"] for k in splits])
+    means = errors.reshape(-1, BATCH).mean(axis=1)
     print(
-        f"\n{name}: with the setting that is best on their test rows, the table's "
-        f"{BATCH} splits give an MSE of {means[0]:.2f}. {LUCK_BATCHES} such batches "
-        f"give {min(means):.2f} to {max(means):.2f}, mean {np.mean(means):.2f}."
+        f"\n{name}: tuned on {len(errors)} fresh splits, the LS-SVM has an MSE of "
+        f"{errors.mean():.2f} ± {errors.std(ddof=1) / len(errors) ** 0.5:.2f}. Batches "
+        f"of {BATCH} give {means.min():.2f} to {means.max():.2f}."
     )
 
 
@@ -215,20 +203,30 @@ def checkerboard_optimum(rows, seed):
 
 
 def print_law():
+    """The spread is that between single boards, of which the thesis has one a size."""
     timing.print_header(
-        f"Tuned on the checkerboard: geometric means over {LAW_SEEDS} samples",
+        f"Tuned on the checkerboard: medians and quartiles over {LAW_SEEDS} boards",
         *("rows", "lam", "by the published law", "gamma", "by the published law"),
     )
-    means = []
+    optima = []
     for rows in LAW_ROWS:
-        optima = [checkerboard_optimum(rows, seed) for seed in range(LAW_SEEDS)]
-        lam, gamma = map(timing.geometric_mean, zip(*optima, strict=True))
+        optima.append([checkerboard_optimum(rows, seed) for seed in range(LAW_SEEDS)])
+        lam, gamma = (
+            "{:.2g} ({:.2g} to {:.2g})".format(*np.percentile(each, [50, 25, 75]))
+            for each in zip(*optima[-1], strict=True)
+        )
         law = published.checkerboard_law(rows)
         timing.print_row(rows, lam, law["lam"], gamma, law["gamma"])
-        means.append((lam, gamma))
-    powers, factors = np.polyfit(np.log(LAW_ROWS), np.log(means), 1)
-    for name, power, factor in zip(("lam", "gamma"), powers, factors, strict=True):
-        print(f"\n{name} ≈ {np.exp(factor):.3g}·n^{power:.3f}")
+    for name, logs in zip(
+        ("lam", "gamma"), np.log(optima).transpose(2, 0, 1), strict=True
+    ):
+        power, factor = np.polyfit(np.log(LAW_ROWS), np.median(logs, axis=1), 1)
+        each = np.polyfit(np.log(LAW_ROWS), logs, 1)[0]
+        print(
+            f"\n{name} ≈ {np.exp(factor):.3g}·n^{power:.2f} through the medians. From "
+            f"one board of each size, the power is {each.mean():.2f} with a standard "
+            f"deviation of {each.std(ddof=1):.2f}."
+        )
 
 
 def main():

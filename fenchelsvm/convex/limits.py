@@ -78,6 +78,9 @@ class _Approach:
         if quadratic_coefficients(expr) is not None:
             return self._polynomial(expr)
         match expr.op, expr.args:
+            case "if", (Expr("lt", (left, right)), then, otherwise):
+                if sign := self.regime.sign(self.limit(left - right)):
+                    return self.term(then if sign < 0 else otherwise)
             case "add", (left, right):
                 return self._sum(self.term(left), self.term(right))
             case "sub", (left, right):

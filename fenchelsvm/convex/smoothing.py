@@ -11,6 +11,7 @@ from functools import cmp_to_key, lru_cache, partial
 from itertools import pairwise
 
 from fenchelsvm.convex.conjugation import formula_of, is_affine, slopes, with_conjugate
+from fenchelsvm.convex.density import integrated
 from fenchelsvm.convex.expr import Expr, Values, X, call, symbol
 from fenchelsvm.convex.function import Composite, Piece
 from fenchelsvm.convex.regime import Regime, Regimes
@@ -21,13 +22,14 @@ class _Rounding:
     """m(z) for z ≤ 0, and m*(p) for p ≤ ½ if it has a closed form.
 
     With `both_halves` the two formulas hold beyond, too. A `local` m is zero for
-    z ≤ −1, where its formula must not be used.
+    z ≤ −reach, where its formula must not be used.
     """
 
     function: Callable[[Expr], Expr]
     conjugate: Callable[[Expr], Expr] | None
     both_halves: bool = False
     local: bool = True
+    reach: float = 1.0
 
 
 def _barrier(z: Expr) -> Expr:
@@ -44,6 +46,20 @@ _ROUNDINGS = {
         _barrier, lambda p: -call("log", p) - call("log", 1 - p), local=False
     ),
 }
+
+
+@lru_cache(maxsize=64)
+def rounding_of(kind: str) -> _Rounding:
+    """`kind` is a name, or the formula of a density."""
+    if kind in _ROUNDINGS:
+        return _ROUNDINGS[kind]
+    if kind.strip().isidentifier() or not kind.strip():
+        raise ValueError(
+            f"unknown kind of smoothing {kind!r}; choose from "
+            f"{', '.join(map(repr, _ROUNDINGS))}, or give a density in x"
+        )
+    m, reach = integrated(kind)
+    return _Rounding(lambda z: m.substitute({X.name: z}), None, reach=reach)
 
 
 @dataclass(frozen=True)
@@ -66,18 +82,18 @@ def smoothed_formula(
     formula: Expr, composite: Composite, width: Expr, kind: str, values: Values
 ) -> Expr:
     """The declared `formula` of `composite`, in t, plus what smoothing adds to it."""
-    rounding, regime = _ROUNDINGS[kind], Regime(values)
+    rounding, regime = rounding_of(kind), Regime(values)
     argument = composite.scale * symbol("t") + composite.shift
     for kink in _kinks(_wide_pieces(composite, regime), regime):
         z = -call("abs", argument - kink.at) / width
-        z = call("max", -1, z) if rounding.local else z
+        z = call("max", -rounding.reach, z) if rounding.local else z
         formula = formula + kink.jump * width * rounding.function(z)
     return formula
 
 
 @lru_cache(maxsize=256)
 def _smoothings(composite: Composite, width: Expr, kind: str) -> Regimes:
-    return Regimes(partial(_smooth, composite, width, _ROUNDINGS[kind]))
+    return Regimes(partial(_smooth, composite, width, rounding_of(kind)))
 
 
 def _smooth(
@@ -119,6 +135,10 @@ class _Smoother:
     rounding: _Rounding
     regime: Regime
 
+    @property
+    def reach(self) -> Expr:
+        return self.rounding.reach * self.width
+
     def knots(self) -> list[Expr]:
         """The knots of the smoothed function, in order."""
         compare, pieces = self.regime.compare, list(self.pieces)
@@ -126,7 +146,7 @@ class _Smoother:
         seamless = [kink.right for kink in self.kinks if self._is_seamless(kink)]
         inner = [piece.lower for piece in pieces[1:] if piece not in seamless]
         if self.rounding.local:
-            inner += [k.at + side * self.width for k in self.kinks for side in (-1, 1)]
+            inner += [k.at + side * self.reach for k in self.kinks for side in (-1, 1)]
         knots = [lower]
         for knot in sorted(inner, key=cmp_to_key(compare)):
             if compare(knots[-1], knot) < 0 and compare(knot, upper) < 0:
@@ -148,9 +168,9 @@ class _Smoother:
             (kink, 1 if compare(lower, kink.at) < 0 else -1)
             for kink in self.kinks
             if not self.rounding.local
-            or compare(lower, kink.at + self.width)
+            or compare(lower, kink.at + self.reach)
             < 0
-            < compare(upper, kink.at - self.width)
+            < compare(upper, kink.at - self.reach)
         ]
         formula = formula_of(base)
         for kink, side in near:

@@ -19,7 +19,7 @@ _LAYOUT = "groups", "landmarks"  # numbers, but not quantities
 
 @dataclass(frozen=True)
 class Slot:
-    """One number or vector of a problem.
+    """One number, vector or matrix of a problem.
 
     `symbol` is what its owner calls it. `name` is the same if that is unambiguous,
     and otherwise `full_name`, such as l1__lam or rbf_2__gamma.
@@ -92,8 +92,9 @@ def _walk(part: Part, path: Path) -> Iterator[Slot]:
 
 
 def _is_quantity(value: Any) -> bool:
-    first = value[0] if isinstance(value, tuple) and value else value
-    return isinstance(first, int | float) and not isinstance(first, bool)
+    while isinstance(value, tuple) and value:
+        value = value[0]
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def class_weight_slot(factors: Any) -> Slot:

@@ -66,8 +66,8 @@ def _kernel_lines(model: Model) -> dict[str, Any]:
         known = ", ".join(kind.__name__ for kind in _KERNELS)
         raise _refusal(f"the kernel {kernel!r}", f"use model.save, or one of {known}")
     if np.ndim(getattr(kernel, "gamma", 1.0)):
-        remedy = "multiply each feature by the root of its gamma, and train with 1"
-        raise _refusal("a gamma for each feature", remedy)
+        remedy = "multiply the features by the root of gamma, and train with 1"
+        raise _refusal("a gamma for each feature, or a matrix", remedy)
     return {"kernel_type": _KERNELS[type(kernel)], **dict(kernel)}
 
 

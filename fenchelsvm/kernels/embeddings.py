@@ -25,7 +25,10 @@ LARGE_FOR_SINGLE = 1e3  # |z| at which float32 rounds a coordinate by about 1e-4
 
 @dataclass(frozen=True)
 class _Embedding:
-    """z = scale·(x − centre), in the layout that suits the training data."""
+    """z = scale·(x − centre), in the layout that suits the training data.
+
+    A scale that is a matrix multiplies the rows from the right.
+    """
 
     scale: Array
     centre: Array | None
@@ -36,8 +39,9 @@ class _Embedding:
         """The centre is a median, since that leaves mostly-zero columns as they are."""
         rows, width = X.shape
         if np.ndim(scale) and len(scale) != width:
+            noun = "rows" if scale.ndim == 2 else "values"
             raise ValueError(
-                f"gamma has {len(scale)} values but X has {width} features; "
+                f"gamma has {len(scale)} {noun} but X has {width} features; "
                 "give one gamma, or one for each feature"
             )
         sample = X[:: -(-rows // SAMPLE_ROWS) or 1]
@@ -55,12 +59,16 @@ class _Embedding:
             centre[busy] = np.sort(sample, axis=0)[len(sample) // 2]
         filled = elsewhere + np.count_nonzero(sample != centre[busy])
         thin = width >= SPARSE_WIDTH and filled < SPARSE_DENSITY * width * len(sample)
+        thin = thin and np.ndim(scale) < 2
         return cls(np.asarray(scale), centre if centre.any() else None, bool(thin))
 
     def __call__(self, X: Matrix, as_dense: bool = False) -> Matrix:
+        if self.scale.ndim == 2 and sparse.issparse(X):
+            return self._shifted_sparse(X) @ self.scale
         if as_dense or not self.is_sparse:
             shifted = dense(X) if self.centre is None else dense(X) - self.centre
-            return np.multiply(shifted, self.scale, order="C")
+            times = np.matmul if self.scale.ndim == 2 else np.multiply
+            return times(shifted, self.scale, order="C")
         Z = self._shifted_sparse(X)
         scale = self.scale[Z.indices] if self.scale.ndim else self.scale
         return sparse.csr_array((Z.data * scale, Z.indices, Z.indptr), shape=Z.shape)
@@ -99,9 +107,9 @@ def _largest(Z: Matrix) -> float:
     return float(max(values.max(initial=0.0), -values.min(initial=0.0)))
 
 
-def gaussian(X: Matrix, gamma: Array) -> TilePoints:
-    """With z = √(2γ/ln 2)·x and h = −‖z‖²/2, the kernel is 2^(z·z' + h + h')."""
-    embed = _Embedding.fitted(X, np.sqrt(2 * gamma / np.log(2)), centred=True)
+def gaussian(X: Matrix, root: Array) -> TilePoints:
+    """With z = √(2/ln 2)·x·root and h = −‖z‖²/2, the kernel is 2^(z·z' + h + h')."""
+    embed = _Embedding.fitted(X, root * np.sqrt(2 / np.log(2)), centred=True)
     one = partial(_constant, 1.0)
     formula = Formula("product", "exp2", embed, _minus_half_square, one, decay=2)
     Z = embed(X)

@@ -35,6 +35,21 @@ def stacked(tables: list[Any]) -> Any:
     return np.concatenate(tables)
 
 
+def root_of(gamma: Array) -> Array:
+    """R with R·Rᵀ = gamma, and a column for each of its rank, whatever the units."""
+    units = np.sqrt(np.abs(np.diagonal(gamma)))
+    divisors = np.where(units > 0, units, 1.0)
+    unit = gamma / divisors / divisors[:, None]
+    values, vectors = np.linalg.eigh((unit + unit.T) / 2)
+    if max(np.abs(unit - unit.T).max(), -values[0]) > 1e-6 * values[-1]:
+        raise ValueError(
+            "a matrix gamma must be symmetric and positive semidefinite; for a factor "
+            "Γ, give Γ.T @ Γ"
+        )
+    kept = values >= len(values) * np.finfo(float).eps * values[-1]
+    return units[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+
+
 def squared_norms(X: Matrix, axis: int = 1) -> Array:
     """Σ x² over each row (axis 1) or column (axis 0)."""
     if sparse.issparse(X):

@@ -10,7 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
-from fenchelsvm.model.part import Finite, NonNegativeEach, Part, Positive, Rules, revive
+from fenchelsvm.kernels.matrices import root_of
+from fenchelsvm.model.part import (
+    Finite,
+    NonNegative,
+    NonNegativeEach,
+    Part,
+    Plain,
+    Positive,
+    Rules,
+    revive,
+)
 
 if TYPE_CHECKING:
     from fenchelsvm.kernels.points import Gram, Matrix
@@ -78,19 +88,38 @@ class Linear(Kernel):
 
 
 class RBF(Kernel):
-    """exp(−gamma·‖x − x'‖²), with one gamma or one per feature.
+    """exp(−gamma·‖x − x'‖²), with one gamma, one per feature, or a matrix.
 
-    Left unset, gamma is one over the sum of the features' variances.
+    A matrix ΓᵀΓ, of full or low rank, gives exp(−‖Γ(x − x')‖²). Left unset, gamma is
+    one over the sum of the features' variances.
     """
 
-    gamma: NonNegativeEach | None = None
+    gamma: Annotated[
+        NonNegative | tuple[NonNegative, ...] | tuple[tuple[Finite, ...], ...] | None,
+        Plain,
+    ] = None
 
     _rules: ClassVar[Rules] = {"gamma": lambda facts: 1 / facts.variance}
+
+    def model_post_init(self, context: Any) -> None:
+        if isinstance(self.gamma, tuple) and any(
+            isinstance(row, tuple) for row in self.gamma[:1]
+        ):
+            if {len(row) for row in self.gamma} != {len(self.gamma)}:  # type: ignore[arg-type]
+                raise ValueError(
+                    "a matrix gamma must be square; for a factor Γ, give Γ.T @ Γ"
+                )
+            self._scale()
+
+    def _scale(self) -> NDArray[np.float64]:
+        """The root of gamma, by which the features are multiplied: Γᵀ for a matrix."""
+        gamma = np.asarray(self._value("gamma"), float)
+        return root_of(gamma) if gamma.ndim == 2 else np.sqrt(gamma)
 
     def _points(self, X: Matrix) -> Gram:
         from fenchelsvm.kernels.embeddings import gaussian
 
-        return gaussian(X, np.asarray(self._value("gamma")))
+        return gaussian(X, self._scale())
 
 
 class Laplacian(Kernel):

@@ -17,7 +17,6 @@ from fenchelsvm.model.part import Part, PositiveEach, revive
 from fenchelsvm.model.terms import is_symbolic, loss_term
 
 Task = Literal["classification", "regression", "multiclass", "unsupervised"]
-SmoothingKind = Literal["quadratic", "cubic", "degree6", "barrier"]
 
 
 class BaseLoss(Part, abstract=True):
@@ -105,8 +104,12 @@ class ScalarLoss(BaseLoss, abstract=True):
 
         return evaluate(self._composite, t, {**self._parameters(), "y": y})
 
-    def smoothed(self, delta: Any, kind: SmoothingKind = "quadratic") -> Smoothed:
-        """This loss with each kink rounded off over a half-width of `delta`."""
+    def smoothed(self, delta: Any, kind: str = "quadratic") -> Smoothed:
+        """This loss with each kink rounded off over a half-width of `delta`.
+
+        `kind` is "quadratic", "cubic", "degree6", "barrier", or the formula of an even
+        density in x, such as "exp(-x**2/2)", with which the kinks are convolved.
+        """
         return Smoothed(self, delta, kind)
 
 
@@ -127,9 +130,10 @@ class Smoothed(ScalarLoss):
         SerializeAsAny[ScalarLoss], BeforeValidator(partial(_revive_loss, ScalarLoss))
     ]
     delta: PositiveEach
-    kind: SmoothingKind = "quadratic"
+    kind: str = "quadratic"
 
     def model_post_init(self, context: Any) -> None:
+        late("convex.smoothing:rounding_of")(self.kind)
         if not self.loss._can_be_smoothed:
             raise ValueError(
                 f"{self.loss!r} cannot be smoothed; smooth OneClass(), which has the "

@@ -85,8 +85,8 @@ def _matrix(graph: Graph, X: Value, vectors: Array, kernel: kernels.Kernel) -> V
     if isinstance(kernel, kernels.Constant):
         zeros = graph("MatMul", graph.reduce("Max", X), np.zeros((1, len(vectors))))
         return graph("Add", zeros, kernel.value)
-    centre, scale = _frame(kernel, vectors)
-    a, b = graph("Mul", graph("Sub", X, centre), scale), (vectors - centre) * scale
+    centre, scale, b = _frame(kernel, vectors)
+    a = graph("MatMul" if scale.ndim == 2 else "Mul", graph("Sub", X, centre), scale)
     if _takes_differences(kernel, vectors):
         differences = graph("Sub", graph.reshape(a, b.shape[1], 1), b.T)
         if isinstance(kernel, kernels.RBF):
@@ -99,18 +99,23 @@ def _matrix(graph: Graph, X: Value, vectors: Array, kernel: kernels.Kernel) -> V
     return graph("Exp", graph("Gemm", extended, factors, -np.square(b).sum(axis=1)))
 
 
-def _frame(kernel: kernels.Kernel, vectors: Array) -> tuple[Array, Array]:
-    """The origin and the units in which gamma is 1, and raw data lose no digits."""
-    gamma = np.asarray(kernel._value("gamma"), float)
-    scale = np.sqrt(gamma) if isinstance(kernel, kernels.RBF) else gamma
-    return np.median(vectors, axis=0), scale
+def _frame(kernel: kernels.Kernel, vectors: Array) -> tuple[Array, Array, Array]:
+    """The origin and the units in which gamma is 1, and the vectors in these.
+
+    Raw data lose no digits there.
+    """
+    scale = np.asarray(
+        kernel._scale() if isinstance(kernel, kernels.RBF) else kernel._value("gamma")
+    )
+    centre = np.median(vectors, axis=0)
+    times = np.matmul if scale.ndim == 2 else np.multiply
+    return centre, scale, times(vectors - centre, scale)
 
 
 def _takes_differences(kernel: kernels.Kernel, vectors: Array) -> bool:
     if not isinstance(kernel, kernels.RBF):
         return isinstance(kernel, kernels.Laplacian)
-    centre, scale = _frame(kernel, vectors)
-    return np.square((vectors - centre) * scale).sum(axis=1).max() > MOST_SQUARED_NORM
+    return np.square(_frame(kernel, vectors)[2]).sum(axis=1).max() > MOST_SQUARED_NORM
 
 
 def _of_products(graph: Graph, kernel: kernels.Kernel, products: Value) -> Value:

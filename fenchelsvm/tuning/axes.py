@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit, logit
 
 from fenchelsvm.fit.parameters import Slot, called
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrices import Array, root_of
+
+ENTRY_STEPS = 2.0  # coordinates for a change of 1 in an entry of a matrix's factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +28,23 @@ class Axis:
     start: Any
     low: Any
     high: Any
-    unit: float = 1.0
+    unit: Any = 1.0
     """Of a linear scale."""
 
-    def coordinate(self, value: Any) -> Array:
+    @property
+    def along(self) -> Array:
+        """The direction of the coordinates in which the whole value grows."""
+        return np.ones(np.size(self.slot.value))
+
+    def ends(self) -> tuple[Array, Array, Array]:
+        """The coordinates of the lower and the upper bound, and of the start."""
+        return (
+            self._coordinate(self.low),
+            self._coordinate(self.high),
+            self._coordinate(self.start),
+        )
+
+    def _coordinate(self, value: Any) -> Array:
         value = np.broadcast_to(value, np.shape(self.slot.value)).ravel()
         if self.scale == "linear":
             return value / self.unit
@@ -41,37 +57,79 @@ class Axis:
         value = np.clip(scales[self.scale](x), self.low, self.high)
         return value if np.ndim(self.slot.value) else float(value[0])
 
-    def rate(self, value: Any) -> Any:
-        """d value / d coordinate."""
+    def slope(self, x: Array, by_value: Any) -> Array:
+        """The gradient in the coordinates, from that in the value."""
         if self.scale == "linear":
-            return self.unit
-        return value if self.scale == "log" else value * (1 - value)
+            return by_value * self.unit
+        value = self.value(x)
+        return by_value * (value if self.scale == "log" else value * (1 - value))
+
+
+class MatrixAxis(Axis):
+    """gamma = eˢ·ΓᵀΓ, where Γ is any square matrix with its columns times `unit`.
+
+    The coordinates are s, which `low` and `high` bound, and the entries of that matrix.
+    A row of zeros has no gradient, so the rank never rises above that of the start.
+    """
+
+    @property
+    def along(self) -> Array:
+        return np.eye(1, 1 + np.size(self.slot.value))[0]
+
+    def ends(self) -> tuple[Array, Array, Array]:
+        root = root_of(self.start).T / self.unit
+        size = np.square(root).sum() / len(self.unit) or 1.0
+        start = np.zeros(self.start.shape)
+        start[: len(root)] = root / np.sqrt(size) * ENTRY_STEPS
+        far = np.full(start.size, 100 * ENTRY_STEPS)
+        low, high, s = np.log([self.low, self.high, size])
+        return (
+            np.append(min(low, s), -far),
+            np.append(max(high, s), far),
+            np.append(s, start),
+        )
+
+    def _factor(self, x: Array) -> Array:
+        return x[1:].reshape(self.start.shape) * self._rate(x)
+
+    def _rate(self, x: Array) -> Array:
+        return np.exp(x[0] / 2) * self.unit / ENTRY_STEPS
+
+    def value(self, x: Array) -> Any:
+        factor = self._factor(x)
+        return factor.T @ factor
+
+    def slope(self, x: Array, by_value: Any) -> Array:
+        by_factor = 2 * self._factor(x) @ by_value * self._rate(x)
+        return np.append(np.vdot(by_value, self.value(x)), by_factor)
 
 
 class Space:
     """All tuned parameters, as one vector of coordinates."""
 
     def __init__(self, axes: list[Axis]) -> None:
-        self.axes = axes
-        self.sizes = [np.size(axis.slot.value) for axis in axes]
-        self.low, self.high, start = (
-            np.concatenate([axis.coordinate(getattr(axis, end)) for axis in axes])
-            for end in ("low", "high", "start")
-        )
+        self.axes, ends = axes, zip(*(axis.ends() for axis in axes), strict=True)
+        self.low, self.high, start = map(np.concatenate, ends)
         self.start = start.clip(self.low, self.high)
+        self.directions = block_diag(*(axis.along for axis in axes))
+
+    def parts(self, x: Array) -> list[tuple[Axis, Array]]:
+        cuts = np.cumsum([len(axis.along) for axis in self.axes])[:-1]
+        return list(zip(self.axes, np.split(x, cuts), strict=True))
 
     def setting(self, x: Array) -> dict[Any, Any]:
-        parts = zip(self.axes, np.split(x, np.cumsum(self.sizes)[:-1]), strict=True)
-        return {axis.slot.path: axis.value(part) for axis, part in parts}
+        return {axis.slot.path: axis.value(part) for axis, part in self.parts(x)}
 
-    def gradient(self, setting: Mapping[Any, Any], slopes: Mapping[Any, Any]) -> Array:
-        paths = [(axis, axis.slot.path) for axis in self.axes]
-        return np.hstack([slopes[p] * axis.rate(setting[p]) for axis, p in paths])
+    def gradient(self, x: Array, slopes: Mapping[Any, Any]) -> Array:
+        return np.hstack(
+            [a.slope(part, slopes[a.slot.path]) for a, part in self.parts(x)]
+        )
 
     def direction(self, belongs: Any) -> Array:
-        """1 on the coordinates of the slots that `belongs` accepts, and 0 elsewhere."""
-        chosen = [a.scale == "log" and belongs(a.slot) for a in self.axes]
-        return np.repeat(chosen, self.sizes).astype(float)
+        """The one in which the slots that `belongs` accepts grow, and no others."""
+        return [
+            a.scale == "log" and belongs(a.slot) for a in self.axes
+        ] @ self.directions
 
 
 def with_bounds(axes: list[Axis], bounds: Any) -> list[Axis]:
@@ -79,6 +137,8 @@ def with_bounds(axes: list[Axis], bounds: Any) -> list[Axis]:
     found = []
     for axis, given in _matched(axes, bounds, "bounds"):
         if given is not None:
+            if isinstance(axis, MatrixAxis):
+                raise ValueError(f"{axis.slot.name} is a matrix, which takes no bounds")
             if not (isinstance(given, list | tuple | np.ndarray) and len(given) == 2):
                 raise ValueError(f"the bounds of {axis.slot.name} must be (low, high)")
             axis = _bounded(axis, *given)
@@ -107,7 +167,12 @@ def with_start(axes: list[Axis], start: Any, bounds: Any) -> list[Axis]:
     """The axes with a user's {name: value}. Default bounds widen to hold it."""
     found, bounded = [], [given for _, given in _matched(axes, bounds, "bounds")]
     for (axis, given), own in zip(_matched(axes, start, "start"), bounded, strict=True):
-        if given is not None:
+        if given is not None and isinstance(axis, MatrixAxis):
+            start = as_gamma_matrix(
+                axis.slot.owner.replace(gamma=given).gamma, len(axis.unit)
+            )
+            axis = replace(axis, start=start)
+        elif given is not None:
             value = _numbers(axis, given, "start")
             if axis.scale == "log" and np.any(value <= 0):
                 raise ValueError(
@@ -122,13 +187,21 @@ def with_start(axes: list[Axis], start: Any, bounds: Any) -> list[Axis]:
     return found
 
 
+def as_gamma_matrix(gamma: Any, width: int) -> Array:
+    if np.ndim(gamma) and len(gamma) != width:
+        raise ValueError(f"gamma is for {len(gamma)} features, but X has {width}")
+    return np.array(gamma, float) if np.ndim(gamma) == 2 else np.eye(width) * gamma
+
+
 def _matched(axes: list[Axis], given: Any, option: str) -> list[tuple[Axis, Any]]:
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f"{option} must be a dict by parameter name; got {given!r}")
     slots = [axis.slot for axis in axes]
     found: dict[str, Any] = {}
     for name, value in (given or {}).items():
-        named = called(slots, str(name).removesuffix("_per_feature"))
+        named = called(
+            slots, str(name).removesuffix("_per_feature").removesuffix("_matrix")
+        )
         if not named:
             raise ValueError(
                 f"{option} names {name!r}, which is not being tuned; the tuned "

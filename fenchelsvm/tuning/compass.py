@@ -10,8 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.tuning.axes import Space
 from fenchelsvm.tuning.losses import Mean
@@ -35,8 +33,7 @@ def compass_search(
     loss: Callable[[Array], Mean], space: Space, x: Array, min_gain: float
 ) -> None:
     """`loss` keeps the best point itself. A vector of parameters moves as one."""
-    directions = np.repeat(np.eye(len(space.sizes)), space.sizes, axis=1)
-    compass, here = [*directions, *-directions], loss(x)
+    compass, here = [*space.directions, *-space.directions], loss(x)
     for step in STEPS:
         failures = 0
         while failures < len(compass):

@@ -15,11 +15,12 @@ from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, with_changes
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms
+from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.kernels import RBF, Polynomial
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso, NuBudget
-from fenchelsvm.tuning.axes import Axis, is_free
+from fenchelsvm.tuning.axes import Axis, MatrixAxis, is_free
 from fenchelsvm.tuning.kinds import (
     shares_work,
 )
@@ -30,7 +31,7 @@ APART = 9.0  # kernels that start with one bandwidth would keep it, by symmetry
 
 
 def is_strength(slot: Slot) -> bool:
-    return isinstance(slot.owner, L2 | L1 | GroupLasso)
+    return isinstance(slot.owner, L2 | L1 | GroupLasso | Radial)
 
 
 def default_axes(
@@ -68,6 +69,10 @@ def _written_axis(slot: Slot, data: Data, scale: float) -> Axis:
     if isinstance(value, int) or slot.symbol.startswith("neighbours"):
         most = len(data.y) // 2 if slot.role == "numbers" else 3 * value
         return Axis(slot, "whole", value or 1, 1, max(most, value, 1))
+    if np.ndim(value) == 2 and is_bandwidth(slot):
+        return MatrixAxis(
+            slot, "log", value, 1e-5, 1e5, np.diagonal(value) ** 0.5 + 1e-30
+        )
     if is_strength(slot) or slot.role == "operator":
         return _around(slot, np.where(value > 0, value, 1.0)[()], 1e5, 1e5)
     return _declared_axis(slot, data, scale)
@@ -80,11 +85,23 @@ def _kernel_axis(slot: Slot, X: Matrix) -> Axis:
         shape = _feature_spreads(X) ** -power if each else np.ones(X.shape[1])
         distances = abs(X[1:] - X[:-1]) ** power @ shape
         typical = np.median(distances[distances > 0]) if distances.any() else 1.0
+        if np.ndim(slot.value) == 2:
+            return _matrix_axis(slot, X, shape / typical)
         return _around(slot, (shape if each else 1.0) / typical, 1e6, 1e5)
     if isinstance(slot.owner, Polynomial) and slot.symbol == "gamma":
         length = float(squared_norms(X).mean()) or 1.0
         return _around(slot, (slot.owner.coef0 or 1.0) / length, 1e4, 1e2)
     return _around(slot, slot.value or 1.0, 1e3, 1e3)
+
+
+def _matrix_axis(slot: Slot, X: Matrix, diagonal: Array) -> Axis:
+    """A declared matrix gives the start its directions, and so its rank."""
+    start = np.diag(diagonal)
+    if np.ndim(slot.owner.gamma) == 2:
+        own = np.array(slot.value)
+        size = squared_norms((X[1:] - X[:-1]) @ slot.owner._scale())
+        start = own / np.median(size[size > 0]) if size.any() else start
+    return MatrixAxis(slot, "log", start, 1e-6, 1e5, np.sqrt(diagonal))
 
 
 def _feature_spreads(X: Matrix) -> Array:
@@ -115,7 +132,7 @@ def _strength_axis(slot: Slot, problem: Problem, data: Data) -> Axis:
     slope = float(lowering.form.terms.magnitudes(sample.scale)[:terms].mean()) or 1.0
     if not isinstance(problem.operator, Affine):
         slope *= terms / len(sample.y)
-    if isinstance(slot.owner, L2):
+    if isinstance(slot.owner, L2 | Radial):
         length = float(np.abs(sample.points.diagonal()).mean()) or 1.0
         return _around(slot, slope * length / sample.scale, 1e6, 1e5)
     assert isinstance(sample.points, Features)

@@ -130,9 +130,8 @@ class Descent:
         return self._seen[x.tobytes()]
 
     def _evaluate(self, x: Array) -> Point:
-        setting = self.space.setting(x)
         found = self.trials.evaluate(x, with_slopes=True)
-        point = Point(x, found.loss, self.space.gradient(setting, found.slopes))
+        point = Point(x, found.loss, self.space.gradient(x, found.slopes))
         if not (math.isfinite(found.loss.value) and np.isfinite(point.gradient).all()):
             raise ValueError(
                 "the validation loss or its gradient is not finite at the start; scale "

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fenchelsvm.convex.calculus import derivative
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, Path, Slot
 from fenchelsvm.kernels.mapped import as_map
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
+from fenchelsvm.model.formulas import Radial
 from fenchelsvm.model.regularizers import (
     L2,
     BiasCost,
@@ -24,16 +26,81 @@ from fenchelsvm.tuning.kernel_slopes import KernelSlopes
 from fenchelsvm.tuning.losses import Formula
 
 
+def hypergradient(
+    candidate: Candidate,
+    trained: Trained,
+    held: Gram,
+    scores: Array,
+    pull: Array,
+    kernel: KernelSlopes | None,
+    slots: list[Slot],
+) -> dict[Path, Any]:
+    """`scores` are those of the `held` points, and `pull` is ∂E/∂t for their terms."""
+    design, rows = trained.subproblem.design, trained.subproblem.held
+    on_scores = pull if design.A is None else as_map(design.A, len(scores)).T @ pull
+    on_offsets = (design.E.T @ pull).ravel()
+    slopes = Slopes(
+        candidate, trained, kernel, rows, held, scores, on_scores, on_offsets
+    )
+    if radial := candidate.problem._part(Radial):
+        return _under_radial(slopes, radial, slots)
+    return {slot.path: slopes.by(slot) for slot in slots}
+
+
+def _under_radial(loss: Slopes, radial: Radial, slots: list[Slot]) -> dict[Path, Any]:
+    """The ridge Λ = λ·h'(s) at s = λN/2 is a fixed point, for N = ‖w‖² depends on it.
+
+    For the coefficients c of w, dN = 2·cᵀd(scores) − cᵀK̇c, which takes a second
+    adjoint. h'' is a difference quotient, so that a kink at which s rests holds it.
+    """
+    trained, lam = loss.trained, radial.lam
+    c, points, rows = (
+        trained.coefficients,
+        trained.sample.points,
+        trained.subproblem.train,
+    )
+    scores = trained.scores(points)
+    norm = replace(
+        loss,
+        rows=rows,
+        held=points,
+        scores=scores,
+        on_scores=2 * c,
+        on_offsets=0 * loss.on_offsets,
+        direct=0.5,
+    )
+    s, step = max(lam * np.vdot(c, scores) / 2, 1e-100), loss.candidate.tol**0.5
+    slope = derivative(radial._declared(), "s").evaluate
+    bend = (slope({"s": s * (1 + step)}) - slope({"s": s / (1 + step)})) / (
+        s * (1 + step) - s / (1 + step)
+    )
+    by_norm = lam**2 * bend / 2
+    by_ridge = loss.by_ridge() / (1 - by_norm * norm.by_ridge())
+    first = (trained.fit.lowering.form.lam - loss.candidate.problem._ridge) / lam
+    return {
+        slot.path: by_ridge * (first + bend * s)
+        if isinstance(slot.owner, Radial)
+        else loss.by(slot) + by_ridge * by_norm * norm.by(slot)
+        for slot in slots
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Slopes:
-    """`scores` are those of the `held` points, and `pull` is ∂E/∂t for their terms."""
+    """The slopes of a function E of the offsets and of the `scores` of some `rows`.
+
+    `held` are their points. A change of the kernel at these counts `direct` times.
+    """
 
     candidate: Candidate
     trained: Trained
+    kernel: KernelSlopes | None
+    rows: Index
     held: Gram
     scores: Array
-    pull: Array
-    kernel: KernelSlopes | None
+    on_scores: Array
+    on_offsets: Array
+    direct: float = 1.0
 
     def by(self, slot: Slot) -> Any:
         """dE/d(the slot), whose owner must be a part of the candidate's problem."""
@@ -44,32 +111,25 @@ class Slopes:
         if slot.role == "operator":
             return self._by_kernel.get(slot.path, np.zeros(np.shape(slot.value)))
         if isinstance(slot.owner, L2):
-            return self._by_ridge()
+            return self.by_ridge()
         if isinstance(slot.owner, NuBudget | BiasCost):
             return self._by_nu(slot.owner)
         return self._by_penalty(slot)
 
     @cached_property
-    def _on_scores(self) -> Array:
-        A = self.trained.subproblem.design.A
-        return self.pull if A is None else as_map(A, len(self.scores)).T @ self.pull
-
-    @cached_property
     def _adjoint(self) -> Adjoint:
         trained, candidate = self.trained, self.candidate
-        on_offsets = (trained.subproblem.design.E.T @ self.pull).ravel()
+        on_offsets = self.on_offsets
         if trained.fit.is_tight:  # ρ has no part in predictions
             on_offsets = np.append(on_offsets, 0.0)
         limits = candidate.tol, candidate.deadline
-        return adjoint_of(trained, self.held, self._on_scores, on_offsets, *limits)
+        return adjoint_of(trained, self.held, self.on_scores, on_offsets, *limits)
 
-    def _by_ridge(self) -> float:
+    def by_ridge(self) -> float:
         """At fixed α, all scores are proportional to 1/λ."""
         fit = self.trained.fit
         indirect = self._adjoint.eta @ fit.checked.scores
-        return (
-            indirect - np.vdot(self._on_scores, self.scores)
-        ) / fit.lowering.form.lam
+        return (indirect - np.vdot(self.on_scores, self.scores)) / fit.lowering.form.lam
 
     def _by_nu(self, part: NuBudget | BiasCost) -> float:
         """h holds ν times the total weight."""
@@ -145,8 +205,8 @@ class Slopes:
         trained, subproblem = self.trained, self.trained.subproblem
         [f] = self.candidate.problem.primal.functions
         eta = trained.fit.lowering.coefficients(f, self._adjoint.eta)
-        rows = np.concatenate([subproblem.held, subproblem.train])
-        a = np.concatenate([self._on_scores, -eta])
+        rows = np.concatenate([self.rows, subproblem.train])
+        a = np.concatenate([self.direct * self.on_scores, -eta])
         # Single precision will do if it blurs the decisions less than the fit's tol.
         length = float(trained.fit.lowering.form.diagonal.max())
         blur = SINGLE_ROUNDING * length * np.linalg.norm(trained.coefficients)

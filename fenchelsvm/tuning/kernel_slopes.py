@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.parameters import KERNEL, Path
-from fenchelsvm.kernels.jit import jit
-from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, stacked
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.threads import raise_if_abandoned
 from fenchelsvm.model.kernels import (
@@ -29,6 +29,7 @@ from fenchelsvm.model.kernels import (
     Laplacian,
     Polynomial,
 )
+from fenchelsvm.tuning.gaps import absolute_gaps, outer_gaps, squared_gaps
 
 DIFFERENTIABLE = RBF, Laplacian, Polynomial, Constant
 HEIGHT, WIDTH = 256, 512  # a block stays in the cache
@@ -141,40 +142,42 @@ class KernelSlopes:
             K += NEGLIGIBLE
             K *= np.log(K)
             return {"gamma": block.total(K) / kernel.gamma}
-        gaps = _squared_gaps if isinstance(kernel, RBF) else _absolute_gaps
+        gaps = squared_gaps if isinstance(kernel, RBF) else absolute_gaps
+        gaps = outer_gaps if isinstance(kernel.gamma[0], tuple) else gaps
         ends = self._centred[rows], self._centred[columns]
         return {"gamma": -gaps(block.weighted(K), *ends)}
+
+
+class SubspaceSlopes(KernelSlopes):
+    """The same for K_nm·K_mm⁺·K_mn, with landmarks that stay where they are.
+
+    If a and c project to the landmarks' coefficients β_a and β_c, the derivative is
+    aᵀK̇_nm·β_c + (cᵀK̇_nm − β_cᵀK̇_mm)·β_a.
+    """
+
+    def __init__(
+        self, kernel: Kernel, space: FeatureSpace, X: Matrix, wanted: Collection[Path]
+    ) -> None:
+        self.space: Any = space
+        landmarks = self.space.predictor(np.zeros(self.space.points.width)).vectors
+        both = stacked([X, landmarks])
+        self.marks = np.arange(X.shape[0], both.shape[0])
+        super().__init__(kernel, kernel._points(both), both, wanted)
+
+    def of(
+        self, rows: Index, a: Array, columns: Index, c: Array, single: bool
+    ) -> dict[Path, Any]:
+        beta_a, beta_c = (
+            self.space.predictor(self.space.points.take(i).adjoint(v)).coefficients
+            for i, v in ((rows, a), (columns, c))
+        )
+        first = super().of(rows, a, self.marks, beta_c, False)
+        rest = np.append(columns, self.marks), np.concatenate([c, -beta_c])
+        second = super().of(*rest, self.marks, beta_a, False)
+        return {path: first[path] + second[path] for path in {*first, *second}}
 
 
 def _used(index: Index, values: Array) -> tuple[Index, Array]:
     values = values.reshape(len(index), -1)
     used = np.flatnonzero(values.any(axis=1))
     return index[used], values[used]
-
-
-def _squared_gaps(M: Array, A: Matrix, B: Matrix) -> Array:
-    """Σ_ij M_ij·(A_ik − B_jk)² for each k."""
-    down, across = M @ np.ones(M.shape[1]), np.ones(len(M)) @ M
-    return down @ (A * A) + across @ (B * B) - 2 * (A * (M @ B)).sum(axis=0)
-
-
-def _absolute_gaps(M: Array, A: Matrix, B: Matrix) -> Array:
-    """Σ_ij M_ij·|A_ik − B_jk| for each k."""
-    gaps = np.zeros(A.shape[1])
-    used = np.arange(A.shape[1])
-    if sparse.issparse(A):
-        used = np.union1d(A.indices, B.indices)
-    for some in np.array_split(used, 1 + len(used) // 1024):
-        left, right = (np.ascontiguousarray(dense(Z[:, some])) for Z in (A, B))
-        part = np.zeros(len(some))
-        _add_absolute_gaps(np.ascontiguousarray(M), left, right, part)
-        gaps[some] = part
-    return gaps
-
-
-@jit
-def _add_absolute_gaps(M: Any, A: Any, B: Any, out: Any) -> None:
-    for i in range(len(A)):
-        for j in range(len(B)):
-            for k in range(len(out)):
-                out[k] += M[i, j] * abs(A[i, k] - B[j, k])

@@ -35,8 +35,8 @@ from fenchelsvm.tuning.folds import (
     subproblems_of,
 )
 from fenchelsvm.tuning.held_out import HeldOut
-from fenchelsvm.tuning.hypergradient import Slopes
-from fenchelsvm.tuning.kernel_slopes import KernelSlopes
+from fenchelsvm.tuning.hypergradient import hypergradient
+from fenchelsvm.tuning.kernel_slopes import KernelSlopes, SubspaceSlopes
 from fenchelsvm.tuning.losses import Mean, held_out_loss
 from fenchelsvm.tuning.sharing import Geometries, geometries_of
 from fenchelsvm.tuning.splits import Split
@@ -116,12 +116,7 @@ class CrossValidation:
         slots = _slots(setting, problem) if with_slopes else []
         wanted = [slot.path for slot in slots if slot.role == "operator"]
         kernels = {
-            each: KernelSlopes(
-                problem.operator.kernel,
-                each.geometry.points,
-                each.data.features,
-                wanted,
-            )
+            each: _kernel_slopes(each, wanted)
             for each in (set(candidates) if wanted else ())
         }
 
@@ -192,8 +187,7 @@ class CrossValidation:
         t, found = trained.decisions(scores), {}
         if slots:
             pull = (judge(t, "t").T * subproblem.design.weights).T
-            slopes = Slopes(candidate, trained, held, scores, pull, kernel)
-            found = {slot.path: slopes.by(slot) for slot in slots}
+            found = hypergradient(candidate, trained, held, scores, pull, kernel, slots)
         fitted = trained.fit.as_start(), t, trained.coefficients, trained.fit.offsets
         return _Outcome(judge(t), subproblem.design, found, *fitted)
 
@@ -247,6 +241,13 @@ def _run_fold(
         problem, data, [splits[fold]], validation, tol, deadline, starts=starts
     )
     return alone.run_here(setting, with_slopes)
+
+
+def _kernel_slopes(candidate: Candidate, wanted: list[Path]) -> KernelSlopes:
+    [space], X = candidate.problem.primal.spaces, candidate.data.features
+    if space.subspace:
+        return SubspaceSlopes(space.kernel, candidate.geometry, X, wanted)
+    return KernelSlopes(space.kernel, candidate.geometry.points, X, wanted)
 
 
 def _slots(setting: Setting, problem: Problem) -> list[Slot]:

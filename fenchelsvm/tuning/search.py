@@ -96,7 +96,9 @@ class Search:
     def validation(self) -> CrossValidation | Refits:
         splits, width = self.study.splits, self.data.X.shape[1]
         varies = any(s.X is not None and s.X.shape[1] != width for s in splits)
-        if varies and any(np.size(slot.value) == width > 1 for slot in self.slots):
+        if varies and any(
+            np.shape(slot.value)[:1] == (width,) != (1,) for slot in self.slots
+        ):
             raise ValueError(
                 "the folds find different categories or words, so a value for each "
                 "feature cannot be tuned; encode the table first, and pass the numbers"

@@ -19,9 +19,10 @@ from fenchelsvm.model.formulas import Radial, Regularizer
 from fenchelsvm.model.kernels import RBF, Laplacian, Sigmoid
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.minimize import Minimization
-from fenchelsvm.model.multiclass import Softmax
+from fenchelsvm.model.multiclass import Simplex, Softmax
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import Box
+from fenchelsvm.tuning.axes import as_gamma_matrix
 from fenchelsvm.tuning.kernel_slopes import DIFFERENTIABLE
 from fenchelsvm.tuning.kinds import (
     decides_by_row,
@@ -29,7 +30,8 @@ from fenchelsvm.tuning.kinds import (
 )
 from fenchelsvm.tuning.losses import is_constraint
 
-PER_FEATURE = "gamma_per_feature"
+PER_FEATURE, MATRIX = "gamma_per_feature", "gamma_matrix"
+WIDEST_MATRIX = 200  # features
 COST = "C"
 _GRID = "search with fenchelsvm.grid instead"
 
@@ -39,14 +41,16 @@ def has_gradient(problem: Problem, data: Data) -> bool:
 
     Not so under an indefinite kernel or a constraint, which no smoothing rounds off.
     """
-    if not shares_work(problem, data) or problem._part(Radial) is not None:
+    if not shares_work(problem, data):
+        return False
+    if problem._part(Radial) and problem.regularizer._on_coordinates():
         return False
     if problem.operator.kernel._is_semidefinite() is False:
         return False
     loss = problem.loss
     if isinstance(loss, ScalarLoss):
         return not is_constraint(loss, data)
-    return isinstance(loss, Softmax)
+    return isinstance(loss, Softmax | Simplex)
 
 
 def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
@@ -69,9 +73,10 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
             + _offer(tunable)
         )
     chosen: dict[str, Slot] = {}
-    for name in sorted(names, key=lambda name: name == PER_FEATURE):
+    for name in sorted(names, key=lambda name: name in (PER_FEATURE, MATRIX)):
         found = called(slots, "lam" if name == COST and is_cost(slots) else name)
-        found = _per_feature(slots, data) if name == PER_FEATURE else found
+        if name in (PER_FEATURE, MATRIX):
+            found = _widened(slots, name, data.X.shape[1])
         if not found:
             raise ValueError(
                 f"the problem has no parameter {name!r}; {_offer(tunable)}"
@@ -82,6 +87,8 @@ def chosen_slots(problem: Problem, data: Data, names: Any) -> list[Slot]:
                     f"{slot.name!r} cannot be tuned by gradient: {reason}. Of this "
                     f"problem, {_offer(tunable)}"
                 )
+            if is_bandwidth(slot) and np.ndim(slot.value) == 2:
+                _check_width(len(slot.value))
             chosen[slot.name] = slot
     return list(chosen.values())
 
@@ -95,16 +102,30 @@ def is_bandwidth(slot: Slot) -> bool:
     return isinstance(slot.owner, RBF | Laplacian)
 
 
-def _per_feature(slots: list[Slot], data: Data) -> list[Slot]:
-    return [
-        replace(slot, value=np.resize(slot.value, data.X.shape[1]))
-        for slot in filter(is_bandwidth, slots)
-    ]
+def _widened(slots: list[Slot], name: str, width: int) -> list[Slot]:
+    """Each bandwidth as a vector or as a matrix. One that is a matrix stays one."""
+    found = []
+    for slot in filter(is_bandwidth, slots):
+        if name == PER_FEATURE and np.ndim(slot.value) < 2:
+            found.append(replace(slot, value=np.resize(slot.value, width)))
+        elif isinstance(slot.owner, RBF):
+            _check_width(width)
+            found.append(replace(slot, value=as_gamma_matrix(slot.value, width)))
+    return found
+
+
+def _check_width(width: int) -> None:
+    if width > WIDEST_MATRIX:
+        raise ValueError(
+            f"a matrix gamma can be tuned for at most {WIDEST_MATRIX} features, not "
+            f"{width:,}; reduce them first, as by a PCA"
+        )
 
 
 def _offer(tunable: list[Slot]) -> str:
     names = [slot.name for slot in tunable]
     names += [PER_FEATURE] * any(map(is_bandwidth, tunable))
+    names += [MATRIX] * any(isinstance(slot.owner, RBF) for slot in tunable)
     return (
         f"these can be tuned: {', '.join(names)}" if names else "nothing can be tuned"
     )
@@ -123,8 +144,6 @@ def _obstacle(slot: Slot, problem: Problem) -> str | None:
             return f"it is a whole number; {_GRID}"
         if not isinstance(owner, (*DIFFERENTIABLE, Sigmoid)):
             return f"{type(owner).__name__} is code with no known derivative; {_GRID}"
-        if problem.primal.spaces[0].subspace:
-            return f"under Subspace it changes the landmarks' span; {_GRID}"
     constraint = owner._parsed[1] if isinstance(owner, Regularizer) else None
     if isinstance(owner, Box) or (constraint and slot.symbol in constraint.symbols):
         return f"it is part of a constraint; {_GRID}"

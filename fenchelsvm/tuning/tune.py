@@ -10,8 +10,6 @@ from numbers import Integral, Real
 from time import monotonic
 from typing import Any, Literal
 
-import numpy as np
-
 from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, called
@@ -69,8 +67,9 @@ def tune(
 
     Args:
         X: numbers, or a table with categories, gaps, dates and text.
-        params: names such as "lam", "C", "gamma", "gamma_per_feature", "eps", "nu",
-            "class_weight", or those in a formula. By default each lam and gamma.
+        params: names such as "lam", "C", "gamma", "gamma_per_feature",
+            "gamma_matrix", "eps", "nu", "class_weight", or those in a formula. By
+            default each lam and gamma.
         cv: a number of shuffled folds, which are stratified in classification; a
             scikit-learn splitter; or a list of (training rows, held-out rows). By
             default 5 folds.
@@ -223,7 +222,6 @@ def _end_notes(space: Space, x: Array, status: str, is_judged: bool) -> Iterator
         yield "The time limit came before any setting was judged; this is the start."
     elif status != "finished":
         yield f"The search ended at its {status}; this is the best setting so far."
-    at_end = np.split((x <= space.low) | (x >= space.high), np.cumsum(space.sizes)[:-1])
-    for axis, ends in zip(space.axes, at_end, strict=True):
+    for axis, ends in space.parts((x <= space.low) | (x >= space.high)):
         if ends.all():
             yield f"{axis.slot.name} ended at a bound; bounds= can move that."

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 STORED = 5000  # the most terms for which Q is kept: 200 MB
 REVIEW_AFTER = 50  # steps, or a tenth of those so far
 ENTRIES_PER_CALL, ENTRIES_PER_TERM = 30_000_000, 300  # some milliseconds; line search
-WELL_INSIDE = 2.0  # in units of the largest move of a decision since the last review
 WORTH_SNAPPING = 0.1  # the least share of the active terms
 FIRST_JOLT = 1.0  # the most that the first snap may move a decision; then it halves
 
@@ -36,7 +35,7 @@ class Descent:
     ) -> None:
         assert isinstance(form.terms, ScalarTerms)
         self.form, self.terms, self.tol = form, form.terms, stop.tol
-        self.shrinking, self.headway = options.shrinking, StallDetector(stop)
+        self.options, self.headway = options, StallDetector(stop)
         self.method = loop.Method(
             bool(options.preconditioned),
             float(form.lam),
@@ -114,7 +113,7 @@ class Descent:
             # No frozen term is to blame, so the estimate was too hopeful.
             self.method = self.method._replace(aim=self.method.aim / 4)
         frozen = np.zeros(len(form), bool)
-        if self.shrinking:
+        if self.options.shrinking:
             self._snap(self._well_inside(a, before), a)
             frozen = (self.alpha == a) & self._well_inside(a, before)
         self._lay_out(np.flatnonzero(~frozen | frozen.all()))
@@ -128,7 +127,8 @@ class Descent:
     def _well_inside(self, a: Array, before: Array) -> Array:
         """Which decisions lie deep in the straight part of their loss with slope −a."""
         low, high = self.terms.decisions(a)
-        margin = WELL_INSIDE * np.abs(self.t - before).max() + self.method.aim
+        moved = np.abs(self.t - before).max()
+        margin = self.options.shrink_margin * moved + self.method.aim
         return np.minimum(self.t - low, high - self.t) > margin
 
     def _snap(self, settled: Array, a: Array) -> None:

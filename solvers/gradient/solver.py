@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
+from fenchelsvm.solvers.options import check_options
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Gradient:
             are left out until the next check.
         backtrack: the factor η by which the line search shortens a step.
         sufficient_decrease: the share σ of the first-order decrease that it demands.
+        shrink_margin: how far inside a straight part a decision must lie to be left
+            out, in units of the largest move of a decision since the last check.
     """
 
     preconditioned: bool = True
@@ -30,19 +32,12 @@ class Gradient:
     _: KW_ONLY
     backtrack: float = 0.1
     sufficient_decrease: float = 0.1
+    shrink_margin: float = 2.0
 
     name = "gradient"
 
     def __post_init__(self) -> None:
-        for option in "preconditioned", "shrinking":
-            if (value := getattr(self, option)) not in (True, False):
-                raise ValueError(f"{option} must be True or False, not {value!r}")
-        for option in "backtrack", "sufficient_decrease":
-            value = getattr(self, option)
-            if not (isinstance(value, Real) and 0 < float(value) <= 0.99):
-                raise ValueError(
-                    f"{option} must be a number above 0 and at most 0.99, not {value!r}"
-                )
+        check_options(self)
 
     def declines(self, dual: DualForm) -> str | None:
         if dual.outputs > 1 or not isinstance(dual.terms, ScalarTerms):

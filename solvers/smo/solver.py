@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
+from fenchelsvm.solvers.options import check_options
 from fenchelsvm.solvers.smo.outer import MAX_GROUPS, TwoLevel
 from fenchelsvm.solvers.smo.textbook import RULES, STEPS
 
@@ -28,14 +29,25 @@ class SMO:
             "mdp": the same, by the decrease within the bounds. It is the rule of
             the Armijo step if none is named.
             "tmdp": the best of all pairs by that decrease, in O(n²) for each step.
-        step: "exact" minimises along the pair; "armijo" halves the step until the
+        step: "exact" minimises along the pair; "armijo" shortens the step until the
             dual falls enough.
         shrinking: whether terms that look settled are left out until the last check.
+        backtrack: the factor η by which the Armijo step is shortened.
+        sufficient_decrease: the share σ of the first-order decrease that it demands.
+        shrink_room, shrink_margin, shrink_exponent: c₁, c₂ and η of the published
+            method's test for settled terms. At the violation r, the terms with more
+            room than c₁·r^η bracket the bias, and the bracket is widened by c₂·r^η.
     """
 
     rule: str | None = None
     step: str = "exact"
     shrinking: bool = True
+    _: KW_ONLY
+    backtrack: float = 0.5
+    sufficient_decrease: float = 0.1
+    shrink_room: float = 0.1
+    shrink_margin: float = 1.0
+    shrink_exponent: float = 0.5
 
     name = "smo"
 
@@ -46,8 +58,18 @@ class SMO:
                     f"unknown {option} {value!r}; choose from: "
                     + ", ".join(map(repr, choices))
                 )
-        if self.shrinking not in (True, False):
-            raise ValueError(f"shrinking must be True or False, not {self.shrinking!r}")
+        check_options(self)
+        for option in fields(self):
+            is_set = option.kw_only and getattr(self, option.name) != option.default
+            if is_set and self._is_tuned:
+                raise ValueError(
+                    f"{option.name} belongs to the published method; name a rule, "
+                    "such as rule='mdp'"
+                )
+
+    @property
+    def _is_tuned(self) -> bool:
+        return self.rule is None and self.step == "exact"
 
     def declines(self, dual: DualForm) -> str | None:
         if dual.outputs > 1 or not isinstance(dual.terms, ScalarTerms):
@@ -69,10 +91,10 @@ class SMO:
         return found
 
     def _run(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        if self.rule is None and self.step == "exact":
+        if self._is_tuned:
             return TwoLevel(dual, stop, start, shrinking=self.shrinking).run()
         from fenchelsvm.solvers.smo.textbook.run import Textbook
 
         rule = self.rule or "mdp"
-        found = Textbook(dual, stop, start, rule, self.step, self.shrinking).run()
+        found = Textbook(dual, stop, start, replace(self, rule=rule)).run()
         return replace(found, note=f"the {rule} rule with {self.step} steps")

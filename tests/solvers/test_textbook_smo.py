@@ -12,7 +12,7 @@ from fenchelsvm.duality.table import LINEAR, LOWER, UPPER
 from fenchelsvm.kernels.given import StoredPoints
 from fenchelsvm.solvers import SMO, DualForm, Solution, Stop
 from fenchelsvm.solvers.smo.start import Paired
-from fenchelsvm.solvers.smo.textbook import columns, rules, stalls, steps
+from fenchelsvm.solvers.smo.textbook import columns, rules, stalls
 from fenchelsvm.solvers.smo.textbook.active import activate
 from fenchelsvm.solvers.smo.textbook.violation import bound_aware
 
@@ -69,13 +69,14 @@ class Boxed:
         promise = self.promise(LAM)
         return pair if promise[pair] >= rules.OMEGA * promise.max() else best(promise)
 
-    def length(self, pair, step):
-        if step == "exact":
+    def length(self, pair, solver):
+        if solver.step == "exact":
             return min((self.rate / self.curvature)[pair], self.room[pair])
         first = np.abs(self.form.terms.table[:, 0, [LOWER, UPPER]]).max()
         tau = min(self.room[pair], first)
-        while self.decrease(tau)[pair] < steps.SUFFICIENT * tau * self.rate[pair]:
-            tau *= steps.BACKTRACK
+        share = solver.sufficient_decrease
+        while self.decrease(tau)[pair] < share * tau * self.rate[pair]:
+            tau *= solver.backtrack
         return tau
 
 
@@ -97,17 +98,23 @@ def test_the_bound_aware_violation_is_the_best_of_all_pairs(cap, groups):
 
 
 @pytest.mark.parametrize("groups", [1, 2])
-@pytest.mark.parametrize("step", ["exact", "armijo"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"step": "exact"},
+        {"step": "armijo"},
+        {"step": "armijo", "backtrack": 0.8, "sufficient_decrease": 0.6},
+    ],
+)
 @pytest.mark.parametrize("rule", ["mvp", "bamvp", "mudp", "mdp", "tmdp"])
 def test_one_step_is_the_published_one(rule, step, groups):
+    solver = SMO(rule, shrinking=False, **step)
     for seed in SEEDS:
         case = Boxed(seed, groups)
         pair = case.safeguarded(case.pair(rule))
         expected = case.alpha.copy()
-        expected[list(pair)] += case.length(pair, step) * np.array([1, -1])
-        found = SMO(rule, step, shrinking=False).solve(
-            case.form, Stop(1e-9, max_steps=1), Solution(case.alpha)
-        )
+        expected[list(pair)] += case.length(pair, solver) * np.array([1, -1])
+        found = solver.solve(case.form, Stop(1e-9, max_steps=1), Solution(case.alpha))
         np.testing.assert_allclose(found.alpha, expected, atol=1e-12)
 
 
@@ -126,6 +133,34 @@ def test_shrinking_ends_near_the_free_set_and_changes_no_result():
     np.testing.assert_allclose(shrunk.alpha, whole.alpha, atol=1e-5)
     free = np.count_nonzero(np.abs(whole.alpha) % 1)
     assert free <= min(sizes) <= 1.5 * free and max(sizes) == 600
+
+
+def test_a_bolder_test_for_fixed_terms_freezes_more_and_changes_no_result():
+    given = fs.problems.svc(fs.RBF(30), 1e-2), *fs.problems.checkerboard(300)
+    active, alphas = [], []
+    for margin, exponent in (30, 0.1), (1, 0.5), (0, 1):
+        seen = []
+        solver = SMO("mdp", shrink_margin=margin, shrink_exponent=exponent)
+        alphas.append(
+            fs.solve(*given, solver=solver, tol=1e-9, callback=seen.append).alpha
+        )
+        active.append(np.mean([each.active for each in seen]))
+    assert active[0] > active[1] > active[2]
+    assert np.ptp(alphas, axis=0).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"rule": "mdp", "backtrack": 1}, "backtrack must be"),
+        ({"rule": "mdp", "shrink_room": -1}, "shrink_room must be"),
+        ({"rule": "mdp", "shrink_exponent": np.nan}, "shrink_exponent must be"),
+        ({"shrink_margin": 3}, "name a rule"),
+    ],
+)
+def test_constants_that_cannot_act_are_refused(options, words):
+    with pytest.raises(ValueError, match=words):
+        SMO(**options)
 
 
 def test_terms_that_were_frozen_wrongly_are_woken(monkeypatch):

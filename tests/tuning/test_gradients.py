@@ -7,6 +7,8 @@ from scipy import sparse
 import fenchelsvm as fs
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.threads import using_threads
+from fenchelsvm.tuning.axes import Space
+from fenchelsvm.tuning.defaults import default_axes
 from fenchelsvm.tuning.losses import default_validation
 from fenchelsvm.tuning.objective import CrossValidation
 from fenchelsvm.tuning.splits import splits_of
@@ -46,6 +48,7 @@ def sample(task, rows):
 
 
 LINEAR, GROUPS = fs.Linear(), [[0, 1], [2]]
+RADIAL = fs.Radial("s**2/2 + s", 0.3)
 CASES = {
     "hinge": lambda: case("two", "lam gamma delta class_weight", HINGE),
     "cubic": lambda: case("two", "lam gamma delta", fs.Hinge().smoothed(0.5, "cubic")),
@@ -101,7 +104,34 @@ CASES = {
     "penalty formula": lambda: case(
         "real", "a", fs.Squared(), LINEAR, fs.Regularizer("a*w**4", a=3.0)
     ),
-    "subspace": lambda: case("two", "lam delta", HINGE, extra=fs.Subspace(12)),
+    "subspace": lambda: case("two", "lam gamma delta", HINGE, extra=fs.Subspace(12)),
+    "subspace of rows": lambda: case(
+        "three",
+        "gamma",
+        fs.Softmax(),
+        fs.RBF([0.2, 0.5, 0.1]) + RBF,
+        fs.Subspace([*range(9)]),
+        sparse=True,
+    ),
+    "simplex": lambda: case(
+        "three", "lam gamma class_weight", fs.Simplex(), regularizer=fs.L2(3.0)
+    ),
+    "linear simplex": lambda: case(
+        "three", "lam", fs.Simplex(), LINEAR, regularizer=fs.L2(30.0)
+    ),
+    "radial": lambda: case(
+        "two", "lam gamma delta class_weight", HINGE, regularizer=RADIAL
+    ),
+    "radial and ridge": lambda: case("real", "lam eps", TUBE, LINEAR, RADIAL),
+    "radial subspace": lambda: case(
+        "real", "lam gamma", TUBE, extra=fs.Subspace(9), regularizer=RADIAL
+    ),
+    "radial at a kink": lambda: case(
+        "real",
+        "lam gamma",
+        fs.Squared(),
+        regularizer=fs.Radial("s/100 + 50*max(0, s - 1)"),
+    ),
     "ranking": lambda: case(
         "three", "lam gamma", HINGE, operator=fs.Pairwise(RBF), rows=24
     ),
@@ -140,3 +170,23 @@ def test_gradient_matches_finite_differences(name):
             np.testing.assert_allclose(
                 np.ravel(slopes[path]), expected, 1e-5, 1e-7 * size, err_msg=str(path)
             )
+
+
+@pytest.mark.parametrize("extra", [None, fs.Subspace([*range(9)])])
+def test_the_gradient_of_a_gamma_matrix_in_the_coordinates_of_the_search(extra):
+    problem = case("real", "", TUBE, extra=extra)[0]
+    X, y, weights = sample("real", 60)
+    data = Data.checked(problem, X, y, weights, None)
+    loss = CrossValidation(
+        problem, data, splits_of(data, y, 3, None), fs.Squared(), 1e-13
+    )
+    slots = chosen_slots(problem, data, ["gamma_matrix"])
+    space = Space(default_axes(slots, problem, data, 1.0))
+    x = space.start + 0.3 * np.random.default_rng(0).normal(size=10)
+
+    def at(x):
+        return loss(space.setting(x), with_slopes=False).loss.value
+
+    expected = [(at(x + step) - at(x - step)) / 2e-5 for step in 1e-5 * np.eye(10)]
+    found = space.gradient(x, loss(space.setting(x)).slopes)
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-8)

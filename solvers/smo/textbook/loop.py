@@ -20,7 +20,7 @@ NEGLIGIBLE = 1e-6  # of r
 
 
 class Method(NamedTuple):
-    """`cap` is the s of r⋄, and `first` the s₀ of Armijo's rule.
+    """`cap` is the s of r⋄, and Armijo's s₀, η and σ follow it.
 
     The loop ends at a violation of `aim`. A rate below `noise` is not worth a step.
     """
@@ -29,6 +29,8 @@ class Method(NamedTuple):
     step: int
     cap: float
     first: float
+    backtrack: float
+    sufficient: float
     aim: float
     noise: float
 
@@ -45,7 +47,7 @@ def _move(active: Any, cache: Any, method: Any, i: int, j: int) -> int:
         active.scores,
     )
     Q = curvature(active, i, j, column_i[j])
-    a, b = step_for(method.step, active, i, j, Q, method.first)
+    a, b = step_for(method, active, i, j, Q)
     rise, fall = a - active.alpha[i], active.alpha[j] - b
     if not rise + fall > 0:
         return STUCK

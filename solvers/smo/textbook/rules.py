@@ -23,7 +23,7 @@ from fenchelsvm.solvers.smo.textbook.active import (
     room,
 )
 from fenchelsvm.solvers.smo.textbook.columns import read
-from fenchelsvm.solvers.smo.textbook.steps import EXACT, mean_rate, step_for
+from fenchelsvm.solvers.smo.textbook.steps import exact, mean_rate
 from fenchelsvm.solvers.smo.textbook.violation import bound_aware, extremes
 
 MVP, BAMVP, MUDP, MDP, TMDP = range(len(RULES))
@@ -122,7 +122,7 @@ def forget_search(scratch: Any) -> None:
 @helper
 def _true_gain(active: Any, i: int, j: int, entry: float) -> float:
     Q = curvature(active, i, j, entry)
-    a, b = step_for(np.intp(EXACT), active, i, j, Q, 0.0)
+    a, b = exact(active, i, j, Q)
     tau = max(a - active.alpha[i], active.alpha[j] - b)
     return tau * mean_rate(active, i, j, Q, a, b)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fenchelsvm.duality.existence import check_ray
@@ -17,6 +19,9 @@ from fenchelsvm.solvers.smo.textbook.columns import Columns
 from fenchelsvm.solvers.smo.textbook.fixed import looks_fixed
 from fenchelsvm.solvers.smo.textbook.stalls import StallDetector
 
+if TYPE_CHECKING:
+    from fenchelsvm.solvers.smo.solver import SMO
+
 REVIEW_EVERY = 1000  # steps between two looks for fixed variables, at most
 RECHECK_EVERY = 100_000  # all terms are rechecked when the steps double, or after these
 WORTH_FREEZING = 0.1  # the share of terms for which it pays to lay the rest out anew
@@ -27,15 +32,9 @@ class Textbook:
     """The state of one run. `alpha` is up to date on the frozen terms only."""
 
     def __init__(
-        self,
-        form: DualForm,
-        stop: Stop,
-        start: Solution | None,
-        rule: str,
-        step: str,
-        shrinking: bool,
+        self, form: DualForm, stop: Stop, start: Solution | None, options: SMO
     ) -> None:
-        self.form, self.tol, self.shrinking = form, stop.tol, shrinking
+        self.form, self.tol, self.options = form, stop.tol, options
         self.paired = paired = Paired.of(form)
         self.headway = StallDetector(stop)
         self.alpha = paired.feasible(start)
@@ -46,8 +45,9 @@ class Textbook:
         sizes = form.terms.magnitudes(form.scale)
         self.size = float(np.median(sizes)) or 1000 * cap
         first = max(cap, self.size, float(sizes.max()))
-        codes = RULES.index(rule), STEPS.index(step)
-        self.method = loop.Method(*codes, cap, first, 0.0, 0.0)
+        codes = RULES.index(options.rule), STEPS.index(options.step)
+        armijo = first, float(options.backtrack), float(options.sufficient_decrease)
+        self.method = loop.Method(*codes, cap, *armijo, 0.0, 0.0)
         self.columns: Columns | None = None
         self._wake()
 
@@ -111,7 +111,7 @@ class Textbook:
         self.method = self.method._replace(
             aim=max(self.aim, 2 * jitter), noise=max(self.aim / 100, jitter)
         )
-        if self.shrinking:
+        if self.options.shrinking:
             self._freeze()
         if self.columns is None or not np.array_equal(self.columns.index, self.index):
             points, lam = self.paired.points, self.form.lam
@@ -125,7 +125,7 @@ class Textbook:
         excess = np.maximum.reduceat(below, firsts) - np.minimum.reduceat(above, firsts)
         if not 0 < (r := float(excess.max())) < np.inf:
             return
-        fixed = looks_fixed(active, r, self.form.scale, self.size)
+        fixed = looks_fixed(active, r, self.form.scale, self.size, self.options)
         if WORTH_FREEZING <= fixed.mean() < 1:
             scores = np.empty(len(self.paired))
             self.alpha[self.index], scores[self.index] = active.alpha, active.scores

@@ -11,9 +11,8 @@ from fenchelsvm.solvers.smo.textbook import STEPS
 from fenchelsvm.solvers.smo.textbook.active import DOWN, UP, rate, room
 from fenchelsvm.solvers.smo.textbook.quadrature import mean_slope
 
-EXACT, ARMIJO = range(len(STEPS))
+ARMIJO = STEPS.index("armijo")
 ROOT_ACCURACY = 1e-6  # of an exact step on a curved piece, as a share of v_ij
-BACKTRACK, SUFFICIENT = 0.5, 0.1  # Armijo's η and σ
 
 
 @helper
@@ -30,31 +29,34 @@ def mean_rate(active: Any, i: int, j: int, Q: float, a: float, b: float) -> floa
 
 
 @helper
-def _armijo(active: Any, i: int, j: int, Q: float, first: float) -> tuple[float, float]:
-    """The first τ of min(ε_ij, first)·ηᵏ at which the dual falls by σ·τ·v_ij."""
+def _armijo(active: Any, i: int, j: int, Q: float, method: Any) -> tuple[float, float]:
+    """The first τ of min(ε_ij, s₀)·ηᵏ at which the dual falls by σ·τ·v_ij."""
     table, old_a, old_b = active.table, active.alpha[i], active.alpha[j]
     upper = table[i, piece_above(table[i], old_a), UPPER]
     lower = table[j, piece_below(table[j], old_b), LOWER]
-    v, tau = rate(active, i, j), min(room(active, i, j), first)
-    while 0.5 * Q * tau > (1 - SUFFICIENT) * v:  # too long, whatever f adds
-        tau *= BACKTRACK
+    v, tau = rate(active, i, j), min(room(active, i, j), method.first)
+    while 0.5 * Q * tau > (1 - method.sufficient) * v:  # too long, whatever f adds
+        tau *= method.backtrack
     while True:
         near = tau * (1 + 1e-13)  # bounds are assigned exactly, as by `exact_step`
         a = upper if near >= active.room[UP, i] else old_a + tau
         b = lower if near >= active.room[DOWN, j] else old_b - tau
         if a == old_a and b == old_b:
             return a, b
-        if mean_rate(active, i, j, Q, a, b) >= SUFFICIENT * v:
+        if mean_rate(active, i, j, Q, a, b) >= method.sufficient * v:
             return a, b
-        tau *= BACKTRACK
+        tau *= method.backtrack
 
 
 @helper
-def step_for(
-    kind: int, active: Any, i: int, j: int, Q: float, first: float
-) -> tuple[float, float]:
-    """The new α_i and α_j. `first` is the longest step that Armijo's rule tries."""
-    if kind == ARMIJO:
-        return _armijo(active, i, j, Q, first)
+def exact(active: Any, i: int, j: int, Q: float) -> tuple[float, float]:
     table, alpha, v = active.table, active.alpha, rate(active, i, j)
     return exact_step(table[i], alpha[i], table[j], alpha[j], v, Q, ROOT_ACCURACY)
+
+
+@helper
+def step_for(method: Any, active: Any, i: int, j: int, Q: float) -> tuple[float, float]:
+    """The new α_i and α_j."""
+    if method.step == ARMIJO:
+        return _armijo(active, i, j, Q, method)
+    return exact(active, i, j, Q)
