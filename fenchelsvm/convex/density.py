@@ -39,7 +39,9 @@ def integrated(text: str) -> tuple[Expr, float]:
         return values
 
     # Far out, a formula may overflow on its way to a value of zero.
-    far = np.nan_to_num(formula.evaluate({"x": WIDTHS}) + 0 * WIDTHS, True, 0, 1e100, -1)
+    far = np.nan_to_num(
+        formula.evaluate({"x": WIDTHS}) + 0 * WIDTHS, True, 0, 1e100, -1
+    )
     reach, shares = 1.0, np.abs(far) * WIDTHS
     if 0 <= far[-1] < 1e-3 * far[:-1].max() and far.min() >= 0:
         matters = shares > ACCURACY * shares.max()

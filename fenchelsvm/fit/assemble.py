@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.fit.assemble_terms import fit_terms
+from fenchelsvm.fit.bias_bound import bias_distance
 from fenchelsvm.fit.certificate import Certificate
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import class_pairs, strategy
@@ -142,8 +143,10 @@ def _outcome(trainer: Trainer, fit: Fit, geometry: FeatureSpace, rows: int) -> O
     free_bias = len(offsets) and not problem._part(BiasPenalty)
     if form.outputs > 1 and free_bias and not isinstance(problem.loss, Simplex):
         offsets, decisions = offsets - offsets.mean(), decisions - offsets.mean()
+    bound = bias_distance(fit, geometry.centre)
     return replace(
         outcome_of(fit),
+        certificate=replace(fit.certificate, bias_distance=bound),
         alpha=fit.alpha,
         used=np.asarray(coefficients.reshape(rows, -1).any(axis=1)),
         expansion=np.asarray(expansion),

@@ -20,8 +20,9 @@ class Certificate:
     """The optimal value lies between `dual` and `primal`, which are `gap` apart.
 
     `violation` measures the optimality conditions in float64 on all samples, and is
-    what `tol` bounds. `distance` bounds ‖w − w*‖. Under a kernel that is not positive
-    semidefinite there is no lower bound, so `dual` is −∞.
+    what `tol` bounds. `distance` bounds ‖w − w*‖, and `bias_distance` bounds |b − b*|
+    for each bias. Under a kernel that is not positive semidefinite there is no lower
+    bound, so `dual` is −∞.
 
     If no feasible model is at hand, `primal` is the objective of one that misses its
     constraints by `infeasibility`, and may lie below the optimum. `rounding` is set
@@ -35,6 +36,7 @@ class Certificate:
     distance: float = math.inf
     infeasibility: float = 0.0
     rounding: float = 0.0
+    bias_distance: float = math.inf
 
     def meets(self, tol: float) -> bool:
         """Whether the violation is within `tol`, and the relative gap within √tol."""
@@ -113,4 +115,5 @@ def combined(parts: Sequence[Certificate]) -> Certificate:
         math.hypot(*(part.distance for part in parts)),
         max(part.infeasibility for part in parts),
         sum(part.rounding for part in parts),
+        max(part.bias_distance for part in parts),
     )

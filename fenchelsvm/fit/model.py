@@ -259,8 +259,8 @@ class Model:
         """The model for rows that are transformed already."""
         return replace(self, _encoder=None)
 
-    def decision_bound(self, X: Any) -> Array:
-        """How far each ⟨w, φ(x)⟩ can be from that of the exact optimum."""
+    def decision_bound(self, X: Any, bias: bool = False) -> Array:
+        """How far each ⟨w, φ(x)⟩ can be from the optimal one; with `bias`, plus b."""
         if len(functions := self.problem.primal.functions) != 1:
             raise ValueError("decision_bound needs a problem with one function")
         kernel = functions[0].kernel
@@ -270,7 +270,8 @@ class Model:
                 "model.certificate.distance"
             )
         lengths = np.sqrt(np.abs(kernel._points(self._checked(X)).diagonal()))
-        return self.certificate.distance * lengths
+        offset = self.certificate.bias_distance if bias else 0.0
+        return self.certificate.distance * lengths + offset
 
     def kkt(
         self,

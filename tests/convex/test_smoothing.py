@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from legendre import assert_conjugate_pair
+from scipy import integrate
 
 import fenchelsvm as fs
 from fenchelsvm.convex.calculus import derivative
@@ -79,6 +80,66 @@ def test_smoothed_losses_match_the_definition(case, kind):
     assert_conjugate_pair(
         expected, lambda v: evaluate_conjugate(loss._composite, v, values)
     )
+
+
+DENSITIES = {
+    "1 - abs(x)": (lambda x: 1 - x, 1),
+    "2 - x**2": (lambda x: 2 - x**2, 1),
+    "max(0, 2.7 - abs(x))": (lambda x: 2.7 - x, 2.7),
+    "sqrt(1 - x**2)": (lambda x: np.sqrt(1 - x**2), 1),
+    "exp(-1/(1 - x**2))": (lambda x: np.exp(-1 / (1 - x**2)), 1),
+    "exp(-x**2/2)": (lambda x: np.exp(-(x**2) / 2), np.inf),
+    "(1 + x**2)**-3": (lambda x: (1 + x**2) ** -3, np.inf),
+}
+
+
+@pytest.mark.parametrize("density", DENSITIES)
+@pytest.mark.parametrize("case", ["hinge", "overlapping"])
+def test_a_density_is_convolved_with_the_kinks(case, density):
+    (make, y, naive), (h, end) = CASES[case], DENSITIES[density]
+    loss, mass = make().smoothed(0.3, density), 2 * integrate.quad(h, 0, end)[0]
+
+    @np.vectorize
+    def m(x):
+        z = min(abs(x) / 0.3, end)
+        tail = integrate.quad(lambda s: (s - z) * h(s), z, end)[0]
+        return max(x, 0) + 0.3 * tail / mass
+
+    np.testing.assert_allclose(loss(T[::4], y), naive(T[::4], m), atol=1e-8)
+
+
+def test_the_logistic_density_makes_the_hinge_a_logistic_loss():
+    given = fs.problems.checkerboard(60)
+    smoothed, written = (
+        fs.solve(fs.Problem(fs.L2(0.1), fs.Affine(fs.RBF(30)), loss), *given, tol=1e-8)
+        for loss in (
+            fs.Hinge().smoothed(1, "1/cosh(x/2)**2"),
+            fs.Loss("softplus(1 - y*t)"),
+        )
+    )
+    assert smoothed.status == "optimal"
+    np.testing.assert_allclose(smoothed.alpha, written.alpha, atol=1e-6)
+
+
+def test_a_density_with_a_steep_end_closes_its_gap():
+    problem = fs.Problem(loss=fs.Hinge().smoothed(0.5, "sqrt(1 - x**2)"))
+    assert fs.solve(problem, *fs.problems.checkerboard(60)).certificate.gap < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("density", "words"),
+    [
+        ("cubik", "choose from"),
+        ("exp(x)", "not the same"),
+        ("x**2 - 0.5", "negative"),
+        ("1/(1 + x**2)", "too slowly"),
+        ("0", "is zero"),
+        ("exp(-t**2)", "'t'"),
+    ],
+)
+def test_what_is_no_density_is_refused(density, words):
+    with pytest.raises(ValueError, match=words):
+        fs.Hinge().smoothed(0.3, density)
 
 
 @pytest.mark.parametrize("eps", [0.0, 0.1, 0.3, 1.0])

@@ -1,0 +1,47 @@
+"""How far the bias is from every optimal one, which the ridge does not tell.
+
+Each loss matches its multiplier on an interval of decisions, and so of biases. Above
+all their lower ends b⁻ no optimal multiplier is greater than ours. As both sum to the
+same, they are then equal, and the bias is below all upper ends b⁺. So an optimal bias
+lies between max b⁻ and min b⁺, once the scores have moved to the optimal ones. None
+of them moves by more than ‖w − w*‖·‖φ(x)‖.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fenchelsvm.duality.scalar import ScalarTerms
+from fenchelsvm.fit.training import Fit
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.model.kernels import RBF, Laplacian
+
+
+def bias_distance(fit: Fit, centre: Array | None) -> float:
+    """For a problem with one function, whose features may have lost their `centre`."""
+    form, checked, primal = fit.lowering.form, fit.checked, fit.lowering.dual.primal
+    if not len(fit.offsets):
+        return 0.0
+    groups, distance = form.groups, fit.certificate.distance
+    is_one = len(form.h) == 1 and not primal.margins and groups is not None
+    if not (is_one and isinstance(form.terms, ScalarTerms)) or checked.infeasibility:
+        return math.inf
+    if primal.spaces[0].subspace:  # its features are never all at hand
+        longest = (
+            1.0 if isinstance(primal.spaces[0].kernel, RBF | Laplacian) else math.inf
+        )
+    elif isinstance(form.points, Features):
+        longest = form.points.longest_square
+    else:
+        longest = float(np.abs(form.diagonal).max())
+    assert groups is not None
+    misses = (end - checked.decisions for end in form.terms.decisions(checked.alpha))
+    own = ~groups.loose
+    spread = np.abs(groups.extremes(*misses))[:, own].max() + distance * longest**0.5
+    found = spread / np.abs(groups.patterns[own]).max()
+    if centre is not None:
+        found += distance * np.linalg.norm(centre)
+    return float(np.nan_to_num(found, nan=np.inf, posinf=np.inf))
