@@ -1,6 +1,6 @@
-"""fs.tune and fs.grid against scikit-learn's grid search; and one gamma per feature.
+"""fs.tune and fs.grid against scikit-learn's grid search; and more than one gamma.
 
-python -m benchmarks.tuning [NAME[:ROWS] ...] [noise] [--all-peers]
+python -m benchmarks.tuning [NAME[:ROWS] ...] [noise] [rotated] [--all-peers]
 """
 
 import argparse
@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from time import perf_counter
 
 import numpy as np
+from scipy.stats import ortho_group
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
@@ -167,23 +168,44 @@ def print_noise():
     timing.print_verdict("Worst ratio of the two errors", worst, 1, at_most=True)
 
 
+def print_rotated():
+    """A board among noise, turned so that no column lies along it."""
+    names = "gamma", "gamma_per_feature", "gamma_matrix"
+    timing.print_header("Test error on a rotated checkerboard", "board", *names)
+    for seed in range(5):
+        board, y = fs.problems.checkerboard(6000, seed)
+        noise = np.random.default_rng(seed + 100).random((len(y), 2))
+        X = np.hstack([board, noise]) @ ortho_group.rvs(4, random_state=seed)
+        results = (
+            fs.tune(
+                fs.problems.svc(), X[:1000], y[:1000], ["lam", name], progress=False
+            )
+            for name in names
+        )
+        timing.print_row(
+            seed, *(1 - r.model.score(X[1000:], y[1000:]) for r in results)
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help="NAME, NAME:ROWS or noise")
+    parser.add_argument("cases", nargs="*", help="NAME, NAME:ROWS, noise or rotated")
     parser.add_argument(
         "--all-peers",
         action="store_true",
         help="run each peer's whole search, not only that of the fastest on a trial",
     )
     options = parser.parse_args()
-    cases = options.cases or [*ROWS, "noise"]
-    named = [case.partition(":") for case in cases if case != "noise"]
+    cases = options.cases or [*ROWS, "noise", "rotated"]
+    named = [case.partition(":") for case in cases if case not in ("noise", "rotated")]
     sets = {name: int(rows or ROWS.get(name, 2000)) for name, _, rows in named}
     timing.print_machine()
     if sets:
         print_races(sets, options.all_peers)
     if "noise" in cases:
         print_noise()
+    if "rotated" in cases:
+        print_rotated()
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from fenchelsvm.model.kernels import RBF, Polynomial
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso, NuBudget
-from fenchelsvm.tuning.axes import Axis, MatrixAxis, is_free
+from fenchelsvm.tuning.axes import Axis, MatrixAxis, as_gamma_matrix, is_free
 from fenchelsvm.tuning.kinds import (
     shares_work,
 )
@@ -98,7 +98,7 @@ def _matrix_axis(slot: Slot, X: Matrix, diagonal: Array) -> Axis:
     """A declared matrix gives the start its directions, and so its rank."""
     start = np.diag(diagonal)
     if np.ndim(slot.owner.gamma) == 2:
-        own = np.array(slot.value)
+        own = as_gamma_matrix(slot.value, X.shape[1])
         size = squared_norms((X[1:] - X[:-1]) @ slot.owner._scale())
         start = own / np.median(size[size > 0]) if size.any() else start
     return MatrixAxis(slot, "log", start, 1e-6, 1e5, np.sqrt(diagonal))

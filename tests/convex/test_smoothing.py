@@ -122,7 +122,9 @@ def test_the_logistic_density_makes_the_hinge_a_logistic_loss():
 
 
 def test_a_density_with_a_steep_end_closes_its_gap():
-    problem = fs.Problem(loss=fs.Hinge().smoothed(0.5, "sqrt(1 - x**2)"))
+    problem = fs.Problem(
+        fs.L2(0.01), fs.Affine(fs.RBF(30)), fs.Hinge().smoothed(0.5, "sqrt(1 - x**2)")
+    )
     assert fs.solve(problem, *fs.problems.checkerboard(60)).certificate.gap < 1e-8
 
 
