@@ -6,8 +6,7 @@ interpolated at Chebyshev points, on intervals that are halved until the error i
 negligible, and these polynomials are integrated twice. A polynomial is kept exactly.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,9 +48,9 @@ def integrated(text: str) -> tuple[Expr, float]:
             raise _refusal(text, "falls off too slowly")
         reach = float(WIDTHS[np.flatnonzero(matters)[-1] + 1])
     mass = float(shares[reach >= WIDTHS].max())
-    pieces = list(islice(_pieces(h, -reach, 0.0, ACCURACY * mass), MOST_PIECES + 1))
-    if not 0 < len(pieces) <= MOST_PIECES:
-        raise _refusal(text, "is too rough" if pieces else "is zero")
+    pieces = _pieces(h, reach, ACCURACY * mass)
+    if not pieces:
+        raise _refusal(text, "is too rough" if pieces is None else "is zero")
     slope, value, cases = 0.0, 0.0, []
     for piece in pieces:
         low, high = piece.domain
@@ -72,24 +71,24 @@ def _refusal(text: str, fault: str) -> FormulaError:
 
 
 def _pieces(
-    h: Callable[[Any], Any], low: float, high: float, error: float
-) -> Iterator[Chebyshev]:
-    """From left to right. Those of a tail without mass are left out."""
-    stack, has_begun = [(low, high)], False
-    while stack:
+    h: Callable[[Any], Any], reach: float, error: float
+) -> list[Chebyshev] | None:
+    """From left to right, without a tail of no mass; None if they are too many."""
+    stack, found = [(-reach, 0.0)], list[Chebyshev]()
+    for _ in range(10 * MOST_PIECES):
+        if not stack:
+            return found if len(found) <= MOST_PIECES else None
         low, high = stack.pop()
-        piece = Chebyshev.interpolate(h, DEGREE, [low, high])
         x = np.linspace(low, high, 257)[1:-1]
-        if h(x).max() * (high - low) <= error:
-            if has_begun:
-                yield Chebyshev([h(x).mean()], [low, high])
-            continue
-        is_negative = piece.linspace(257)[1].min() < -1e-13 * h(x).max()
-        if is_negative or np.abs(piece(x) - h(x)).max() * (high - low) > error:
+        values, piece = h(x), Chebyshev.interpolate(h, DEGREE, [low, high])
+        is_negative = piece.linspace(257)[1].min() < -1e-13 * values.max()
+        if values.max() * (high - low) <= error:
+            found += [Chebyshev([values.mean()], [low, high])] if found else []
+        elif is_negative or np.abs(piece(x) - values).max() * (high - low) > error:
             stack += [((low + high) / 2, high), (low, (low + high) / 2)]
         else:
-            has_begun = True
-            yield piece.trim(1e-14 * np.abs(piece.coef).max())
+            found.append(piece.trim(1e-14 * np.abs(piece.coef).max()))
+    return None
 
 
 def _power_sum(m: Chebyshev) -> Expr:

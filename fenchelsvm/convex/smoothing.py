@@ -38,7 +38,7 @@ def _barrier(z: Expr) -> Expr:
     return 1 / (root - z / 2) - 1 - call("log", 2 + 2 * root)
 
 
-_ROUNDINGS = {
+ROUNDINGS = {
     "quadratic": _Rounding(lambda z: (1 + z) ** 2 / 4, lambda p: p**2 - p, True),
     "cubic": _Rounding(lambda z: (1 + z) ** 3 / 6, lambda p: (2 * p) ** 1.5 / 3 - p),
     "degree6": _Rounding(lambda z: (1 + z) ** 4 * (z**2 - 4 * z + 5) / 32, None, True),
@@ -51,13 +51,8 @@ _ROUNDINGS = {
 @lru_cache(maxsize=64)
 def rounding_of(kind: str) -> _Rounding:
     """`kind` is a name, or the formula of a density."""
-    if kind in _ROUNDINGS:
-        return _ROUNDINGS[kind]
-    if kind.strip().isidentifier() or not kind.strip():
-        raise ValueError(
-            f"unknown kind of smoothing {kind!r}; choose from "
-            f"{', '.join(map(repr, _ROUNDINGS))}, or give a density in x"
-        )
+    if kind in ROUNDINGS:
+        return ROUNDINGS[kind]
     m, reach = integrated(kind)
     return _Rounding(lambda z: m.substitute({X.name: z}), None, reach=reach)
 

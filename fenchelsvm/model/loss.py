@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, SerializeAsAny, field_validator
 
 from fenchelsvm.convex.expr import Expr, Values, symbol
 from fenchelsvm.convex.function import Composite, ConvexFunction
 from fenchelsvm.convex.parse import parse, parse_condition
 from fenchelsvm.late import late
-from fenchelsvm.model.part import Part, PositiveEach, revive
+from fenchelsvm.model.part import Part, PositiveEach, nearest, revive
 from fenchelsvm.model.terms import is_symbolic, loss_term
 
 Task = Literal["classification", "regression", "multiclass", "unsupervised"]
@@ -132,8 +132,18 @@ class Smoothed(ScalarLoss):
     delta: PositiveEach
     kind: str = "quadratic"
 
+    @field_validator("kind")
+    @classmethod
+    def _is_name_or_density(cls, kind: str) -> str:
+        from fenchelsvm.convex.smoothing import ROUNDINGS, rounding_of
+
+        if kind.isidentifier() and kind not in ROUNDINGS:
+            hint = nearest(kind, ROUNDINGS)
+            raise ValueError(f"{kind!r} is neither a known kind nor a density; {hint}")
+        rounding_of(kind)
+        return kind
+
     def model_post_init(self, context: Any) -> None:
-        late("convex.smoothing:rounding_of")(self.kind)
         if not self.loss._can_be_smoothed:
             raise ValueError(
                 f"{self.loss!r} cannot be smoothed; smooth OneClass(), which has the "

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.parameters import KERNEL, Path
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, stacked
 from fenchelsvm.kernels.points import Gram
@@ -156,10 +155,10 @@ class SubspaceSlopes(KernelSlopes):
     """
 
     def __init__(
-        self, kernel: Kernel, space: FeatureSpace, X: Matrix, wanted: Collection[Path]
+        self, kernel: Kernel, space: Any, X: Matrix, wanted: Collection[Path]
     ) -> None:
-        self.space: Any = space
-        landmarks = self.space.predictor(np.zeros(self.space.points.width)).vectors
+        self.space = space
+        landmarks = space.predictor(np.zeros(space.points.width)).vectors
         both = stacked([X, landmarks])
         self.marks = np.arange(X.shape[0], both.shape[0])
         super().__init__(kernel, kernel._points(both), both, wanted)

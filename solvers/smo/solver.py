@@ -59,11 +59,11 @@ class SMO:
                     + ", ".join(map(repr, choices))
                 )
         check_options(self)
-        for option in fields(self):
-            is_set = option.kw_only and getattr(self, option.name) != option.default
+        for field in fields(self):
+            is_set = field.kw_only and getattr(self, field.name) != field.default
             if is_set and self._is_tuned:
                 raise ValueError(
-                    f"{option.name} belongs to the published method; name a rule, "
+                    f"{field.name} belongs to the published method; name a rule, "
                     "such as rule='mdp'"
                 )
 

@@ -131,7 +131,7 @@ def test_a_density_with_a_steep_end_closes_its_gap():
 @pytest.mark.parametrize(
     ("density", "words"),
     [
-        ("cubik", "choose from"),
+        ("cubik", "did you mean 'cubic'"),
         ("exp(x)", "not the same"),
         ("x**2 - 0.5", "negative"),
         ("1/(1 + x**2)", "too slowly"),

@@ -21,7 +21,7 @@ import fenchelsvm as fs
         (lambda: fs.Box([0, 0], [1, 1, 1]), "one length"),
         (lambda: fs.GroupLasso(1, [0, 0, 1]), "the features of each group"),
         (lambda: fs.GroupLasso(1, [[0, 1], [1, 1]]), "twice"),
-        (lambda: fs.Hinge().smoothed(0.1, "quartic"), "'cubic'"),
+        (lambda: fs.Hinge().smoothed(0.1, "quartic"), "did you mean 'quadratic'"),
         (lambda: fs.Ball().smoothed(0.1), "smooth OneClass"),
         (lambda: fs.Problem(fs.L2(), fs.RBF()), r"Affine\(kernel\)"),
         (lambda: fs.Problem(loss="abs(y - t)"), r"Loss\(formula\)"),
