@@ -196,7 +196,7 @@ def _one_against_one(
     found: list[Outcome] = []
     steps, is_done = np.zeros(len(first), int), np.zeros(len(first), bool)
     for numbers in batches(trainer, sizes, geometry) if warm is None else ():
-        if found and monitor.interruption:
+        if monitor.interruption:
             break
         if batch := fit_batch(trainer, data, geometry, first[numbers], second[numbers]):
             alpha[batch.cells], decisions[batch.cells] = batch.alpha, batch.decisions

@@ -29,7 +29,7 @@ def every_product_is_sent(monkeypatch):
     ],
 )
 def test_the_cluster_finds_the_local_optimum(client, problem, classes):
-    X, _ = problems.checkerboard(700)
+    X, _ = problems.checkerboard(1000)  # smaller classes are not worth sending
     y = (4 * X.sum(axis=1)).astype(int) % classes
     with distributed.get_task_stream(client) as stream:
         found = fs.solve(problem, sparse.csr_array(X), y, client=client)
