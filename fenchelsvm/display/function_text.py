@@ -25,6 +25,7 @@ from fenchelsvm.model.norms import Norm
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso, Separable
 from fenchelsvm.model.user_function import ConvexFunction
 
+LONGEST = 400  # nodes of a smoothed piece; an interpolated density has far more
 _SUM_RULES = (
     "`sum over samples:`  (Σᵢ ℓᵢ(tᵢ))* = Σᵢ ℓᵢ*(vᵢ)",
     "`weight:`  (c·ℓ)*(v) = c·ℓ*(v/c)",
@@ -74,6 +75,11 @@ def _loss(loss: ScalarLoss, letters: Letters) -> FunctionText:
     known = parameters if target is None else {**parameters, "y": target}
     has_labels = target is not None or loss._purpose() == "classification"
     regimes = listed(loss._composite, known, has_labels)
+    pieces = (piece for each in regimes for piece in each.composite.unit.pieces)
+    if isinstance(loss, Smoothed) and any(
+        p.formula and p.formula.size > LONGEST for p in pieces
+    ):
+        return _by_name(loss, letters)
     declared = None if isinstance(loss, Smoothed) else loss._declared(regimes[0].values)
     if target is not None and "y" not in letters.names:
         regimes = [pinned(regime, target) for regime in regimes]
@@ -100,6 +106,19 @@ def _loss(loss: ScalarLoss, letters: Letters) -> FunctionText:
         rules=[math(rule) for rule in dict.fromkeys(rules)],
         settings=[setting(own[name], value) for name, value in parameters.items()],
         source=text,
+    )
+
+
+def _by_name(loss: ScalarLoss, letters: Letters) -> FunctionText:
+    name, t = letters.of(letters.own("ℓ")), letters.argument
+    alpha = letters.of(letters.multiplier)
+    slope = math("−" * (letters.sign < 0)) + over(alpha, letters.factor)
+    return FunctionText(
+        primal=Summand(math("{}({})", name, t)),
+        dual=Summand(times(letters.factor, math("{}*({})", name, slope))),
+        optimality=[math("{} = {}′({})", slope, name, t)],
+        rules=[math(rule) for rule in _SUM_RULES],
+        settings=[math("{} = {}", name, norm_text.described(loss))],
     )
 
 

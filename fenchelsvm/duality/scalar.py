@@ -94,7 +94,21 @@ class ScalarTerms(DualFunction):
             return False
         zero = np.zeros(len(self))
         low, high = self.decisions(zero)
-        return bool(((low >= high) | self.steep_at(zero)).all())
+        return bool(((low >= high) | self.steep_at(zero)).all()) or self._has_long_tails
+
+    @property
+    def _has_long_tails(self) -> bool:
+        """Whether α falls as if exponentially, and so is tiny long before it is 0."""
+        if not self.is_curved:
+            return False
+        some = self.take(np.linspace(0, len(self) - 1, 16).astype(np.intp))
+        end = np.where(some.upper > 0, some.upper, some.lower)
+        if not np.isfinite(end).all():
+            return False
+        a, b, c = (some.decisions(share * end)[0] for share in (1e-2, 1e-5, 1e-8))
+        return bool(
+            np.isfinite([a, b, c]).all() and (4 * abs(b - c) > abs(a - b)).all()
+        )
 
     @cached_property
     def has_constraints(self) -> bool:

@@ -117,7 +117,8 @@ def test_the_logistic_density_makes_the_hinge_a_logistic_loss():
             fs.Loss("softplus(1 - y*t)"),
         )
     )
-    assert smoothed.status == "optimal"
+    assert (smoothed.status, smoothed.solver) == ("optimal", written.solver)
+    assert len(fs.dualize(smoothed.problem).explain().latex()) < 10_000
     np.testing.assert_allclose(smoothed.alpha, written.alpha, atol=1e-6)
 
 
