@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/installed-plot
 	$(BIN)/fenchelsvm demo
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.race
+
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet docs build/docs
 
 # A failed venv leaves python behind, but no pip.
 $(BIN)/pip:

@@ -1,1 +1,1 @@
-"""Speed targets, as ratios to peers in one run. See docs/benchmarks.md."""
+"""Speed targets, as ratios to peers in one run. See docs/evidence/benchmarks.md."""

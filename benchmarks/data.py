@@ -26,7 +26,7 @@ def _read(name):
     if not available(name):
         sys.exit(
             f"{FOLDER / name}.svm.gz is missing; set FENCHELSVM_DATA to a folder of "
-            "the data sets that docs/benchmarks.md lists"
+            "the data sets that docs/evidence/benchmarks.md lists"
         )
     X, y = load_svmlight_file(FOLDER / f"{name}.svm.gz")
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)

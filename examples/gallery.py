@@ -2,7 +2,7 @@
 
 Each function returns the plain model's figure and the variant's, of which less is
 better, for one seeded split, and then any numbers for its docstring.
-`docs/gallery.py` shows their means over `SPLITS`.
+`docs/declaring/gallery.py` shows their means over `SPLITS`.
 """
 
 import numpy as np

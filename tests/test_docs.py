@@ -1,8 +1,7 @@
-"""The manual's examples run, its links resolve, and its API page is complete."""
+"""The manual's examples run, its links resolve, and its API is described."""
 
 import os
 import re
-import runpy
 import subprocess
 import sys
 import textwrap
@@ -13,7 +12,7 @@ import pytest
 import fenchelsvm as fs
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
 
@@ -70,13 +69,10 @@ def test_relative_links_resolve(page):
                 assert anchor in anchors_of(target), link
 
 
-def test_the_api_page_is_current_and_has_every_public_name():
-    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+def test_every_public_name_has_a_docstring_for_the_api_page():
     for module in fs, fs.problems, fs.solvers, fs.svm, fs.plot:
         for name in module.__all__:
-            assert re.search(rf"`{name}[`(]", text), f"{module.__name__}.{name}"
-    page = runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]()
-    assert page == text, "run docs/api.py"
+            assert getattr(module, name).__doc__, f"{module.__name__}.{name}"
 
 
 def test_the_readme_shows_the_dual_that_it_prints(capsys):

@@ -17,6 +17,6 @@ def test_a_variant_wins_at_its_own_aim(use):
     plain, variant, *_ = np.mean([use(seed) for seed in range(4)], axis=0)
     assert variant < plain
     dual = str(fs.dualize(USES[use])).partition("\noptimality")[0]
-    assert dual in (ROOT / "docs" / "gallery.md").read_text("utf-8"), (
-        "run docs/gallery.py"
+    assert dual in (ROOT / "docs" / "declaring" / "gallery.md").read_text("utf-8"), (
+        "run docs/declaring/gallery.py"
     )

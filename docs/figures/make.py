@@ -12,7 +12,7 @@ FOLDER = Path(__file__).resolve().parent
 if __name__ == "__main__":
     matplotlib.use("Agg")
     matplotlib.rcParams["savefig.dpi"] = 110
-    page = (FOLDER.parent / "plots.md").read_text("utf-8")
+    page = (FOLDER.parent / "using" / "plots.md").read_text("utf-8")
     with chdir(FOLDER):
         exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     for name in re.findall(r'savefig\("(.*?)"\)', page):

@@ -1,4 +1,4 @@
-"""Models as files. docs/model-files.md describes the format, which is a promise."""
+"""Models as files. docs/using/files.md describes the format, which is a promise."""
 
 from __future__ import annotations
 

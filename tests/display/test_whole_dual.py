@@ -127,7 +127,7 @@ def check(problem, given, extra=()):
 
 
 def catalogue():
-    sections = runpy.run_path(str(DOCS / "catalogue.py"))["sections"]()
+    sections = runpy.run_path(str(DOCS / "declaring" / "catalogue.py"))["sections"]()
     found = [problem for section in sections.values() for _, problem in section]
     return [each for each in found if "degree6" not in repr(each)]  # which is implicit
 

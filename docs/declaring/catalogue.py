@@ -9,7 +9,7 @@ INTRODUCTION = """\
 # The catalogue
 
 Every built-in part, with the dual that `fenchelsvm.dualize` derives for it.
-`python docs/catalogue.py` writes this page.
+`python docs/declaring/catalogue.py` writes this page.
 
 The primal is `R(w, b) + Σᵢ cᵢ·ℓ(tᵢ, yᵢ)`, with sample weights `cᵢ` of total `S` and
 the kernel matrix `K`. Each dual is a minimisation over the signed multipliers `α`, and

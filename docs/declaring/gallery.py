@@ -7,19 +7,19 @@ from pathlib import Path
 
 import fenchelsvm as fs
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "gallery.py"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "gallery.py"
 INTRODUCTION = """\
 # The gallery
 
 These are published variants, each declared in [the language of terms](language.md) and
 offered by `fenchelsvm.problems`. In the declarations, `X` and `y` are `fs.Data("X")`
-and `fs.Data("y")`. `python docs/gallery.py` writes this page.
+and `fs.Data("y")`. `python docs/declaring/gallery.py` writes this page.
 
 Each variant has one use beside the plain SVM, judged by the variant's own aim. Less is
 better, and a figure is the mean over ten random splits. The parameters are not tuned.
 The data are scikit-learn's copies of the handwritten digits (E. Alpaydin and C. Kaynak)
 and of the diabetes study (B. Efron, T. Hastie, I. Johnstone and R. Tibshirani). The
-code is in [`examples/gallery.py`](../examples/gallery.py)."""
+code is in [`examples/gallery.py`](../../examples/gallery.py)."""
 
 
 def filled(text):
