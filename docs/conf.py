@@ -28,7 +28,11 @@ def fields_as_signature(app, what, name, item, options, signature, returns):
         return None
     fields = [
         (field.alias or key)
-        + ("" if field.is_required() else f"={field.get_default(call_default_factory=True)!r}")
+        + (
+            ""
+            if field.is_required()
+            else f"={field.get_default(call_default_factory=True)!r}"
+        )
         for key, field in item.model_fields.items()
     ]
     return f"({', '.join(fields)})".replace("params={}", "**params"), None

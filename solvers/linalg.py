@@ -83,9 +83,9 @@ def conjugate_gradients(
     while size > 0:
         raise_if_abandoned()
         image = times(direction)
-        if not (bend := float(direction @ image)) > 0:
+        if not (curvature := float(direction @ image)) > 0:
             return
-        step = float(residual @ direction) / bend
+        step = float(residual @ direction) / curvature
         residual -= step * image
         smoothed = precondition(residual)
         size, before = float(residual @ smoothed), size

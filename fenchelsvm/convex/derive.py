@@ -197,12 +197,14 @@ def _plain(piece: Piece, regime: Regime) -> Piece:
     if piece.coefficients is not None:
         return piece
     regime.spend(derivative(formula).size)
-    bend = derivative(derivative(formula))
-    regime.spend(300 + bend.size * len(checks.centres(formula, regime.values)) // 3)
+    curvature = derivative(derivative(formula))
+    regime.spend(
+        300 + curvature.size * len(checks.centres(formula, regime.values)) // 3
+    )
     middle = {X.name: Span(piece.lower, piece.upper).inside}
     if checks.curvature(piece, regime.values)[1].any():
         # Not a proof for other values, but it parts them where a factor changes sign.
-        regime.truth(call("lt", bend.substitute(middle), 0))
+        regime.truth(call("lt", curvature.substitute(middle), 0))
         return piece
     regime.pin(formula, piece.lower, piece.upper)
     slope = regime.value(derivative(formula).substitute(middle))
@@ -271,14 +273,18 @@ def _checked(pieces: list[Piece], regime: Regime, place: Place) -> list[Piece]:
                 f"it is not continuous at {place(knot)}, where it jumps between "
                 f"{regime.value(before):.12g} and {regime.value(after):.12g}"
             )
-        bend = regime.compare(slopes(right, regime)[0], slopes(left, regime)[1])
-        if bend < 0:
+        curvature = regime.compare(slopes(right, regime)[0], slopes(left, regime)[1])
+        if curvature < 0:
             raise place.refusal(
                 checks.chord_witness(pieces, knot, regime.values, place)
                 or f"its slope falls at {place(knot)}"
             )
         at_knot = derivative(formula_of(right)).substitute({X.name: right.lower})
-        if left.formula == right.formula and not bend and regime.is_finite(at_knot):
+        if (
+            left.formula == right.formula
+            and not curvature
+            and regime.is_finite(at_knot)
+        ):
             merged[-1] = replace(merged[-1], upper=right.upper)
         else:
             merged.append(right)

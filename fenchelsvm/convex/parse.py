@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 from functools import lru_cache, reduce
 
-from fenchelsvm.convex import slips
+from fenchelsvm.convex import hints
 from fenchelsvm.convex.expr import Expr, call, number, symbol
 from fenchelsvm.convex.normal import SYNONYMS
 from fenchelsvm.errors import FormulaError
@@ -25,7 +25,7 @@ _CONSTANTS = {"inf": math.inf, "pi": math.pi}
 _CONDITIONS = {"lt", "le", "eq", "and", "or", "not"}
 # Problem files of version 1 may have parameters with the names of these functions.
 _NOT_RESERVED = {*SYNONYMS, "inverse_mills", "log_ndtr", "ndtr"}
-RESERVED = frozenset({*slips.CALLS, *_CONSTANTS} - _NOT_RESERVED)
+RESERVED = frozenset({*hints.CALLS, *_CONSTANTS} - _NOT_RESERVED)
 # The signs of written mathematics, which have no other use here.
 _SIGNS = str.maketrans(
     dict(zip("^²³−–·×≤≥≠", "** **2 **3 - - * * <= >= !=".split(), strict=True))  # noqa: SIM905
@@ -55,7 +55,7 @@ def _parse(text: str, names: frozenset[str], condition: bool) -> Expr:
     except (SyntaxError, ValueError) as error:
         raise FormulaError(
             f"cannot read the formula {text!r}: {getattr(error, 'msg', error)}. "
-            f"{slips.for_syntax(source)}"
+            f"{hints.for_syntax(source)}"
         ) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
@@ -139,7 +139,7 @@ class _Reader:
                 return _fold("and", list(map(_compare, ops, sides, sides[1:])))
         raise FormulaError(
             f"'{ast.unparse(node)[:60]}' is not allowed in a formula; "
-            f"{slips.for_node(node)}"
+            f"{hints.for_node(node)}"
         )
 
     def _name(self, name: str) -> Expr:
@@ -149,13 +149,13 @@ class _Reader:
             return number(_CONSTANTS[name])
         raise FormulaError(
             f"unknown name '{name}' in the formula, which knows "
-            f"{', '.join(sorted(self.names))}; {slips.for_name(name, self.names)}"
+            f"{', '.join(sorted(self.names))}; {hints.for_name(name, self.names)}"
         )
 
     def _function(self, name: str) -> str:
-        if name.lower() in slips.CALLS:
+        if name.lower() in hints.CALLS:
             return name.lower()
-        hint = slips.for_function(name, self.names)
+        hint = hints.for_function(name, self.names)
         raise FormulaError(f"unknown function '{name}' in the formula; {hint}")
 
 

@@ -12,7 +12,7 @@ from fenchelsvm.convex.evaluation import CompositeAt, at
 from fenchelsvm.convex.expr import ZERO, Expr, Values, call, number, symbol
 from fenchelsvm.convex.function import Composite, ConvexFunction, Piece
 from fenchelsvm.convex.numeric import odd_points
-from fenchelsvm.convex.survey import Reached, is_pin, reached
+from fenchelsvm.convex.reachable import Reached, is_pin, reached
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,13 @@ class PNormTerms(BlockTerms):
         return alpha / np.where(excess > 1 + ON_BOUNDARY, excess, 1.0)[self.blocks]
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        alpha, bend, normal = np.zeros((3, len(self)))
-        arrays = q * anchor - t, np.array(q), alpha, bend, normal
+        alpha, curvature, normal = np.zeros((3, len(self)))
+        arrays = q * centre - t, np.array(q), alpha, curvature, normal
         rows = (each.reshape(-1, self.outputs) for each in arrays)
         _fill(self.radii, float(self.e), *rows)
-        return alpha, orthogonal_to(normal, bend, self.blocks)
+        return alpha, orthogonal_to(normal, curvature, self.blocks)
 
 
 @helper
@@ -87,14 +87,14 @@ def _shrunk(pull: float, stiffness: float, nu: float, e: float) -> tuple[float, 
 
 @jit
 def _fill(
-    radii: Any, e: float, pull: Any, q: Any, alpha: Any, bend: Any, normal: Any
+    radii: Any, e: float, pull: Any, q: Any, alpha: Any, curvature: Any, normal: Any
 ) -> None:
     """Newton steps in a bracket on the multiplier ν of the ball, for x = |α|/radius."""
     width = pull.shape[1]
     for b in range(len(radii)):
         radius, total, low, high = radii[b], 0.0, 0.0, 0.0
         for j in range(width):
-            alpha[b, j], bend[b, j] = pull[b, j] / q[b, j], 1 / q[b, j]
+            alpha[b, j], curvature[b, j] = pull[b, j] / q[b, j], 1 / q[b, j]
             total += (abs(alpha[b, j]) / radius) ** e
             high += abs(pull[b, j])
             low = max(low, abs(pull[b, j]) - q[b, j] * radius)
@@ -106,7 +106,7 @@ def _fill(
             for j in range(width):
                 x, rate = _shrunk(abs(pull[b, j]), q[b, j] * radius, nu, e)
                 along = x ** (e - 1) if x > 0 else 0.0
-                alpha[b, j], bend[b, j], normal[b, j] = x, rate * radius, along
+                alpha[b, j], curvature[b, j], normal[b, j] = x, rate * radius, along
                 total, slope = total + along * x, slope + along * along * rate
             norm = total ** (1 / e)
             low, high = (nu, high) if norm > 1 else (low, nu)
@@ -119,11 +119,11 @@ def _fill(
         if not norm > 0:  # q is so small that ν has no digit left for x
             largest = np.argmax(np.abs(pull[b]))
             alpha[b, largest], norm = 1.0, 1.0
-        used = np.count_nonzero(bend[b])
+        used = np.count_nonzero(curvature[b])
         for j in range(width):
             alpha[b, j] = math.copysign(alpha[b, j] * radius / norm, pull[b, j])
             normal[b, j] = math.copysign(normal[b, j], pull[b, j])
-            bend[b, j] *= used > 1
+            curvature[b, j] *= used > 1
 
 
 class NuclearTerms(BlockTerms):
@@ -156,22 +156,22 @@ class NuclearTerms(BlockTerms):
         return np.linalg.svd(finite.reshape(self.shape), full_matrices=False)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         [even] = self.evened(q)
-        free, bend = anchor - t / even, np.full(len(self), 1 / even)
+        free, curvature = centre - t / even, np.full(len(self), 1 / even)
         U, s, Vt = self._decomposed(free)
         if s[0] <= self.radius:
-            return free, GeneralizedHessian(bend)
+            return free, GeneralizedHessian(curvature)
         clipped = np.minimum(s, self.radius)
-        return ((U * clipped) @ Vt).ravel(), _Spectral(bend, U, s, clipped, Vt)
+        return ((U * clipped) @ Vt).ravel(), _Spectral(curvature, U, s, clipped, Vt)
 
 
 class _Spectral(ImplicitHessian):
     """Its mixing is the square root of the derivative of s ↦ `clipped` on matrices."""
 
-    def __init__(self, bend: Array, U: Array, s: Array, clipped: Array, Vt: Array):
-        super().__init__(bend)
+    def __init__(self, curvature: Array, U: Array, s: Array, clipped: Array, Vt: Array):
+        super().__init__(curvature)
         self.U, self.Vt, inside = U, Vt, clipped == s
         both = inside & inside[:, None]
         with np.errstate(all="ignore"):

@@ -171,7 +171,7 @@ def _middle(low: Array, high: Array) -> Array:
 
 
 class _Hessian(ImplicitHessian):
-    """μ·`inner` + bend·vvᵀ on each block, with v = (gradient, 1).
+    """μ·`inner` + curvature·vvᵀ on each block, with v = (gradient, 1).
 
     An entry that only v reaches is in `index` with an empty column of B.
     """
@@ -182,17 +182,21 @@ class _Hessian(ImplicitHessian):
         mu: Array,
         gradient: Array,
         blocks: Index,
-        bend: Array,
+        curvature: Array,
     ) -> None:
         diagonal = mu * inner.diagonal
-        curved, reached = diagonal != 0, (gradient != 0) & (bend[blocks] != 0)
+        curved, reached = diagonal != 0, (gradient != 0) & (curvature[blocks] != 0)
         super().__init__(
-            np.concatenate([np.where(curved, diagonal, reached * TINY), bend])
+            np.concatenate([np.where(curved, diagonal, reached * TINY), curvature])
         )
         used = np.flatnonzero(curved | reached)
         self.inner, self.kept = inner, np.flatnonzero(curved)
         self.curved, self.factors = curved[used], np.sqrt(mu[curved])
-        self.gradient, self.blocks, self.bend = gradient[used], blocks[used], bend
+        self.gradient, self.blocks, self.curvature = (
+            gradient[used],
+            blocks[used],
+            curvature,
+        )
         self.count = len(used)
 
     @cached_property
@@ -202,7 +206,7 @@ class _Hessian(ImplicitHessian):
     @cached_property
     def entries(self) -> Array:
         entries = self.diagonal.copy()
-        own = self.bend[self.blocks] * self.gradient**2
+        own = self.curvature[self.blocks] * self.gradient**2
         own[self.curved] += self.factors**2 * self._inner.entries
         entries[self.index[: self.count]] = own
         return entries
@@ -220,13 +224,13 @@ class _Hessian(ImplicitHessian):
     def _sums(self) -> Callable[[Array], Array]:
         """The products with the gradients of the blocks in which h bends."""
         layout = self.gradient, self.blocks, np.arange(self.count + 1)
-        matrix = sparse.csc_array(layout, (len(self.bend), self.count))
-        bent = np.flatnonzero(self.bend)
+        matrix = sparse.csc_array(layout, (len(self.curvature), self.count))
+        bent = np.flatnonzero(self.curvature)
         return lambda own: (matrix @ own)[bent]
 
     def spread(self, x: Array) -> Array:
-        out, last = np.zeros(len(self.diagonal)), np.zeros(len(self.bend))
-        last[self.bend != 0] = self.root[self.count :] * x[self.count :]
+        out, last = np.zeros(len(self.diagonal)), np.zeros(len(self.curvature))
+        last[self.curvature != 0] = self.root[self.count :] * x[self.count :]
         out[self.index[: self.count]] = self.gradient * last[self.blocks]
         out[self.kept] += self._inner.spread(
             self.factors * x[: self.count][self.curved]

@@ -121,15 +121,15 @@ class _Equalities:
             sizes = np.append(sizes, more.repeat(self.form.outputs))
         return bool((abs(self.totals(alpha) - self.target) <= BALANCED * sizes).all())
 
-    def nearest(self, anchor: Array, decisions: Array) -> Array | None:
-        if self.hold(anchor):
-            return anchor
+    def nearest(self, centre: Array, decisions: Array) -> Array | None:
+        if self.hold(centre):
+            return centre
         form, t = self.form, np.nan_to_num(decisions, posinf=0.0, neginf=0.0)
-        size = typical(np.abs(anchor)) + np.abs(anchor).mean() or np.abs(form.h).max()
+        size = typical(np.abs(centre)) + np.abs(centre).mean() or np.abs(form.h).max()
         q = np.full(len(form), FIRM * (form.scale + typical(np.abs(t))) / size)
 
         def respond(t: Array) -> tuple[Array, GeneralizedHessian]:
-            return form.terms.respond(t, anchor, q)
+            return form.terms.respond(t, centre, q)
 
         damping = 1e-4
         for _ in range(MAX_STEPS):
@@ -151,22 +151,24 @@ class _Equalities:
     def _direction(self, H: GeneralizedHessian, damping: Array, excess: Array) -> Array:
         """The z with Mᵀ(H + damping)M·z = excess."""
         form, features, E = self.form, self.features, self.form.E
-        bend = H.diagonal + damping
+        curvature = H.diagonal + damping
         is_diagonal = form.outputs == 1 and type(H) is GeneralizedHessian
         if (
             is_diagonal
             and H.mixing is None
             and len(excess) <= len(form.h) + DENSE_WIDTH
         ):
-            matrix = (E.T * bend) @ E
+            matrix = (E.T * curvature) @ E
             if features:
-                mixed = [features.adjoint(bend * column) for column in E.T]
+                mixed = [features.adjoint(curvature * column) for column in E.T]
                 side = np.reshape(mixed, (len(mixed), features.width))
-                matrix = np.block([[matrix, side], [side.T, features.normal(bend)]])
+                matrix = np.block(
+                    [[matrix, side], [side.T, features.normal(curvature)]]
+                )
             unit = 1 / np.sqrt(np.where(matrix.diagonal(), matrix.diagonal(), 1.0))
             scaled = np.nan_to_num(matrix * unit * unit[:, None])
             return unit * np.linalg.lstsq(scaled, unit * excess, rcond=1e-15)[0]
-        by_point = bend.reshape(len(E), -1).mean(axis=1)
+        by_point = curvature.reshape(len(E), -1).mean(axis=1)
         diagonal = np.square(E).T @ by_point
         if features:
             diagonal = np.append(diagonal, features.column_squares(by_point))

@@ -79,10 +79,10 @@ class RowTerms(DualFunction):
     def _mapped(
         self, fill: Callable[..., None], data: tuple[Array, ...], *point: Array
     ) -> tuple[Array, Array]:
-        """The two flat results of a compiled map at the point (t, anchor, q)."""
-        t, anchor, q = map(self._rows, point)
+        """The two flat results of a compiled map at the point (t, centre, q)."""
+        t, centre, q = map(self._rows, point)
         first, second = np.empty(t.shape), np.empty(t.shape)
-        arrays = self.labels, *data, t, anchor, q[:, 0].copy(), first, second
+        arrays = self.labels, *data, t, centre, q[:, 0].copy(), first, second
         in_slices(
             lambda start, stop: fill(*(a[start:stop] for a in arrays)),
             len(t),
@@ -138,8 +138,8 @@ class BalancedTerms(RowTerms):
     def _decisions(self, alpha: Array) -> tuple[Array, Array]:
         """The intervals of decisions that match α, up to a shift of each row."""
 
-    def _curvature(self, bend: Array) -> GeneralizedHessian:
-        return orthogonal_to(np.ones(len(bend)), bend, self._blocks)
+    def _curvature(self, curvature: Array) -> GeneralizedHessian:
+        return orthogonal_to(np.ones(len(curvature)), curvature, self._blocks)
 
 
 class EntropyTerms(BalancedTerms):
@@ -154,10 +154,12 @@ class EntropyTerms(BalancedTerms):
         return self._at_labels(self.weights * logsumexp(t - t[self._own][:, None], 1))
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        alpha, bend = self._mapped(maps.fill_entropy, (self.weights,), t, anchor, q)
-        return alpha, self._curvature(bend)
+        alpha, curvature = self._mapped(
+            maps.fill_entropy, (self.weights,), t, centre, q
+        )
+        return alpha, self._curvature(curvature)
 
     def _distribution(self, alpha: Array) -> Array:
         return np.maximum(self._is_own - alpha / self.weights[:, None], 0.0)
@@ -187,10 +189,10 @@ class MarginTerms(BalancedTerms):
         return maps.margin_row, (self.labels, *self.box)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        alpha, bend = self._mapped(maps.fill_margins, self.box, t, anchor, q)
-        return alpha, self._curvature(bend)
+        alpha, curvature = self._mapped(maps.fill_margins, self.box, t, centre, q)
+        return alpha, self._curvature(curvature)
 
     def _value(self, alpha: Array) -> Array:
         return -alpha[self._own]
@@ -280,16 +282,16 @@ class SimplexTerms(RowTerms):
         return away.ravel()
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         """H = (I − diag g + ggᵀ/Σg)/q, whose last part the classes with g = 1 carry."""
-        alpha, give = self._mapped(maps.fill_simplex, (self.weights,), t, anchor, q)
+        alpha, give = self._mapped(maps.fill_simplex, (self.weights,), t, centre, q)
         g = self._rows(give)
         carries = (g > 0) & ~self._is_own
         count = carries.sum(axis=1, keepdims=True)
         g *= count > 0  # the decisions are at a corner, where H = I/q
         total = np.where(count > 0, g.sum(axis=1, keepdims=True), 1.0)
-        bend = np.where(carries, count / total, np.maximum(1 - g, EPS)).ravel() / q
+        curvature = np.where(carries, count / total, np.maximum(1 - g, EPS)).ravel() / q
         own, right = 1.0 - carries, carries / count.clip(1)
         coupling = Coupling(self._blocks, own.ravel(), g.ravel(), right.ravel())
-        return alpha, BlockCurvature(bend, coupling)
+        return alpha, BlockCurvature(curvature, coupling)

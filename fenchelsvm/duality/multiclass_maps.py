@@ -1,6 +1,6 @@
 """The proximal maps of the multi-class losses, one row of classes at a time.
 
-Each fills `alpha` with the minimiser of α·t + f(α) + q·‖α − anchor‖²/2, for rows with
+Each fills `alpha` with the minimiser of α·t + f(α) + q·‖α − centre‖²/2, for rows with
 labels y and weights c. A function named for a row does so for row i of `data`.
 """
 
@@ -59,12 +59,12 @@ def _proximal_softmax(v: Any, r: float, p: Any) -> None:
 
 @helper
 def entropy_row(
-    data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any
+    data: Any, i: int, t: Any, centre: Any, q: float, a: Any, d: Any
 ) -> None:
     """For f(α) = c·Σ p·log p, with d the curvature of each entry on its own."""
     y, c = data[0][i], data[1][i]
     for k in range(len(t)):
-        d[k] = t[k] - q * (anchor[k] - c * (k == y))
+        d[k] = t[k] - q * (centre[k] - c * (k == y))
     _proximal_softmax(d, q * c, a)
     others = 0.0
     for k in range(len(t)):
@@ -76,15 +76,15 @@ def entropy_row(
 
 @jit
 def fill_entropy(
-    y: Any, c: Any, t: Any, anchor: Any, q: Any, alpha: Any, bend: Any
+    y: Any, c: Any, t: Any, centre: Any, q: Any, alpha: Any, curvature: Any
 ) -> None:
     for i in range(len(t)):
-        entropy_row((y, c), i, t[i], anchor[i], q[i], alpha[i], bend[i])
+        entropy_row((y, c), i, t[i], centre[i], q[i], alpha[i], curvature[i])
 
 
 @helper
 def margin_row(
-    data: Any, i: int, t: Any, anchor: Any, q: float, a: Any, d: Any
+    data: Any, i: int, t: Any, centre: Any, q: float, a: Any, d: Any
 ) -> None:
     """For f(α) = −α_y on a box: a = clip((pull − μ)/q), with the μ that makes Σa = 0.
 
@@ -98,7 +98,7 @@ def margin_row(
         count, total, reference = 0, 0.0, 0.0
         for k in range(len(a)):
             if d[k]:
-                pull = q * anchor[k] - t[k] + (k == y)
+                pull = q * centre[k] - t[k] + (k == y)
                 reference = reference if count else pull
                 a[k], count = (pull - reference) * d[k], count + 1
             total += a[k]
@@ -121,10 +121,17 @@ def margin_row(
 
 @jit
 def fill_margins(
-    y: Any, lower: Any, upper: Any, t: Any, anchor: Any, q: Any, alpha: Any, bend: Any
+    y: Any,
+    lower: Any,
+    upper: Any,
+    t: Any,
+    centre: Any,
+    q: Any,
+    alpha: Any,
+    curvature: Any,
 ) -> None:
     for i in range(len(t)):
-        margin_row((y, lower, upper), i, t[i], anchor[i], q[i], alpha[i], bend[i])
+        margin_row((y, lower, upper), i, t[i], centre[i], q[i], alpha[i], curvature[i])
 
 
 @helper
@@ -136,7 +143,7 @@ def _own_share(s: float, r: float) -> float:
 
 @helper
 def simplex_row(
-    data: Any, i: int, t: Any, anchor: Any, q: float, v: Any, g: Any
+    data: Any, i: int, t: Any, centre: Any, q: float, v: Any, g: Any
 ) -> None:
     """Through the loss's own proximal point u, a distribution with u_k = (v_k + θ)₊.
 
@@ -145,7 +152,7 @@ def simplex_row(
     y, c = data[0][i], data[1][i]
     r, theta, own = q * c, np.inf, 1.0
     for k in range(len(v)):
-        v[k] = t[k] - q * anchor[k]
+        v[k] = t[k] - q * centre[k]
         theta = min(theta, 1 - v[k])
     for _ in range(MAX_ITERATIONS):
         own, total, slope = _own_share(v[y] + theta, r), 0.0, 0.0
@@ -164,7 +171,7 @@ def simplex_row(
 
 @jit
 def fill_simplex(
-    y: Any, c: Any, t: Any, anchor: Any, q: Any, alpha: Any, give: Any
+    y: Any, c: Any, t: Any, centre: Any, q: Any, alpha: Any, give: Any
 ) -> None:
     for i in range(len(t)):
-        simplex_row((y, c), i, t[i], anchor[i], q[i], alpha[i], give[i])
+        simplex_row((y, c), i, t[i], centre[i], q[i], alpha[i], give[i])

@@ -88,18 +88,18 @@ class NormTerms(DualFunction):
         return np.where(self._is_inside(alpha), 0.0, t)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         """q may differ within a group, as it does when features differ in scale."""
-        alpha, bend, normal = np.zeros((3, len(self)))
-        arrays = q * anchor - t, np.array(q), alpha, bend, normal
+        alpha, curvature, normal = np.zeros((3, len(self)))
+        arrays = q * centre - t, np.array(q), alpha, curvature, normal
         _fill(self._ends, self._lams, *(a.reshape(-1, self.outputs) for a in arrays))
-        return alpha, orthogonal_to(normal, bend, self.blocks)
+        return alpha, orthogonal_to(normal, curvature, self.blocks)
 
 
 @jit
 def _fill(
-    ends: Any, lams: Any, pull: Any, q: Any, alpha: Any, bend: Any, normal: Any
+    ends: Any, lams: Any, pull: Any, q: Any, alpha: Any, curvature: Any, normal: Any
 ) -> None:
     """α = pull/(q + μ) with the least μ ≥ 0 that keeps it in the ball.
 
@@ -112,10 +112,10 @@ def _fill(
             for _ in range(100):
                 square, slope = 0.0, 0.0
                 for j in rows:
-                    bend[j, m] = 1 / (q[j, m] + mu)
-                    alpha[j, m] = pull[j, m] * bend[j, m]
+                    curvature[j, m] = 1 / (q[j, m] + mu)
+                    alpha[j, m] = pull[j, m] * curvature[j, m]
                     square += alpha[j, m] ** 2
-                    slope += alpha[j, m] ** 2 * bend[j, m]
+                    slope += alpha[j, m] ** 2 * curvature[j, m]
                 norm = math.sqrt(square)
                 if not norm > lams[g] * (1 + 4 * EPS * len(rows)):
                     break
@@ -124,4 +124,4 @@ def _fill(
                 for j in rows:
                     normal[j, m] = alpha[j, m] / norm
                     alpha[j, m] = normal[j, m] * lams[g]
-                    bend[j, m] *= len(rows) > 1
+                    curvature[j, m] *= len(rows) > 1

@@ -70,11 +70,11 @@ class RadialTerms(BlockTerms):
         return direction * (ray < 0)[self.blocks], slope
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         """The curvature is that of h along the pull, and ‖α‖/‖pull‖ across it."""
         even, blocks = self.evened(q), self.blocks
-        pull = even[blocks] * anchor - t
+        pull = even[blocks] * centre - t
         length = self._norms(pull)
         unit = np.where(length > 0, length, 1.0)
         slope, H = self.table.respond(length, np.zeros(len(even)), even)

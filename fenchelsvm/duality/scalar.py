@@ -32,11 +32,11 @@ class ScalarTerms(DualFunction):
         self.table = np.ascontiguousarray(table)
 
     @classmethod
-    def quadratic(cls, bend: Array) -> ScalarTerms:
+    def quadratic(cls, curvature: Array) -> ScalarTerms:
         """f_j(a) = bend_j·a²/2 on the whole line."""
-        table = np.zeros((len(bend), 1, PRIMAL))
+        table = np.zeros((len(curvature), 1, PRIMAL))
         table[:, 0, LOWER], table[:, 0, UPPER] = -np.inf, np.inf
-        table[:, 0, QUADRATIC] = bend
+        table[:, 0, QUADRATIC] = curvature
         return cls(table)
 
     @classmethod
@@ -201,16 +201,16 @@ class ScalarTerms(DualFunction):
         return values
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        alpha, bend = np.empty((2, len(self)))
-        arrays = self.table, t, anchor, q, alpha, bend
+        alpha, curvature = np.empty((2, len(self)))
+        arrays = self.table, t, centre, q, alpha, curvature
         in_slices(
             lambda start, stop: rows.fill_responses(*(a[start:stop] for a in arrays)),
             len(self),
             len(self) * (50 if self.is_curved else 3),
         )
-        return alpha, GeneralizedHessian(bend)
+        return alpha, GeneralizedHessian(curvature)
 
     def project(self, alpha: Array) -> Array:
         return np.minimum(np.maximum(alpha, self.lower), self.upper)
@@ -218,8 +218,8 @@ class ScalarTerms(DualFunction):
     def magnitudes(self, reach: float) -> Array:
         sizes = np.zeros(len(self))
         for piece in self.table.transpose(1, 2, 0):  # numpy reduces short axes slowly
-            bend = piece[QUADRATIC]
-            endless = reach / np.where(bend > 0, bend, np.inf)
+            curvature = piece[QUADRATIC]
+            endless = reach / np.where(curvature > 0, curvature, np.inf)
             for end in np.abs(piece[LOWER]), np.abs(piece[UPPER]):
                 sizes = np.maximum(sizes, np.where(end < np.inf, end, endless))
             if self.is_curved:

@@ -143,35 +143,35 @@ def decisions_for(term: Any, a: float) -> tuple[float, float, float]:
     On a curved piece the slope can change without bound within one rounding of a,
     so the interval covers all that a might be a rounding of.
     """
-    low, high, bend = -np.inf, np.inf, np.inf
+    low, high, curvature = -np.inf, np.inf, np.inf
     blur = 4 * EPS * abs(a) + TINY if term.shape[1] > PRIMAL else 0.0
     p = piece_above(term, a + blur)
     if p >= 0:
-        slope, bend = slopes(term[p], a + blur)
+        slope, curvature = slopes(term[p], a + blur)
         low = -slope
     p = piece_below(term, a - blur)
     if p >= 0:
         slope, other = slopes(term[p], a - blur)
-        high, bend = -slope, min(bend, other)
-    return low, high, bend
+        high, curvature = -slope, min(curvature, other)
+    return low, high, curvature
 
 
 @inline
-def _end_slope(piece: Any, end: int, t: float, anchor: float, q: float) -> float:
+def _end_slope(piece: Any, end: int, t: float, centre: float, q: float) -> float:
     """The slope of the proximal objective at the LOWER or UPPER end of a piece."""
     a = piece[end]
     if abs(a) == np.inf and q + piece[QUADRATIC] > 0:
         return a
     slope = t + piece[LINEAR]
     if abs(a) < np.inf:
-        slope += piece[QUADRATIC] * a + q * (a - anchor)
+        slope += piece[QUADRATIC] * a + q * (a - centre)
     if is_curved(piece):
         slope += piece[WEIGHT] * piece[RATE] * piece[X_LOWER + end]
     return slope
 
 
 @helper
-def response(term: Any, t: float, anchor: float, q: float) -> tuple[float, float]:
+def response(term: Any, t: float, centre: float, q: float) -> tuple[float, float]:
     """The a that minimises a·t + f(a) + q·(a − anchor)²/2, and −da/dt.
 
     At q = 0 these are −ℓ'(t) and ℓ''(t).
@@ -180,18 +180,18 @@ def response(term: Any, t: float, anchor: float, q: float) -> tuple[float, float
         piece = term[p]
         if not piece[LOWER] < piece[UPPER]:
             continue
-        if _end_slope(piece, LOWER, t, anchor, q) >= 0:
+        if _end_slope(piece, LOWER, t, centre, q) >= 0:
             return piece[LOWER], 0.0
-        if _end_slope(piece, UPPER, t, anchor, q) <= 0:
+        if _end_slope(piece, UPPER, t, centre, q) <= 0:
             continue
         bend = q + piece[QUADRATIC]
         if is_curved(piece):
             rate, stiffness = piece[RATE], piece[WEIGHT] * piece[RATE] ** 2
-            pull = rate * (q * anchor - t - piece[LINEAR])
+            pull = rate * (q * centre - t - piece[LINEAR])
             _, slope, curvature = _root(piece, bend, stiffness, pull)
             a, bend = slope / rate, bend + stiffness / max(curvature, 0.0)
         else:
-            a = anchor - (t + piece[LINEAR] + piece[QUADRATIC] * anchor) / bend
+            a = centre - (t + piece[LINEAR] + piece[QUADRATIC] * centre) / bend
         return min(max(a, piece[LOWER]), piece[UPPER]), (1 / bend if bend > 0 else 0.0)
     return term[len(term) - 1, UPPER], 0.0
 
@@ -203,9 +203,9 @@ def fill_decisions(table: Any, alpha: Any, low: Any, high: Any) -> None:
 
 
 @jit
-def fill_responses(table: Any, t: Any, anchor: Any, q: Any, a: Any, h: Any) -> None:
+def fill_responses(table: Any, t: Any, centre: Any, q: Any, a: Any, h: Any) -> None:
     for j in range(len(table)):
-        a[j], h[j] = response(table[j], t[j], anchor[j], q[j])
+        a[j], h[j] = response(table[j], t[j], centre[j], q[j])
 
 
 @jit

@@ -128,9 +128,9 @@ class DualFunction(ABC):
 
     @abstractmethod
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        """The α that minimises α·t + f(α) + Σ q·(α − anchor)²/2, and its derivative.
+        """The α that minimises α·t + f(α) + Σ q·(α − centre)²/2, and its derivative.
 
         Terms that couple entries may expect q to be equal on them.
         """
@@ -237,10 +237,10 @@ class SeparableSum(DualFunction):
         return np.concatenate(rays), sum(slopes)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        alphas, bends = zip(*self._each("respond", t, anchor, q), strict=True)
-        H: GeneralizedHessian = BlockDiagonal(bends)
-        if all(each.is_diagonal for each in bends):
+        alphas, curvatures = zip(*self._each("respond", t, centre, q), strict=True)
+        H: GeneralizedHessian = BlockDiagonal(curvatures)
+        if all(each.is_diagonal for each in curvatures):
             H = GeneralizedHessian(H.diagonal)
         return np.concatenate(alphas), H

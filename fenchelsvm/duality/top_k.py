@@ -54,12 +54,12 @@ class TopKTerms(RowTerms):
         return natural_residual(self, alpha, (self._margins(t) - ~self._is_own).ravel())
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         def fill(*arrays: Array) -> None:
             _fill(self.k, *arrays)
 
-        alpha, states = self._mapped(fill, (self.weights,), t, anchor, q)
+        alpha, states = self._mapped(fill, (self.weights,), t, centre, q)
         free, capped = (self._rows(states) == each for each in (FREE, CAPPED))
         count = free.sum(axis=1, keepdims=True)
         share = (1 - capped.sum(axis=1, keepdims=True) / self.k) / count.clip(1)
@@ -76,9 +76,9 @@ class _OnFace(ImplicitHessian):
     The `free` entries may trade among themselves, and the row may grow along `way`.
     """
 
-    def __init__(self, bend: Array, free: Array, way: Array) -> None:
-        super().__init__(bend)
-        used = bend.reshape(way.shape) > 0
+    def __init__(self, curvature: Array, free: Array, way: Array) -> None:
+        super().__init__(curvature)
+        used = curvature.reshape(way.shape) > 0
         rows = used.any(axis=1)
         self.used, self.free = used[rows], free[rows]
         self.mean = self.free / self.free.sum(axis=1, keepdims=True).clip(1)
@@ -106,7 +106,7 @@ class _OnFace(ImplicitHessian):
 
 @jit
 def _fill(
-    k: int, y: Any, c: Any, t: Any, anchor: Any, q: Any, alpha: Any, states: Any
+    k: int, y: Any, c: Any, t: Any, centre: Any, q: Any, alpha: Any, states: Any
 ) -> None:
     """The wrong classes have −q·α = clip(a − θ, 0, S/k), which sum to S = q·α_y.
 
@@ -116,7 +116,7 @@ def _fill(
     """
     wrong = t.shape[1] - 1
     for i in range(len(t)):
-        pulls = t[i] - q[i] * anchor[i]
+        pulls = t[i] - q[i] * centre[i]
         own, pulls[y[i]] = 1 - pulls[y[i]], -np.inf
         order = np.argsort(-pulls)
         a, capped = pulls[order], 0.0

@@ -73,9 +73,9 @@ class Shifted(DualFunction):
         return self.inner.distances(alpha, t + self.offset)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        return self.inner.respond(t + self.offset, anchor, q)
+        return self.inner.respond(t + self.offset, centre, q)
 
     def project(self, alpha: Array) -> Array:
         return self.inner.project(alpha)

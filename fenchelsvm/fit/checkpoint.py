@@ -1,7 +1,7 @@
 """Writing a long fit's multipliers now and then, and resuming from them.
 
 A checkpoint is only a starting point: the certificate is computed as in any other
-fit. The file is an uncompressed .npz archive, which docs/training/large-data.md describes.
+fit. The file is an uncompressed .npz archive; see docs/training/large-data.md.
 """
 
 from __future__ import annotations

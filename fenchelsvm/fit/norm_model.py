@@ -75,25 +75,25 @@ def _responses(point: PrimalDualPoint, shifts: Array) -> Array:
 
 
 def minimiser(
-    penalty: NormPenalty, r: Array, u: Array, bend: Array | float
+    penalty: NormPenalty, r: Array, u: Array, curvature: Array | float
 ) -> tuple[Array, Array]:
-    """The x ≥ 0 that minimises g(x) − u·x + (x − r)ᵀ·bend·(x − r)/2, and g's slopes.
+    """The x ≥ 0 of least g(x) − u·x + (x − r)ᵀ·curvature·(x − r)/2, and g's slopes.
 
-    Only the coupled functions take part. A number `bend` is raised by as much as the
-    ridges differ, so that this is one proximal map if no function has two terms.
+    Only the coupled functions take part. A number `curvature` is raised by as much as
+    the ridges differ, so that this is one proximal map if no function has two terms.
     """
     count, terms = penalty.coupled, penalty.form.terms
     A, ridges = penalty.form.E, penalty.ridges[:count]
     r, u = r[:count], u[:count]
-    if np.ndim(bend) == 0:
-        even = bend + ridges.max()
+    if np.ndim(curvature) == 0:
+        even = curvature + ridges.max()
         if (np.count_nonzero(A, axis=0) == 1).all() and np.isin(A, (0, 1)).all():
             free = r + (u - ridges * r) / even
             q = np.where(A.any(axis=1), 1.0, 1e-100) / even
             alpha = terms.respond(A @ free, np.zeros(len(A)), q)[0]
             return _cleaned(free + A.T @ alpha / even, free), -alpha
-        bend = np.diag(even - ridges)
-    matrix = bend + np.diag(ridges)
+        curvature = np.diag(even - ridges)
+    matrix = curvature + np.diag(ridges)
     signs = ScalarTerms.quadratic(np.zeros(count)).one_sided(np.ones(count))
     both, rows = SeparableSum([terms, signs]), np.vstack([A, np.eye(count)])
     x, alpha = _by_multipliers(both, rows, matrix, r, u - ridges * r)
@@ -112,7 +112,7 @@ def _by_multipliers(
     q = np.where(rows.any(axis=1), SOFTNESS, 1e-100) / np.linalg.norm(matrix, 2)
     x, alpha = r.copy(), np.zeros(len(rows))
     for _ in range(ROUNDS):
-        respond, anchor = partial(terms.respond, anchor=alpha, q=q), alpha
+        respond, centre = partial(terms.respond, centre=alpha, q=q), alpha
         (alpha, H), before = respond(rows @ x), math.inf
         for _ in range(NEWTON_STEPS):
             gradient = matrix @ (x - r) - pull - rows.T @ alpha
@@ -130,7 +130,7 @@ def _by_multipliers(
             if (found := search(respond, rows @ x, move, alpha, step)) is None:
                 break
             x, (alpha, H) = x + found[0] * way, found[1]
-        if np.abs(q * (alpha - anchor)).max() <= 64 * EPS * np.abs(x).max():
+        if np.abs(q * (alpha - centre)).max() <= 64 * EPS * np.abs(x).max():
             break
     return x, alpha
 

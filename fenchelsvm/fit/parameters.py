@@ -51,10 +51,10 @@ def slots_of(problem: Problem) -> list[Slot]:
     alias_uses = Counter(each for own in aliases for each in own)
     named = []
     for i, slot in enumerate(found):
-        twins = [k for k, s in enumerate(found) if s.full_name == slot.full_name]
+        namesakes = [k for k, s in enumerate(found) if s.full_name == slot.full_name]
         full = slot.full_name
-        if len(twins) > 1:
-            full = full.replace("__", f"_{twins.index(i) + 1}__", 1)
+        if len(namesakes) > 1:
+            full = full.replace("__", f"_{namesakes.index(i) + 1}__", 1)
         own = [each for each in aliases[i] if alias_uses[each] == 1]
         name = slot.symbol if uses[slot.symbol] == 1 else (*own, full)[0]
         named.append(replace(slot, name=name, full_name=full, aliases=aliases[i]))

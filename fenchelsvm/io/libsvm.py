@@ -162,7 +162,7 @@ def _pair_entries(coefficients: Any, first: Array, second: Array) -> tuple[Array
 
 
 def _joint_entries(coefficients: Any, count: int) -> tuple[Array, ...]:
-    """A pair compares two classes' scores, so the highest score wins every contest."""
+    """A pair compares two classes' scores, so the highest score always wins."""
     own = coefficients.row, coefficients.col.astype(np.int64), coefficients.data
     vector, owner, values = (np.repeat(each, count - 1) for each in own)
     others = np.tile(np.arange(count - 1), coefficients.nnz)

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
+from fenchelsvm.kernels.delegating import DelegatingPoints
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.streamed import joined
@@ -43,7 +43,7 @@ class _Team:
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterPoints(BackedPoints):
+class ClusterPoints(DelegatingPoints):
     """The rows `index` of the team's points, which `plain` holds on this machine."""
 
     team: _Team

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.backed import BackedPoints
 from fenchelsvm.kernels.channels import ChannelPoints
+from fenchelsvm.kernels.delegating import DelegatingPoints
 from fenchelsvm.kernels.features import Features, WithOrigin
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
@@ -45,7 +45,7 @@ def with_origin(points: Gram) -> Gram:
     return ChannelPoints(points, rows, np.append(np.ones(len(points)), 0.0)[:, None])
 
 
-class RepeatedPoints(BackedPoints):
+class RepeatedPoints(DelegatingPoints):
     """Some rows, which may occur several times; products take each only once."""
 
     def __init__(self, base: Gram, rows: Index) -> None:

@@ -57,7 +57,7 @@ class Gram(ABC):
         return self.like(X).product(self, coefficients)
 
     def single(self) -> Gram:
-        """A faster twin in float32, where that is accurate enough to steer by."""
+        """A faster copy in float32, where that is accurate enough to steer by."""
         return self
 
     def simplified(self) -> Gram:

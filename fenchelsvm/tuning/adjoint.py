@@ -128,10 +128,10 @@ def _in_weights(
     form = trained.fit.lowering.form
     features, on_w = form.points, held.adjoint(on_scores).ravel()
     assert isinstance(features, Features)
-    bend = form.terms.magnitudes(form.scale).mean() / form.scale
+    curvature = form.terms.magnitudes(form.scale).mean() / form.scale
     on_b = np.square(form.E).sum(axis=0).repeat(form.outputs)
     ridge = np.append(features.column_norms.repeat(form.outputs) ** 2, on_b)
-    ridge = DAMPING * bend * np.where(ridge > 0, ridge, 1.0)
+    ridge = DAMPING * curvature * np.where(ridge > 0, ridge, 1.0)
     if form.lam:
         ridge[: len(on_w)] = form.lam
     hessian, systems = Hessian(form, features, H, ridge), WeightSystems(deadline)

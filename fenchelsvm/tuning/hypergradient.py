@@ -71,14 +71,14 @@ def _under_radial(loss: Slopes, radial: Radial, slots: list[Slot]) -> dict[Path,
     )
     s, step = max(lam * np.vdot(c, scores) / 2, 1e-100), loss.candidate.tol**0.5
     slope = derivative(radial._declared(), "s").evaluate
-    bend = (slope({"s": s * (1 + step)}) - slope({"s": s / (1 + step)})) / (
+    curvature = (slope({"s": s * (1 + step)}) - slope({"s": s / (1 + step)})) / (
         s * (1 + step) - s / (1 + step)
     )
-    by_norm = lam**2 * bend / 2
+    by_norm = lam**2 * curvature / 2
     by_ridge = loss.by_ridge() / (1 - by_norm * norm.by_ridge())
     first = (trained.fit.lowering.form.lam - loss.candidate.problem._ridge) / lam
     return {
-        slot.path: by_ridge * (first + bend * s)
+        slot.path: by_ridge * (first + curvature * s)
         if isinstance(slot.owner, Radial)
         else loss.by(slot) + by_ridge * by_norm * norm.by(slot)
         for slot in slots

@@ -17,7 +17,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import FeatureSpace, feature_space_of
 from fenchelsvm.fit.parameters import slots_of, with_changes
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.rough import RoughPoints
+from fenchelsvm.kernels.mixed_precision import MixedPrecisionPoints
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L2
@@ -55,7 +55,7 @@ class _Chain:
     def geometry(self, geometries: Geometries) -> FeatureSpace:
         """With rough points if it can; `follow` uses them as far as `tol` allows."""
         found = geometries.of(self.problems[0])
-        rough = None if found.is_explicit else RoughPoints.of(found.points)
+        rough = None if found.is_explicit else MixedPrecisionPoints.of(found.points)
         return found if rough is None else replace(found, points=rough)
 
     def follow(
@@ -96,7 +96,10 @@ class _Chain:
     ) -> FeatureSpace:
         """The geometry, or its exact form if rounding would blur the scores of α."""
         points, allowed = geometry.points, self.tol * subproblem.sample.scale * ridge
-        if isinstance(points, RoughPoints) and not points.error(alpha) < allowed:
+        if (
+            isinstance(points, MixedPrecisionPoints)
+            and not points.error(alpha) < allowed
+        ):
             return replace(geometry, points=points.plain)
         return geometry
 

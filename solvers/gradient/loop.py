@@ -122,9 +122,9 @@ def _advance(at: Any, method: Any, work: Any, imbalance: Any) -> float:
     Returns τ, or 0 if there is none. Qu becomes the change of t.
     """
     z, Qz, u, Qu, trial = work
-    slope = bend = 0.0
+    slope = curvature = 0.0
     for i in range(len(z)):
-        slope, bend = slope + Qz[i] * u[i], bend + Qu[i] * u[i]
+        slope, curvature = slope + Qz[i] * u[i], curvature + Qu[i] * u[i]
     factor = 1 / method.lam if method.preconditioned else method.lam
     for p in range(len(imbalance)):
         slope += factor * imbalance[p] ** 2
@@ -132,7 +132,7 @@ def _advance(at: Any, method: Any, work: Any, imbalance: Any) -> float:
             Qu[i] += factor * imbalance[p] * at.Et[p, i]
     tau = 1.0
     while True:
-        allowed = tau * ((1 - method.sufficient) * slope - 0.5 * tau * bend)
+        allowed = tau * ((1 - method.sufficient) * slope - 0.5 * tau * curvature)
         if allowed >= 0 and _is_short(at, Qu, tau, allowed, trial):
             break
         tau *= method.backtrack

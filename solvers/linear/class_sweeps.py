@@ -63,7 +63,7 @@ def _sweep(
     problem: Any, point: Any, order: Any, margin: float, scratch: Any
 ) -> tuple[Any, ...]:
     """As for scalar terms. classes[i, :counts[i]] are those of row i that can move."""
-    rows, stored, terms, E, bends, over_lam, firmness = problem
+    rows, stored, terms, E, curvatures, over_lam, firmness = problem
     labels, lower, upper, table, classes, counts = terms
     alpha, w, offsets, excess = point
     slopes, old, outputs = scratch[0], scratch[1], alpha.shape[1]
@@ -81,11 +81,11 @@ def _sweep(
             slopes[p] -= i < len(labels) and k == labels[i]
         if i < len(labels):
             box = lower[i], upper[i]
-            error, counts[i] = _solve_row(a, slopes, box, own, bends[i], margin)
+            error, counts[i] = _solve_row(a, slopes, box, own, curvatures[i], margin)
         else:
             for k in range(outputs):
                 term = table[(i - len(labels)) * outputs + k]
-                a[k], give = response(term, slopes[k], a[k], bends[i])
+                a[k], give = response(term, slopes[k], a[k], curvatures[i])
                 error = max(error, abs(a[k] - old[k]) / give if give > 0 else 0.0)
         for k in own:
             change = a[k] - old[k]

@@ -24,8 +24,8 @@ class ColumnHessian:
     """FᵀHF − tied·tiedᵀ, which is the Schur complement of the offsets' block EᵀHE.
 
     Entry j of w is on column `columns[j]` of the `block`, and on `outputs[j]`. On each
-    row, H = diag(bend) − shared·sharedᵀ. Descent reads either the scaled columns or
-    their Gram matrix, which is formed when it promises to cost less.
+    row, H = diag(curvature) − shared·sharedᵀ. Descent reads either the scaled columns
+    or their Gram matrix, which is formed when it promises to cost less.
     """
 
     def __init__(
@@ -34,18 +34,18 @@ class ColumnHessian:
         columns: Index,
         outputs: Index,
         E: Array,
-        bend: Array,
+        curvature: Array,
         shared: Array | None,
         sweeps: int,
         may_round: bool,
     ) -> None:
         self.block, self.columns, self.outputs = block, columns, outputs
-        self.E, self.bend, self.shared = E, bend, shared
+        self.E, self.curvature, self.shared = E, curvature, shared
         self._gram: Array | None = None
         self._eliminate_offsets()
         self.sweeps = sweeps
         is_dear = len(block) * block.outer_ns > WORTH_ROUNDING_NS
-        is_dense = not sparse.issparse(block.matrix) and bend.shape[1] == 1
+        is_dense = not sparse.issparse(block.matrix) and curvature.shape[1] == 1
         self.is_rough = (
             may_round
             and is_dear
@@ -60,13 +60,13 @@ class ColumnHessian:
 
     def _eliminate_offsets(self) -> None:
         """With EᵀHE = RᵀR, `inverse` is R⁻¹, and `tied` is FᵀHE·R⁻¹."""
-        (rows, count), outputs = self.E.shape, self.bend.shape[1]
+        (rows, count), outputs = self.E.shape, self.curvature.shape[1]
         self.inverse = np.empty((count * outputs,) * 2)
         self.tied = np.empty((len(self.columns), count * outputs))
         for k in range(count * outputs):
             column, output = self.E[:, k // outputs], k % outputs
             pull = np.zeros((rows, outputs))
-            pull[:, output] = column * self.bend[:, output]
+            pull[:, output] = column * self.curvature[:, output]
             if self.shared is not None:
                 pull -= self.shared * (column * self.shared[:, output])[:, None]
             self.inverse[k], self.tied[:, k] = (
@@ -74,7 +74,7 @@ class ColumnHessian:
                 self.adjoint(pull),
             )
         if count:
-            own = np.square(self.E).T @ self.bend  # softmax ignores a common shift
+            own = np.square(self.E).T @ self.curvature  # softmax ignores a common shift
             matrix = self.inverse + np.diag(1e-12 * own.ravel() + 1e-300)
             factor = cholesky(matrix.copy, 0.0)
             self.inverse = np.triu(dtrtri(matrix if factor is None else factor)[0])
@@ -89,7 +89,7 @@ class ColumnHessian:
 
     @cached_property
     def _column_sweep_ns(self) -> float:
-        is_sparse = sparse.issparse(self.block.matrix) or self.bend.shape[1] > 1
+        is_sparse = sparse.issparse(self.block.matrix) or self.curvature.shape[1] > 1
         length = (
             self.block.matrix.size / self.block.width * (1 + (self.shared is not None))
         )
@@ -114,26 +114,26 @@ class ColumnHessian:
         size, block = len(self.columns), self.block
         if self._gram is not None or size > MAX_GRAM:
             return 0.0 if size <= MAX_GRAM else np.inf
-        if block.has_gram and self.bend.min() == self.bend.max():
+        if block.has_gram and self.curvature.min() == self.curvature.max():
             return 3.0 * size**2
-        if self.bend.shape[1] == 1 and sparse.issparse(block.matrix):
+        if self.curvature.shape[1] == 1 and sparse.issparse(block.matrix):
             each = 2 * block.outer_ns + TRANSPOSING_NS * block.row_entries
             return len(block) * each + 5 * size**2
-        if self.bend.shape[1] == 1:
+        if self.curvature.shape[1] == 1:
             return len(block) * block.outer_ns / (1.5 + 2 * self.is_rough) + 5 * size**2
         share = block.row_entries / block.width
         return size**2 * (10 + len(block) * (BLAS_NS if share == 1 else 5 * share**2))
 
     def gram(self) -> Array:
         if self._gram is None:
-            if self.bend.shape[1] == 1:
+            if self.curvature.shape[1] == 1:
                 normal = self.block.rough_normal if self.is_rough else self.block.normal
-                gram = normal(self.bend[: len(self.block), 0])
+                gram = normal(self.curvature[: len(self.block), 0])
                 np.einsum("ii->i", gram)[:] *= 1 + 2e-6 * self.is_rough  # stays convex
                 if (np.diff(self.columns) < 0).any():
                     gram = gram.take(self.columns, axis=0).take(self.columns, axis=1)
             else:
-                gram = _inner(self._scaled(np.sqrt(self.bend)))
+                gram = _inner(self._scaled(np.sqrt(self.curvature)))
                 gram *= self.outputs[:, None] == self.outputs
             if self.shared is not None:
                 gram -= _inner(self._scaled(self.shared))
@@ -160,11 +160,11 @@ class ColumnHessian:
     @cached_property
     def _halves(self) -> tuple[Matrix, Matrix]:
         """left and right, with FᵀHF = left·rightᵀ."""
-        left = right = self._scaled(np.sqrt(self.bend))
-        if self.bend.shape[1] > 1:
+        left = right = self._scaled(np.sqrt(self.curvature))
+        if self.curvature.shape[1] > 1:
             own, (size, rows) = sparse.csr_array(right), right.shape
             shifts = np.repeat(self.outputs * rows, np.diff(own.indptr))
-            shape = size, rows * self.bend.shape[1]
+            shape = size, rows * self.curvature.shape[1]
             left = right = sparse.csr_array(
                 (own.data, own.indices + shifts, own.indptr), shape
             )

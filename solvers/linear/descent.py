@@ -108,15 +108,17 @@ def _newton_ns(form: DualForm, active: int) -> float:
     return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
 
 
-def _eased(form: DualForm, bends: Array) -> Array:
+def _eased(form: DualForm, curvatures: Array) -> Array:
     """Curvatures below the true ones, so that steps go a little beyond the minimum."""
     assert isinstance(form.points, Features)
     if not isinstance(form.terms, ScalarTerms):
-        return bends
+        return curvatures
     if not form.terms.is_smooth:
-        return bends / OVERSHOOT if len(form) > 4 * form.points.width else bends
+        return (
+            curvatures / OVERSHOOT if len(form) > 4 * form.points.width else curvatures
+        )
     own = form.terms.table[:, :, QUADRATIC].min(axis=1)
-    return np.maximum((bends + own) / SMOOTH_OVERSHOOT - own, bends / 2)
+    return np.maximum((curvatures + own) / SMOOTH_OVERSHOOT - own, curvatures / 2)
 
 
 class _Mark(NamedTuple):
@@ -133,16 +135,16 @@ class _Descent:
     ) -> None:
         assert isinstance(form.points, Features)
         self.form, self.stop = form, stop
-        bends, E = form.diagonal / form.lam, np.array(form.E, order="C")
-        typical = float(bends.mean()) or 1 / form.lam
+        curvatures, E = form.diagonal / form.lam, np.array(form.E, order="C")
+        typical = float(curvatures.mean()) or 1 / form.lam
         squares = np.square(E)
         firmness = FIRMNESS * typical / (np.einsum("jp->p", squares) / len(E) + 1e-300)
         penalty = np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
         # The penalty is never overshot: that would make the offsets swing ever wider.
-        self.bends = _eased(form, bends) + penalty
+        self.curvatures = _eased(form, curvatures) + penalty
         self.patience = SMOOTH_PATIENCE if form.terms.is_smooth else PATIENCE
         layout = rows_of(matrix), matrix.shape[0], self._terms(), E
-        self.problem = *layout, self.bends, 1 / form.lam, firmness
+        self.problem = *layout, self.curvatures, 1 / form.lam, firmness
         self.alpha = form.terms.project(start.alpha if start else np.zeros(len(form)))
         w = form.points.adjoint(form.columns(self.alpha)) / form.lam
         self.w = np.ascontiguousarray(w.T)
@@ -171,7 +173,7 @@ class _Descent:
         assert isinstance(form.terms, ScalarTerms)
         low, high = form.terms.take(self.active).decisions(alpha[self.active])
         give, free = np.zeros(len(form)), self.active[high - low < 1e-6 * form.scale]
-        give[free] = 1 / self.bends[free]
+        give[free] = 1 / self.curvatures[free]
         return GeneralizedHessian(give)
 
     def run(self) -> Solution | None:
@@ -284,4 +286,4 @@ class _ClassDescent(_Descent):
         form = self.form
         assert isinstance(form.points, Features)
         t = form.points.forward(self.w.T).ravel() + form.lift(self.offsets)
-        return form.terms.respond(t, alpha, self.bends.repeat(form.outputs))[1]
+        return form.terms.respond(t, alpha, self.curvatures.repeat(form.outputs))[1]

@@ -24,14 +24,14 @@ FAINT = 1e-40  # with so slight a pull towards a wish, a term projects it onto �
 class Penalty(NamedTuple):
     """Σ_j r_j(w_j) + Σ_g radii_g·‖w_g‖, where each r_j is piecewise quadratic.
 
-    Between knots[j, p − 1] and knots[j, p], r_j′(w) = slopes[j, p] + bends[j, p]·w. The
-    slope is infinite outside the domain. Group g is starts[g] to starts[g + 1], and
+    From knots[j, p − 1] to knots[j, p], r_j′(w) = slopes[j, p] + curvatures[j, p]·w.
+    The slope is infinite outside the domain. Group g is starts[g] to starts[g + 1], and
     an entry in no group is one of its own, with a radius of 0.
     """
 
     knots: Array
     slopes: Array
-    bends: Array
+    curvatures: Array
     starts: Index
     radii: Array
 
@@ -49,8 +49,8 @@ class Penalty(NamedTuple):
 
     def take(self, groups: Index) -> Penalty:
         entries, starts = self.members(groups)
-        knots, slopes, bends = (each.take(entries, axis=0) for each in self[:3])
-        return Penalty(knots, slopes, bends, starts, self.radii[groups])
+        knots, slopes, curvatures = (each.take(entries, axis=0) for each in self[:3])
+        return Penalty(knots, slopes, curvatures, starts, self.radii[groups])
 
     def project(self, w: Array) -> Array:
         """The nearest point of the domain."""
@@ -157,22 +157,24 @@ def _penalty(
         *(knots[1:] + knots[:-1]) / 2,
         knots[-1] + reach[-1],
     ]
-    slopes, bends = np.zeros((2, len(between), size))
+    slopes, curvatures = np.zeros((2, len(between), size))
     with np.errstate(invalid="ignore"):
         for layer in scalars:
             zero = np.zeros(len(layer.entries))
             for p, w in enumerate(between):
                 alpha, H = layer.terms.respond(w[layer.entries], zero, zero)
                 slopes[p, layer.entries] -= alpha + H.diagonal * w[layer.entries]
-                bends[p, layer.entries] += H.diagonal
+                curvatures[p, layer.entries] += H.diagonal
     grouped = _groups([each for each in layers if each not in scalars], size)
     if grouped is None or np.isnan(slopes).any():
         return None
     order, starts, radii = grouped
     if radii.any() and knots.any():
         return None  # only kinks at zero commute with the shrinking of a group
-    knots, slopes, bends = (a.T.take(order, axis=0) for a in (knots, slopes, bends))
-    return Penalty(knots, slopes, bends + lam, starts, radii), order
+    knots, slopes, curvatures = (
+        a.T.take(order, axis=0) for a in (knots, slopes, curvatures)
+    )
+    return Penalty(knots, slopes, curvatures + lam, starts, radii), order
 
 
 def _knots(layers: list[Layer], size: int) -> Array:

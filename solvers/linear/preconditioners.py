@@ -99,44 +99,54 @@ class Preconditioner:
             if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
                 break  # rounding costs one more step, which is less than it saves
             del self.plans[0]
-        self.bend, self.since_made, self.since_taken = np.zeros(0), 0.0, 0.0
+        self.curvature, self.since_made, self.since_taken = np.zeros(0), 0.0, 0.0
 
     @property
     def is_diagonal(self) -> bool:
         return not self.plans[0].rows
 
-    def _cost(self, plan: Plan, bend: Array) -> float:
-        rows = min(plan.rows, int(np.count_nonzero(bend != 0)))
-        if plan is self.plans[-1] and bend.shape[1] == 1 and plan.rows:
-            rows = self.running.work(bend[:, 0])
+    def _cost(self, plan: Plan, curvature: Array) -> float:
+        rows = min(plan.rows, int(np.count_nonzero(curvature != 0)))
+        if plan is self.plans[-1] and curvature.shape[1] == 1 and plan.rows:
+            rows = self.running.work(curvature[:, 0])
         return plan.fixed_ns + rows * plan.row_ns
 
     def renew(self, H: GeneralizedHessian, is_slow: bool) -> bool:
         """Called before each step; returns whether it has changed."""
-        bend, (own, *better) = self.losses.bends(H, 0.0), self.plans
+        curvature, (own, *better) = self.losses.curvatures(H, 0.0), self.plans
         self.since_made += self.step_ns
         self.since_taken += self.step_ns * is_slow
-        if len(self.bend):
-            if better and is_slow and self.since_taken >= self._cost(better[0], bend):
+        if len(self.curvature):
+            if (
+                better
+                and is_slow
+                and self.since_taken >= self._cost(better[0], curvature)
+            ):
                 self.plans, self.since_taken = better, 0.0
-            elif self.is_diagonal or self.since_made < (cost := self._cost(own, bend)):
+            elif self.is_diagonal or self.since_made < (
+                cost := self._cost(own, curvature)
+            ):
                 return False
             else:
-                change = np.abs(bend - self.bend).sum() / bend.sum()
+                change = np.abs(curvature - self.curvature).sum() / curvature.sum()
                 is_cheap = cost < self.step_ns / 2 or (
-                    is_slow and own.rows == len(bend)
+                    is_slow and own.rows == len(curvature)
                 )
                 if not change > (0.0 if is_cheap else CHANGED):
                     return False
-        self.bend, self.since_made = bend, 0.0
-        self.times = self._inverse(self.plans[0], bend)
+        self.curvature, self.since_made = curvature, 0.0
+        self.times = self._inverse(self.plans[0], curvature)
         return True
 
-    def _inverse(self, plan: Plan, bend: Array) -> Operator:
-        form, shared = self.losses.form, self.losses.shared(bend)
+    def _inverse(self, plan: Plan, curvature: Array) -> Operator:
+        form, shared = self.losses.form, self.losses.shared(curvature)
         features, E = form.points, form.E
         assert isinstance(features, Features)
-        mean = bend if shared is None else np.maximum(bend - shared * shared, 0.0)
+        mean = (
+            curvature
+            if shared is None
+            else np.maximum(curvature - shared * shared, 0.0)
+        )
         mean = np.einsum("ik->i", mean) / form.outputs
         typical = self.losses.typical[:: form.outputs]
         damping = (1e-9 * mean + 1e-14 * typical) @ np.square(E) + 1e-300
@@ -147,7 +157,10 @@ class Preconditioner:
         if plan.joint:
             rows = np.flatnonzero(factors)
             root = np.sqrt(factors[rows])[:, None]
-            own = bend[rows] * root**2, None if shared is None else shared[rows] * root
+            own = (
+                curvature[rows] * root**2,
+                None if shared is None else shared[rows] * root,
+            )
             matrix = _joint(form, rows, *own, plan, self.deadline)
             ridge = ridge.repeat(form.outputs)
         elif plan is self.plans[-1]:
@@ -180,20 +193,20 @@ def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
     return lambda right: scale * right
 
 
-def _sample(bend: Array, count: int) -> Array:
+def _sample(curvature: Array, count: int) -> Array:
     """How many rows each stands for, if about `count` are drawn by their curvature."""
-    if count >= np.count_nonzero(bend != 0):
-        return 1.0 * (bend > 0)
-    chance = np.minimum(bend * (count / bend.sum()), 1.0)
+    if count >= np.count_nonzero(curvature != 0):
+        return 1.0 * (curvature > 0)
+    chance = np.minimum(curvature * (count / curvature.sum()), 1.0)
     chance[-1] = 1.0  # a penalty on the bias is here
-    drawn = np.random.default_rng(0).random(len(bend)) < chance
+    drawn = np.random.default_rng(0).random(len(curvature)) < chance
     return drawn / np.where(drawn, chance, 1.0)
 
 
 def _joint(
     form: DualForm,
     rows: Index,
-    bend: Array,
+    curvature: Array,
     shared: Array | None,
     plan: Plan,
     deadline: float,
@@ -215,6 +228,6 @@ def _joint(
             with blas_for(math.prod(Z.shape) * Z.shape[1]):
                 out -= (Z.T @ Z).reshape(out.shape)
         for k in range(outputs):
-            scaled = D * np.sqrt(bend[part, k, None]).astype(kind)
+            scaled = D * np.sqrt(curvature[part, k, None]).astype(kind)
             out[k, :, k] += scaled.T @ scaled
     return out.transpose(1, 0, 3, 2).reshape(width * outputs, -1)

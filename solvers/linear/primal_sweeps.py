@@ -31,18 +31,18 @@ def _push(model: Any, state: Any, j: int, change: float) -> None:
 @inline
 def _prox(penalty: Any, j: int, pull: float, q: float) -> tuple[float, float]:
     """The w that minimises q·w²/2 − pull·w + r_j(w), and the curvature there."""
-    knots, slopes, bends = penalty[:3]
+    knots, slopes, curvatures = penalty[:3]
     for p in range(knots.shape[1] + 1):
-        bend = q + bends[j, p]
-        w = (pull - slopes[j, p]) / bend
+        curvature = q + curvatures[j, p]
+        w = (pull - slopes[j, p]) / curvature
         if p == knots.shape[1] or w < knots[j, p]:
-            return (max(w, knots[j, p - 1]) if p else w), bend
+            return (max(w, knots[j, p - 1]) if p else w), curvature
     return 0.0, q
 
 
 @helper
-def _shrink(w: Any, bends: Any, radius: float) -> None:
-    """Apply the proximal map of radius·‖w‖ in the metric `bends`.
+def _shrink(w: Any, curvatures: Any, radius: float) -> None:
+    """Apply the proximal map of radius·‖w‖ in the metric `curvatures`.
 
     The new norm s solves Σ (b·w)²/(b·s + radius)² = 1. Newton steps on the inverse
     square root of that sum rise to it from 0.
@@ -51,14 +51,14 @@ def _shrink(w: Any, bends: Any, radius: float) -> None:
     for _ in range(50):
         square, slope = 0.0, 0.0
         for j in range(len(w)):
-            inverse = 1 / (bends[j] * norm + radius)
-            share = (bends[j] * w[j] * inverse) ** 2
-            square, slope = square + share, slope + share * bends[j] * inverse
+            inverse = 1 / (curvatures[j] * norm + radius)
+            share = (curvatures[j] * w[j] * inverse) ** 2
+            square, slope = square + share, slope + share * curvatures[j] * inverse
         if not square > 1 + 1e-14:
             break
         norm += (math.sqrt(square) - 1) * square / slope
     for j in range(len(w)):
-        w[j] *= bends[j] * norm / (bends[j] * norm + radius)
+        w[j] *= curvatures[j] * norm / (curvatures[j] * norm + radius)
 
 
 @jit
@@ -71,7 +71,7 @@ def sweeps(
     Returns how many sweeps were made, and whether one of all groups met it.
     """
     w, (starts, radii), is_whole = state[0], penalty[3:], True
-    bends, moved = np.empty(len(w)), np.empty(len(radii), np.bool_)
+    curvatures, moved = np.empty(len(w)), np.empty(len(radii), np.bool_)
     for made in range(len(iterates)):
         new, square = iterates[made], 0.0
         for g in range(len(radii)):
@@ -83,13 +83,13 @@ def sweeps(
             moved[g] = False
             for j in range(a, b):
                 pull = q[j] * w[j] + _force(model, state, j)
-                new[j], bends[j] = _prox(penalty, j, pull, q[j])
+                new[j], curvatures[j] = _prox(penalty, j, pull, q[j])
             if radii[g] > 0:
-                _shrink(new[a:b], bends[a:b], radii[g])
+                _shrink(new[a:b], curvatures[a:b], radii[g])
             for j in range(a, b):
                 change, w[j] = new[j] - w[j], new[j]
                 if change != 0:
-                    square, moved[g] = square + bends[j] * change * change, True
+                    square, moved[g] = square + curvatures[j] * change * change, True
                     _push(model, state, j, change)
         if is_whole and not square > goal * goal:
             return made + 1, True
@@ -126,7 +126,7 @@ def majorise(model: Any, starts: Any, q: Any, state: Any) -> None:
 @jit
 def rise(penalty: Any, w: Any, new: Any) -> float:
     """penalty(new) − penalty(w), without the rounding of either value."""
-    knots, slopes, bends, starts, radii = penalty
+    knots, slopes, curvatures, starts, radii = penalty
     total, last = 0.0, knots.shape[1]
     for g in range(len(radii)):
         before, after, difference = 0.0, 0.0, 0.0
@@ -138,7 +138,7 @@ def rise(penalty: Any, w: Any, new: Any) -> float:
                 high = knots[j, p] if p < last else np.inf
                 a, b = min(max(w[j], low), high), min(max(new[j], low), high)
                 if a != b:
-                    total += (b - a) * (slopes[j, p] + bends[j, p] * (a + b) / 2)
+                    total += (b - a) * (slopes[j, p] + curvatures[j, p] * (a + b) / 2)
         if radii[g] > 0 and difference != 0:
             total += radii[g] * difference / (math.sqrt(before) + math.sqrt(after))
     return total
@@ -159,7 +159,7 @@ def faces(penalty: Any, w: Any) -> Any:
 
     On a kink both ends are w_j. The slope includes that of the group's norm.
     """
-    knots, slopes, bends, starts, radii = penalty
+    knots, slopes, curvatures, starts, radii = penalty
     out, last = np.zeros((4, len(w))), knots.shape[1]
     for g in range(len(radii)):
         square = 0.0
@@ -170,7 +170,10 @@ def faces(penalty: Any, w: Any) -> Any:
             low, high = _pieces(knots, j, w[j])
             if (radii[g] > 0 and square == 0) or slopes[j, low] != slopes[j, high]:
                 continue
-            out[2, j], out[3, j] = slopes[j, low] + bends[j, low] * w[j], bends[j, low]
+            out[2, j], out[3, j] = (
+                slopes[j, low] + curvatures[j, low] * w[j],
+                curvatures[j, low],
+            )
             out[2, j] += radii[g] * w[j] / math.sqrt(square) if radii[g] > 0 else 0.0
             while low > 0 and slopes[j, low - 1] == slopes[j, low]:
                 low -= 1
@@ -188,7 +191,7 @@ def excesses(penalty: Any, w: Any, pull: Any, lengths: Any) -> tuple[Any, Any]:
     A resting group that could bear more has a negative excess. The excess is taken
     over the mean of the `lengths` of the group's columns.
     """
-    knots, slopes, bends, starts, radii = penalty
+    knots, slopes, curvatures, starts, radii = penalty
     excess, rests = np.empty(len(radii)), np.empty(len(radii), np.bool_)
     for g in range(len(radii)):
         square, length, unborne, own, on_kink = 0.0, 0.0, 0.0, 0.0, False
@@ -196,10 +199,10 @@ def excesses(penalty: Any, w: Any, pull: Any, lengths: Any) -> tuple[Any, Any]:
             square, length = square + w[j] ** 2, length + lengths[j]
         for j in range(starts[g], starts[g + 1]):
             low, high = _pieces(knots, j, w[j])
-            left = pull[j] - bends[j, low] * w[j]
+            left = pull[j] - curvatures[j, low] * w[j]
             if radii[g] > 0 and square > 0:
                 left -= radii[g] * w[j] / math.sqrt(square)
-            jump = (bends[j, high] - bends[j, low]) * w[j] + slopes[j, high]
+            jump = (curvatures[j, high] - curvatures[j, low]) * w[j] + slopes[j, high]
             own = max(slopes[j, low] - left, left - jump)
             unborne, on_kink = unborne + max(own, 0.0) ** 2, slopes[j, low] != jump
         if radii[g] > 0:

@@ -150,7 +150,7 @@ class ProximalNewton:
         Without a ridge that comes from shrinking α, which a flat penalty rules out.
         """
         penalty = self.problem.penalty
-        is_flat = (penalty.slopes == 0) & (penalty.bends == 0)
+        is_flat = (penalty.slopes == 0) & (penalty.curvatures == 0)
         if is_flat[np.repeat(penalty.radii == 0, np.diff(penalty.starts))].any():
             return 1e-14
         return min(self.stop.tol, 0.1 / len(self.data.E) ** 0.5) / 2
@@ -190,7 +190,9 @@ class ProximalNewton:
             share = (
                 0 if self.losses.is_quadratic else min(FORCING, (excess / size) ** 0.5)
             )
-            goal = max(share * excess, aim * size / 2) / np.sqrt(curved.bend.mean())
+            goal = max(share * excess, aim * size / 2) / np.sqrt(
+                curved.curvature.mean()
+            )
             whitened = spare @ curved.inverse
             model = Quadratic(curved, pull - curved.tied @ whitened, penalty, w)
             new = model.minimise(goal, self.stop.deadline)
@@ -210,10 +212,10 @@ class ProximalNewton:
         self, chosen: WorkingSet, H: GeneralizedHessian, progress: float
     ) -> ColumnHessian:
         """The last one, or one in float32, while steps with them gain enough."""
-        bend, last = self.losses.bends(H, self.damping), chosen.hessian
+        bend, last = self.losses.curvatures(H, self.damping), chosen.hessian
         is_fast = progress < FAST
-        if last is not None and last.bend.shape == bend.shape:
-            change = np.abs(bend - last.bend).sum() / bend.sum()
+        if last is not None and last.curvature.shape == bend.shape:
+            change = np.abs(bend - last.curvature).sum() / bend.sum()
             if change == 0 and (is_fast or not last.is_rough):
                 return last
             if is_fast and last.sweeps_gram and change < SIMILAR:

@@ -132,10 +132,10 @@ def _add_norms(matrix: Array, penalty: Penalty, w: Array, free: Index) -> None:
         return
     groups = np.searchsorted(penalty.starts, free, side="right") - 1
     norms = np.sqrt(np.add.reduceat(w * w, penalty.starts[:-1]))[groups] + 1e-300
-    bend = penalty.radii[groups] / norms
-    along = np.sqrt(bend) * w[free] / norms
+    curvature = penalty.radii[groups] / norms
+    along = np.sqrt(curvature) * w[free] / norms
     matrix -= np.outer(along, along) * (groups[:, None] == groups)
-    np.einsum("ii->i", matrix)[:] += bend
+    np.einsum("ii->i", matrix)[:] += curvature
 
 
 def _until_at_rest(

@@ -116,8 +116,8 @@ class QuasiNewton:
             if change is None:
                 break
             last, gradient, before = gradient, self._gradient(), size
-            if (bend := change @ (gradient - last)) > 0:
-                self.pairs.append((change, gradient - last, bend))
+            if (curvature := change @ (gradient - last)) > 0:
+                self.pairs.append((change, gradient - last, curvature))
             self.steps += 1
         return "stalled"
 

@@ -21,7 +21,7 @@ def _parts(terms: DualFunction) -> list[DualFunction]:
 
 @dataclass(frozen=True, eq=False)
 class SmoothLosses:
-    """On each row, the curvature is diag(bend) − shared·sharedᵀ over the outputs."""
+    """On each row, the Hessian is diag(curvature) − shared·sharedᵀ over the outputs."""
 
     form: DualForm
     _last: list[Any] = field(default_factory=list, init=False)
@@ -49,7 +49,7 @@ class SmoothLosses:
         """The curvature of each term, if its slope changed over one unit."""
         return self.form.terms.magnitudes(self.form.scale) / self.form.scale
 
-    def bends(self, H: GeneralizedHessian, damping: float) -> Array:
+    def curvatures(self, H: GeneralizedHessian, damping: float) -> Array:
         """Rows × outputs, and at least `damping` times the typical curvature."""
         least = damping * self.typical
         return np.maximum(H.diagonal, least).reshape(-1, self.form.outputs)
@@ -60,11 +60,11 @@ class SmoothLosses:
         kinds = [np.full(len(part), type(part) is EntropyTerms) for part in parts]
         return np.concatenate(kinds)[:: self.form.outputs, None]
 
-    def shared(self, bend: Array) -> Array | None:
+    def shared(self, curvature: Array) -> Array | None:
         if self.form.outputs == 1 or not self._is_coupled.any():
             return None
-        return bend * (
-            self._is_coupled / np.sqrt(np.einsum("ik->i", bend)[:, None] + 1e-300)
+        return curvature * (
+            self._is_coupled / np.sqrt(np.einsum("ik->i", curvature)[:, None] + 1e-300)
         )
 
     @cached_property

@@ -39,9 +39,12 @@ def _step(table: Any, j: int, t: float, a: float, q: float) -> tuple[float, ...]
     """
     if table.shape[1] == 1 and table.shape[2] == PRIMAL:
         piece = table[j, 0]
-        slope, bend = t + piece[LINEAR] + piece[QUADRATIC] * a, q + piece[QUADRATIC]
-        new = min(max(a - slope / bend, piece[LOWER]), piece[UPPER])
-        return new, bend, abs(slope)
+        slope, curvature = (
+            t + piece[LINEAR] + piece[QUADRATIC] * a,
+            q + piece[QUADRATIC],
+        )
+        new = min(max(a - slope / curvature, piece[LOWER]), piece[UPPER])
+        return new, curvature, abs(slope)
     new, give = response(table[j], t, a, q)
     if new != a or give > 0:
         return new, (1 / give if give > 0 else q), 0.0
@@ -56,7 +59,7 @@ def _sweep(problem: Any, point: Any, order: Any, margin: float) -> tuple[Any, ..
     Terms whose decision is more than `margin` from moving them are dropped. Returns
     how many are kept, and the largest and the mean error of those that moved.
     """
-    rows, stored, table, E, bends, over_lam, firmness = problem
+    rows, stored, table, E, curvatures, over_lam, firmness = problem
     alpha, w, offsets, excess = point
     kept, moved, worst, total, last = 0, 0, 0.0, 0.0, len(order) - 1
     for k in range(len(order)):
@@ -66,15 +69,15 @@ def _sweep(problem: Any, point: Any, order: Any, margin: float) -> tuple[Any, ..
         prefetch(table, later * table.shape[1] * table.shape[2])
         prefetch(E, later * len(offsets))
         prefetch(alpha, later)
-        prefetch(bends, later)
+        prefetch(curvatures, later)
         t = dot_row(rows, j, w) if j < stored else 0.0
         for p in range(len(offsets)):
             t += E[j, p] * offsets[p]
-        new, bend, room = _step(table, j, t, alpha[j], bends[j])
+        new, curvature, room = _step(table, j, t, alpha[j], curvatures[j])
         change, order[kept] = new - alpha[j], j
         kept += (change != 0) | (room <= margin)
         if change != 0:
-            error, alpha[j] = abs(change) * bend, new
+            error, alpha[j] = abs(change) * curvature, new
             moved, worst, total = moved + 1, max(worst, error), total + error
             if j < stored:
                 add_row(rows, j, change * over_lam, w)

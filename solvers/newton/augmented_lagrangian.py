@@ -1,7 +1,7 @@
 """The method of multipliers, with semismooth Newton steps on each inner problem.
 
 The inner problem is the primal with each loss replaced by the smooth function whose
-conjugate is f(a) + (a − anchor)²/(2σ). Its multipliers become the next anchor, and
+conjugate is f(a) + (a − centre)²/(2σ). Its multipliers become the next centre, and
 σ grows. The anchors converge to the optimum for any σ, and faster as σ grows, so a
 differentiable loss starts with so large a σ that this is the plain Newton method.
 """
@@ -102,9 +102,9 @@ class _Run:
         self.form, self.space, self.stop, self.sigma = form, space, stop, sigma
         self.damping = _damping(form, self.sigma)
         self.max_growth = min(MAX_GROWTH, space.max_sigma / self.sigma.max())
-        self.anchor = form.terms.project(start.alpha if start else np.zeros(len(form)))
+        self.centre = form.terms.project(start.alpha if start else np.zeros(len(form)))
         self.violation, self.offsets = violation_at(
-            form, self.anchor, space.scores, start.offsets if start else None
+            form, self.centre, space.scores, start.offsets if start else None
         )
         self.is_warm, self.may_be_unbounded = start is not None, True
         self.growth = self._first_growth()
@@ -114,7 +114,7 @@ class _Run:
             self.offsets = self._fitted_offsets()
         self.steps, self.at_floor = 0, False
         self.best = Solution(
-            self.anchor, self.offsets, start.weights if start else None
+            self.centre, self.offsets, start.weights if start else None
         )
         self.latest = Proposal(form, self.best, GeneralizedHessian(np.zeros(len(form))))
         self.least, self.descent, self.total_descent = np.inf, 0.0, 0.0
@@ -130,18 +130,18 @@ class _Run:
     def _fitted_offsets(self) -> Array:
         """The best offsets for w. Those that suit a rough α can be anywhere."""
         q = 1 / (self.growth * self.sigma)
-        respond = partial(self.form.terms.respond, anchor=self.anchor, q=q)
+        respond = partial(self.form.terms.respond, centre=self.centre, q=q)
         return balancing_offsets(self.form, respond, self.space.scores, self.sigma)[0]
 
     def run(self) -> Solution:
         idle, status = 0, None
         while status is None:
             steps, least, self.descent = self.steps, self.least, 0.0
-            anchor = self.anchor
+            centre = self.centre
             status = self._inner()
             if status is None:
                 self._verify()
-                for ray in self.anchor, self.anchor - anchor:
+                for ray in self.centre, self.centre - centre:
                     check_ray(self.form, ray, self.offsets)
                 self._check_bounded()
             idle = idle + self._is_exhausted() if self.least >= 0.7 * least else 0
@@ -213,10 +213,10 @@ class _Run:
         self.growth = max(self.growth, min(self.growth * factor, self.max_growth))
 
     def _inner(self) -> Status | None:
-        """Newton steps at a fixed anchor, after which the anchor moves."""
+        """Newton steps at a fixed centre, after which the centre moves."""
         form, space = self.form, self.space
         q = 1 / (self.growth * self.sigma)
-        respond = partial(form.terms.respond, anchor=self.anchor, q=q)
+        respond = partial(form.terms.respond, centre=self.centre, q=q)
         t = space.scores + form.lift(self.offsets)
         alpha, H = respond(t)
         self.at_floor, standstills = False, 0
@@ -247,13 +247,13 @@ class _Run:
                 self.at_floor = self.violation * form.scale <= 100 * noise
                 if self.at_floor or (standstills := standstills + 1) > 2:
                     break
-            # A smooth loss gains nothing from a new anchor while Newton's method works.
+            # A smooth loss gains nothing from a new centre while Newton's method works.
             if form.terms.is_smooth and self.violation < 0.7 * before:
                 continue
             surprise = np.square(alpha - direction.alpha) @ q
-            if surprise <= self._settled() ** 2 * (np.square(alpha - self.anchor) @ q):
+            if surprise <= self._settled() ** 2 * (np.square(alpha - self.centre) @ q):
                 break
-        self.anchor = self.latest.point.alpha if self.at_floor else alpha
+        self.centre = self.latest.point.alpha if self.at_floor else alpha
         return None
 
     def _advance(self, direction: Direction, step: float) -> None:
@@ -300,5 +300,5 @@ class _Run:
             return False
         self.steered.correct(found.alpha, checked.scores)
         assert found.offsets is not None
-        self.anchor, self.offsets = found.alpha, found.offsets
+        self.centre, self.offsets = found.alpha, found.offsets
         return True

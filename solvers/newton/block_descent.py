@@ -63,9 +63,11 @@ class Rounds:
         self.alpha = form.columns(alpha).copy()
         self.scores = form.columns(form.scores(alpha)).copy()
         lengths = np.square(form.E).sum(axis=1)
-        bend = form.diagonal / form.lam
-        self.penalty = PENALTY * bend.mean() / (lengths.mean() or 1.0)
-        self.q = np.maximum(bend + self.penalty * lengths, 1e-12 * bend.max() + 1e-100)
+        curvature = form.diagonal / form.lam
+        self.penalty = PENALTY * curvature.mean() / (lengths.mean() or 1.0)
+        self.q = np.maximum(
+            curvature + self.penalty * lengths, 1e-12 * curvature.max() + 1e-100
+        )
         self.offsets = self._drag()
         if form.terms.has_constraints:
             self.offsets += self._shift_into_domain()

@@ -25,15 +25,18 @@ def _is_balanced(form: DualForm, alpha: Array) -> bool:
 
 
 def balancing_offsets(
-    form: DualForm, respond: Callable[[Array], Response], scores: Array, bend: Array
+    form: DualForm,
+    respond: Callable[[Array], Response],
+    scores: Array,
+    curvature: Array,
 ) -> tuple[Array, Array]:
     """The offsets at which the response meets the equalities, and that response.
 
-    These are Newton steps in the offsets alone. `bend` is a typical curvature of each
+    These are Newton steps in the offsets alone. `curvature` is a typical one for each
     entry, which stands in where no term is curved.
     """
     offsets, (alpha, H) = np.zeros(len(form.h)), respond(scores)
-    damping = np.diag(1e-8 * (form.E.T**2 @ bend.reshape(len(form.E), -1)).ravel())
+    damping = np.diag(1e-8 * (form.E.T**2 @ curvature.reshape(len(form.E), -1)).ravel())
     for _ in range(MAX_STEPS):
         if _is_balanced(form, alpha):
             break
@@ -61,7 +64,7 @@ def feasible(form: DualForm, alpha: Array) -> Array:
         return alpha
     used = np.abs(alpha).reshape(len(form.E), -1).sum(axis=1) > 0
     q = np.full(len(form), RIGID * form.scale / (np.abs(alpha).max() or 1.0))
-    respond = partial(form.terms.respond, anchor=alpha, q=q)
+    respond = partial(form.terms.respond, centre=alpha, q=q)
     on_used = replace(form, E=form.E * used[:, None])
     found = balancing_offsets(on_used, respond, np.zeros(len(form)), 1 / q)[1]
     found = found * used.repeat(form.outputs)

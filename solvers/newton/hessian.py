@@ -75,8 +75,8 @@ class Hessian:
         form, split = self.form, self.features.width * self.outputs
         w, offsets = x[:split], x[split:]
         if self.costs.narrows:
-            part, E, bend = self._narrowed
-            pull = bend * (part.forward(w) + E @ offsets)
+            part, E, curvature = self._narrowed
+            pull = curvature * (part.forward(w) + E @ offsets)
             return self._own * x + np.concatenate([part.adjoint(pull), pull @ E])
         t = self.features.forward(form.columns(w)).ravel() + form.lift(offsets)
         pull = self.H.times(t)
@@ -88,18 +88,23 @@ class Hessian:
         """The ridge, and the diagonal that the terms on coordinates add to it."""
         if not isinstance(self.features, WithCoordinates):
             return self.ridge
-        own, bend = self.ridge.copy(), self.form.columns(self.H.diagonal[self.cut :])
+        own, curvature = (
+            self.ridge.copy(),
+            self.form.columns(self.H.diagonal[self.cut :]),
+        )
         own[: self.features.width * self.outputs] += self.features.on_columns(
-            bend
+            curvature
         ).ravel()
         return own
 
     @cached_property
     def _from_data(self) -> Array:
         """About the diagonal that the data add."""
-        bend = self.H.diagonal[: self.cut].reshape(-1, self.outputs)
-        on_w = np.column_stack([self.data.column_squares(each) for each in bend.T])
-        return np.vstack([on_w, self.form.E[: len(bend)].T ** 2 @ bend]).ravel()
+        curvature = self.H.diagonal[: self.cut].reshape(-1, self.outputs)
+        on_w = np.column_stack([self.data.column_squares(each) for each in curvature.T])
+        return np.vstack(
+            [on_w, self.form.E[: len(curvature)].T ** 2 @ curvature]
+        ).ravel()
 
     def scaling(self) -> Operator:
         """A diagonal preconditioner.
@@ -132,9 +137,9 @@ class Hessian:
 
     def _sample(self, share: float) -> Array:
         """Factors for the points' curvatures that are mostly 0, and 1 on average."""
-        bend = self.H.diagonal[: self.cut].reshape(-1, self.outputs).sum(axis=1)
+        curvature = self.H.diagonal[: self.cut].reshape(-1, self.outputs).sum(axis=1)
         expected = share * len(self.points)
-        chance = np.minimum(bend * (expected / bend.sum()), 1.0)
+        chance = np.minimum(curvature * (expected / curvature.sum()), 1.0)
         chance[-1] = chance[-1] > 0  # a penalty on the bias is here
         drawn = np.diff(np.floor(np.cumsum(chance)), prepend=0.0) > 0
         return np.where(drawn, 1 / np.where(drawn, chance, 1.0), 0.0)
@@ -145,8 +150,8 @@ class Hessian:
             with blas_for(len(half) * self.size**2):
                 return half.T @ half + np.diag(self.ridge)
         if self.running and factors is None:
-            bend = self.H.diagonal[: self.cut]
-            matrix = self.running.updated(bend, self._normal, self._own).copy()
+            curvature = self.H.diagonal[: self.cut]
+            matrix = self.running.updated(curvature, self._normal, self._own).copy()
         elif self.costs.by_entries < self.costs.by_pairs:
             matrix = self._sparse_normal()
         else:
@@ -161,10 +166,12 @@ class Hessian:
         order, outputs = self.size // self.outputs, self.outputs
         blocks = np.empty((order, outputs, order, outputs))
         for k in range(outputs):
-            bends = self._couplings(k)
+            curvatures = self._couplings(k)
             for m in range(k + 1):
-                bend = bends[:, m] if factors is None else bends[:, m] * factors
-                blocks[:, k, :, m] = blocks[:, m, :, k] = self._normal(bend)
+                curvature = (
+                    curvatures[:, m] if factors is None else curvatures[:, m] * factors
+                )
+                blocks[:, k, :, m] = blocks[:, m, :, k] = self._normal(curvature)
         return blocks.reshape(self.size, self.size)
 
     def _sparse_normal(self) -> Array:
@@ -190,9 +197,9 @@ class Hessian:
         probe[output : self.cut : self.outputs] = 1.0
         return self.H.times(probe)[: self.cut].reshape(-1, self.outputs)
 
-    def _normal(self, bend: Array) -> Array:
-        """Dᵀ·diag(bend)·D on the data."""
-        return bordered(self.data, self.form.E[: len(bend)], bend)
+    def _normal(self, curvature: Array) -> Array:
+        """Dᵀ·diag(curvature)·D on the data."""
+        return bordered(self.data, self.form.E[: len(curvature)], curvature)
 
     def _coordinate_half(self) -> Matrix:
         """The rows of BᵀD for the curved terms on coordinates."""
@@ -273,16 +280,18 @@ def _factor(matrix: Array, boost: float) -> Array:
     return np.eye(len(matrix)) if found is None else found
 
 
-def bordered(features: Features, E: Array, bend: Array, single: bool = False) -> Array:
-    """Dᵀ·diag(bend)·D, with D = [F E]."""
+def bordered(
+    features: Features, E: Array, curvature: Array, single: bool = False
+) -> Array:
+    """Dᵀ·diag(curvature)·D, with D = [F E]."""
     width = features.width
-    inner = features.rough_normal(bend) if single else features.normal(bend)
+    inner = features.rough_normal(curvature) if single else features.normal(curvature)
     if not E.shape[1]:
         return inner
     out = np.empty((width + E.shape[1],) * 2)
     out[:width, :width] = inner
     for k, column in enumerate(E.T, width):
-        weighted = column * bend
+        weighted = column * curvature
         out[k, :width] = out[:width, k] = features.adjoint(weighted)
         out[k, width:] = weighted @ E
     return out

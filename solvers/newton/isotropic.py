@@ -27,12 +27,12 @@ def isotropic_inverse(system: CurvedSystem) -> Operator | None:
     if outputs == 1 or count > most or not isinstance(H, BlockCurvature):
         return None
     arrays = H.diagonal, H.coupling.own, H.coupling.left, H.coupling.right
-    bend, own, left, right = (each.reshape(count, outputs) for each in arrays)
+    curvature, own, left, right = (each.reshape(count, outputs) for each in arrays)
     n = right / np.linalg.norm(right, axis=1, keepdims=True).clip(1e-300)
     is_along = np.allclose(left, n * (left * n).sum(axis=1, keepdims=True))
-    if not (is_along and (own == 1).all() and (bend == bend[:, :1]).all()):
+    if not (is_along and (own == 1).all() and (curvature == curvature[:, :1]).all()):
         return None
-    a, points = bend[:, 0], system.form.points.take(system.rows)
+    a, points = curvature[:, 0], system.form.points.take(system.rows)
     c = a * ((1 + (left * right).sum(axis=1)) ** 2 - 1)
     with blas_for(4 * count**3):
         Q = points.block(points) / system.form.lam

@@ -35,11 +35,11 @@ def search(
     for _ in range(TRIALS):
         reached = respond(t + step * move)
         with np.errstate(invalid="ignore", over="ignore"):
-            slope = first + step * direction.bend - (reached[0] - alpha) @ move
+            slope = first + step * direction.curvature - (reached[0] - alpha) @ move
             if SHORT * first <= slope <= -LONG * first:
                 return step, reached
-            bend = direction.bend + move @ reached[1].times(move)
-            guess = step - slope / bend if bend > 0 else np.nan
+            curvature = direction.curvature + move @ reached[1].times(move)
+            guess = step - slope / curvature if curvature > 0 else np.nan
         if slope < 0:
             low, best = step, (step, reached)
         else:

@@ -92,15 +92,15 @@ class Nystrom:
         def fill(k: int) -> None:
             probe = np.zeros((len(F), outputs))
             probe[:, k] = self.soft
-            bends = system.H.times(probe.ravel()).reshape(probe.shape)
+            curvatures = system.H.times(probe.ravel()).reshape(probe.shape)
             if outputs == 1:  # what couples points is left to the iterations
-                bends = probe * system.H.entries[:, None]
+                curvatures = probe * system.H.entries[:, None]
             if outer is not None:
-                matrix[:, k] = np.tensordot(outer, bends, (0, 0))
+                matrix[:, k] = np.tensordot(outer, curvatures, (0, 0))
                 return
             for m in range(k + 1):
                 matrix[:, k, :, m] = matrix[:, m, :, k] = _gram(
-                    F, bends[:, m], deadline
+                    F, curvatures[:, m], deadline
                 )
 
         side_by_side(fill, range(outputs - 1, -1, -1))

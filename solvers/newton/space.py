@@ -26,7 +26,7 @@ class Direction:
     """A Newton direction, as the changes that a full step makes.
 
     `alpha` is what the multipliers would be after it if the terms were quadratic.
-    `slope` is the derivative of the objective along it, and `bend` is λ‖Δw‖².
+    `slope` is the derivative of the objective along it, and `curvature` is λ‖Δw‖².
     """
 
     coordinates: Array
@@ -34,7 +34,7 @@ class Direction:
     offsets: Array
     alpha: Array
     slope: float
-    bend: float
+    curvature: float
 
 
 class Space(Protocol):

@@ -85,8 +85,8 @@ class CurvedSystem:
     @cached_property
     def stiffness(self) -> Array:
         """What each row adds to the trace of BᵀQB/λ."""
-        bend = self.H.entries.reshape(-1, self.outputs).sum(axis=1)
-        return bend * self.form.diagonal[self.rows].clip(0) / self.form.lam
+        curvature = self.H.entries.reshape(-1, self.outputs).sum(axis=1)
+        return curvature * self.form.diagonal[self.rows].clip(0) / self.form.lam
 
     @property
     def product_ns(self) -> float:

@@ -83,15 +83,15 @@ class TermSpace:
     def _system(self, H: GeneralizedHessian, z: Array) -> tuple[CurvedSystem, Gram]:
         """The system on the rows that matter, and all points in its precision."""
         form = self.form
-        bend = H.entries.reshape(-1, form.outputs).sum(axis=1)
+        curvature = H.entries.reshape(-1, form.outputs).sum(axis=1)
         rows = np.flatnonzero(H.diagonal.reshape(-1, form.outputs).any(axis=1))
         if len(H.index) <= FEW_UNKNOWNS:
             return CurvedSystem(form, form.points, H, rows), form.points
-        ordered = np.sort(bend[rows])
+        ordered = np.sort(curvature[rows])
         total = float(ordered.sum())
         share = np.cumsum(ordered) <= min(NEGLIGIBLE / self.reach, 1e-3 * total)
         if share.mean() > WORTH_LEAVING and form.terms.is_pointwise(form.outputs):
-            rows = rows[bend[rows] >= ordered[np.count_nonzero(share[:-1])]]
+            rows = rows[curvature[rows] >= ordered[np.count_nonzero(share[:-1])]]
         points = form.points
         if total * self.reach <= SINGLE_CONDITION and self._may_steer(z):
             points = self._single
@@ -117,9 +117,9 @@ class TermSpace:
         """ζ and rest. Dividing by a tiny curvature would swamp the other equations."""
         H, rest = system.H, z.copy()
         local, zeta = z[system.entries], np.zeros(len(system))
-        bend = H.diagonal[H.index]
-        near = np.abs(local[H.index]) <= FAR * self.form.scale * bend
-        near |= bend * self.reach > 1
+        curvature = H.diagonal[H.index]
+        near = np.abs(local[H.index]) <= FAR * self.form.scale * curvature
+        near |= curvature * self.reach > 1
         for _ in range(
             1 if H.is_diagonal else 2
         ):  # B's mixing need not be a projection
@@ -134,7 +134,7 @@ class TermSpace:
         return product(points, points, columns).ravel() / self.form.lam
 
     def _goal(
-        self, system: CurvedSystem, zeta: Array, right: Array, bend: float
+        self, system: CurvedSystem, zeta: Array, right: Array, curvature: float
     ) -> Callable[[Iterate], bool]:
         """When an inexact solve may end.
 
@@ -148,7 +148,7 @@ class TermSpace:
             y, residual = found.y, found.residual
             if self._is_quadratic:
                 return bool(np.abs(residual / system.H.root).max() <= self.tol / 5)
-            length = np.square(y + residual - zeta).sum() + bend
+            length = np.square(y + residual - zeta).sum() + curvature
             length += y @ (2 * (zeta - right) + system.gather(found.scores))
             return bool(residual @ residual <= forcing**2 * length)
 

@@ -58,8 +58,8 @@ class WeightSpace:
         w, offsets = change[: self.size], change[self.size :]
         scores = self._forward(w)
         after = alpha - H.times(scores + form.lift(offsets))
-        slope, bend = float(gradient @ change), form.lam * float(w @ w)
-        return Direction(w, scores, offsets, after, slope, bend)
+        slope, curvature = float(gradient @ change), form.lam * float(w @ w)
+        return Direction(w, scores, offsets, after, slope, curvature)
 
     def _ridge(self, damping: Array) -> Array:
         """λ where it is positive, and the damping for all other variables."""

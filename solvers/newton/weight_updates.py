@@ -20,38 +20,38 @@ class RunningNormal:
     """
 
     def __init__(self) -> None:
-        self.bend = self.matrix = self.peak = np.zeros(0)
+        self.curvature = self.matrix = self.peak = np.zeros(0)
 
-    def _change(self, bend: Array) -> tuple[float, Array]:
-        """A factor and a change, with bend = factor·(the last bend) + change."""
-        if not len(self.bend):
-            return 0.0, bend
-        both = np.flatnonzero((self.bend > 0) & (bend > 0))
+    def _change(self, curvature: Array) -> tuple[float, Array]:
+        """A factor and a change, with curvature = factor·(the last one) + change."""
+        if not len(self.curvature):
+            return 0.0, curvature
+        both = np.flatnonzero((self.curvature > 0) & (curvature > 0))
         if not len(both):
-            return 0.0, bend
+            return 0.0, curvature
         typical = both[len(both) // 2]
-        factor = bend[typical] / self.bend[typical]
-        change = bend - factor * self.bend
-        change[np.abs(change) <= SAME * bend] = 0.0
-        is_less = np.count_nonzero(change != 0) < np.count_nonzero(bend != 0)
-        return (factor, change) if is_less else (0.0, bend)
+        factor = curvature[typical] / self.curvature[typical]
+        change = curvature - factor * self.curvature
+        change[np.abs(change) <= SAME * curvature] = 0.0
+        is_less = np.count_nonzero(change != 0) < np.count_nonzero(curvature != 0)
+        return (factor, change) if is_less else (0.0, curvature)
 
-    def work(self, bend: Array) -> int:
+    def work(self, curvature: Array) -> int:
         """How many points `updated` would have to add up."""
-        return int(np.count_nonzero(self._change(bend)[1] != 0))
+        return int(np.count_nonzero(self._change(curvature)[1] != 0))
 
     def updated(
-        self, bend: Array, normal: Callable[[Array], Array], ridge: Array
+        self, curvature: Array, normal: Callable[[Array], Array], ridge: Array
     ) -> Array:
-        """normal(bend), which must not be written to."""
-        factor, change = self._change(bend)
+        """normal(curvature), which must not be written to."""
+        factor, change = self._change(curvature)
         matrix = normal(change)
         if factor:
             matrix += factor * self.matrix
             self.peak = np.maximum(factor * self.peak, np.diagonal(matrix))
             if not (self.peak <= MOST_SHRINKAGE * (np.diagonal(matrix) + ridge)).all():
-                factor, matrix = 0.0, normal(bend)
+                factor, matrix = 0.0, normal(curvature)
         if not factor:
             self.peak = np.diagonal(matrix).copy()
-        self.bend, self.matrix = bend, matrix
+        self.curvature, self.matrix = curvature, matrix
         return matrix

@@ -53,16 +53,18 @@ class Model:
             base = np.clip(at[:, None], lower, upper)
             side = np.where(upper - base > base - lower, 1.0, -1.0)
             slope = function.slopes(base, side)
-            bend = _secants(function, lower, upper, base, unit[:, None])
+            curvature = _secants(function, lower, upper, base, unit[:, None])
             climb = slope * np.sign(base - at[:, None]) * unit[:, None] / size
-            used = (lower < upper) & np.isfinite(slope + bend) & (climb < _TOO_STEEP)
+            used = (
+                (lower < upper) & np.isfinite(slope + curvature) & (climb < _TOO_STEEP)
+            )
             units = np.minimum(
-                np.minimum(upper - lower, unit[:, None]), (size / bend) ** 0.5
+                np.minimum(upper - lower, unit[:, None]), (size / curvature) ** 0.5
             )
             self.ends = [((end - base) / units)[used] for end in (lower, upper)]
         self.at, self.owners, self.units = at, np.nonzero(used)[0], units[used]
         self.slope = slope[used] * self.units / size
-        self.stiffness = bend[used] * self.units**2 / (2 * size)
+        self.stiffness = curvature[used] * self.units**2 / (2 * size)
         self.bent = np.flatnonzero(self.stiffness)
 
     def add(self, programme: Programme) -> Any:

@@ -51,11 +51,13 @@ def above(terms: ScalarTerms, tau: float) -> tuple[ScalarTerms, Array, Array]:
 def _side(table: Array, sign: float) -> tuple[Array, Array]:
     """The chord and the pieces beyond it; its end makes f(a)/|a| least."""
     ends = np.sort(np.maximum(sign * table[:, :, LOWER : UPPER + 1], 0.0))
-    constant, linear, bend = (table[:, :, k] for k in (CONSTANT, LINEAR, QUADRATIC))
+    constant, linear, curvature = (
+        table[:, :, k] for k in (CONSTANT, LINEAR, QUADRATIC)
+    )
     with np.errstate(all="ignore"):
-        free = np.where(constant > 0, np.sqrt(2 * constant / bend), 0.0)
+        free = np.where(constant > 0, np.sqrt(2 * constant / curvature), 0.0)
         size = np.clip(free, ends[:, :, 0], ends[:, :, 1])
-        slopes = constant / size + sign * linear + bend * size / 2
+        slopes = constant / size + sign * linear + curvature * size / 2
     slopes[~(ends[:, :, 0] < ends[:, :, 1]) | np.isnan(slopes)] = np.inf
     best = np.arange(len(table)), slopes.argmin(axis=1)
     exists = slopes[best] < np.inf

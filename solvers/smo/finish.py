@@ -35,19 +35,21 @@ class Unsettled:
         lower = np.where(self.way > 0, alpha, pieces[:, LOWER])
         upper = np.where(self.way < 0, alpha, pieces[:, UPPER])
         is_rising = np.where(self.way, self.way > 0, upper - alpha > alpha - lower)
-        matching, bend = _matching(terms, alpha, is_rising), pieces[:, QUADRATIC]
+        matching, curvature = _matching(terms, alpha, is_rising), pieces[:, QUADRATIC]
         if terms.is_curved:
             room = np.where(is_rising, upper - alpha, lower - alpha)
             limit = np.minimum(np.abs(room), np.abs(alpha) + 1e-9 * np.abs(alpha).max())
             nudge = 1e-5 * np.sign(room) * limit
             with np.errstate(all="ignore"):
                 rate = (matching - _matching(terms, alpha + nudge, is_rising)) / nudge
-            bend = np.nan_to_num(rate, nan=0.0, posinf=1e20, neginf=0.0).clip(0, 1e20)
+            curvature = np.nan_to_num(rate, nan=0.0, posinf=1e20, neginf=0.0).clip(
+                0, 1e20
+            )
             lower = np.where(terms.steep_at(lower), _towards(alpha, lower), lower)
             upper = np.where(terms.steep_at(upper), _towards(alpha, upper), upper)
         H = points.block(points)
         diagonal = H.diagonal().copy()
-        np.fill_diagonal(H, diagonal + np.minimum(lam * bend, 1e30))
+        np.fill_diagonal(H, diagonal + np.minimum(lam * curvature, 1e30))
         pull = lam * (matching - self.scores)
         if not (np.isfinite(pull).all() and H.diagonal().max() > 0):
             return alpha

@@ -130,15 +130,15 @@ def _find_faller(
     for k in range(FOLD):
         q = np.uintp(first + k * lanes)
         rate = top - (work[G, q] + work[np.uintp(down), q])
-        bend = work[HALF_CURVATURE, q * np.uintp(stride)] + own - K[np.uintp(i), q]
-        own_gain = rate * abs(rate) / max(bend, floor)
+        curvature = work[HALF_CURVATURE, q * np.uintp(stride)] + own - K[np.uintp(i), q]
+        own_gain = rate * abs(rate) / max(curvature, floor)
         faller = first + k * lanes if own_gain > most else faller
         most = max(most, own_gain)
     return largest_lane(violation), faller
 
 
 @inline
-def _mean_bend(term: Any, a: float) -> float:
+def _mean_curvature(term: Any, a: float) -> float:
     """The mean curvature of a bounded curved piece that holds a; else infinity.
 
     At the ends of such a piece, as of a cubic smoothing, the curvature is infinite.
@@ -162,15 +162,15 @@ def _refresh(
 ) -> None:
     """Recompute the offsets and the curvature of member p."""
     table, alpha, low, high, reference = state
-    low[p], high[p], bend = decisions_for(table[p], alpha[p])
+    low[p], high[p], curvature = decisions_for(table[p], alpha[p])
     up, down = (low[p] - reference[p]) / unit, (high[p] - reference[p]) / unit
     work[OFFSETS + 2 * group, p] = min(up, HUGE)
     work[OFFSETS + 2 * group + 1, p] = max(down, -HUGE)
     # At the steep end of a domain the curvature is far above its mean over a step, and
     # a term there would never be chosen as a partner.
-    bend = min(bend, 2 * _mean_bend(table[p], alpha[p]))
-    bend = min(lam * bend, STIFFEST * abs(K[p, p]) or HUGE, HUGE)
-    work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + bend)
+    curvature = min(curvature, 2 * _mean_curvature(table[p], alpha[p]))
+    curvature = min(lam * curvature, STIFFEST * abs(K[p, p]) or HUGE, HUGE)
+    work[HALF_CURVATURE, p] = 0.5 * (K[p, p] + curvature)
 
 
 @inline

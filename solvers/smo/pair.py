@@ -29,20 +29,20 @@ def _curved_step(
     """
     room = min(rising[UPPER] - a, b - falling[LOWER], ENDLESS)
     blur_a, blur_b = 1e-15 * abs(a) + 1e-150, 1e-15 * abs(b) + 1e-150
-    start_i, bend_i = slopes(rising, a + blur_a)
-    start_j, bend_j = slopes(falling, b - blur_b)
+    start_i, curvature_i = slopes(rising, a + blur_a)
+    start_j, curvature_j = slopes(falling, b - blur_b)
     low, high, tau, slope = 0.0, min(room, v / Q), 0.0, -v
     for attempt in range(100):
-        tau -= slope / (Q + bend_i + bend_j)
+        tau -= slope / (Q + curvature_i + curvature_j)
         if attempt == 0 and tau >= room:
             tau = room
         elif not low < tau < high or attempt % 4 == 3:
             wide = high > 100 * low and attempt > 1
             tau = np.sqrt(max(low, 1e-12 * high) * high) if wide else (low + high) / 2
-        end_i, bend_i = slopes(
+        end_i, curvature_i = slopes(
             rising, rising[UPPER] if tau >= rising[UPPER] - a else a + tau
         )
-        end_j, bend_j = slopes(
+        end_j, curvature_j = slopes(
             falling, falling[LOWER] if tau >= b - falling[LOWER] else b - tau
         )
         slope = Q * tau - v + (end_i - start_i) - (end_j - start_j)

@@ -85,13 +85,13 @@ class Paired:
 
 def _balanced(terms: ScalarTerms, total: float, form: DualForm) -> Array:
     """The multipliers of the best constant decision, which lie inside the domains."""
-    anchor = np.zeros(len(terms))
+    centre = np.zeros(len(terms))
     q = 1e-3 * form.scale / np.maximum(terms.magnitudes(form.scale), 1e-300)
-    low, high, alpha = -700.0, 700.0, anchor
+    low, high, alpha = -700.0, 700.0, centre
     for _ in range(24):  # bisection on asinh(decision)
         middle = (low + high) / 2
         t = np.full(len(terms), form.scale * np.sinh(middle))
-        alpha = terms.respond(t, anchor, q)[0]
+        alpha = terms.respond(t, centre, q)[0]
         low, high = (middle, high) if alpha.sum() > total else (low, middle)
     return alpha
 

@@ -201,4 +201,6 @@ def test_dualize_alone_imports_no_sympy():
 def test_the_catalogue_page_is_current():
     docs = Path(__file__).resolve().parents[2] / "docs"
     page = runpy.run_path(str(docs / "declaring" / "catalogue.py"))["page"]()
-    assert page == (docs / "declaring" / "catalogue.md").read_text("utf-8"), "run docs/declaring/catalogue.py"
+    assert page == (docs / "declaring" / "catalogue.md").read_text("utf-8"), (
+        "run docs/declaring/catalogue.py"
+    )

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import fenchelsvm as fs
 from fenchelsvm.kernels import cached as cache
 from fenchelsvm.kernels.matrices import as_matrix
-from fenchelsvm.kernels.rough import RoughPoints
+from fenchelsvm.kernels.mixed_precision import MixedPrecisionPoints
 
 
 def categories(rows, seed=0):
@@ -105,7 +105,7 @@ def test_rough_products_stay_within_their_error(gamma):
     rng = np.random.default_rng(0)
     X, v = rng.normal(size=(1200, 10)), rng.normal(size=300)
     points, K = (
-        RoughPoints.of(fs.RBF(gamma)._points(X)),
+        MixedPrecisionPoints.of(fs.RBF(gamma)._points(X)),
         cdist(X, X[::4], "sqeuclidean"),
     )
     K, sources = np.exp(-gamma * K), points.take(np.arange(0, 1200, 4))

@@ -38,7 +38,7 @@ class Active(NamedTuple):
     diagonal: Array
     decision: Array
     room: Array
-    bend: Array
+    curvature: Array
 
 
 def activate(paired: Paired, index: Index, alpha: Array, scores: Array) -> Active:
@@ -61,12 +61,14 @@ def assign(active: Any, i: int, a: float) -> None:
     """Set α_i, and all that depends on it alone."""
     term = active.table[i]
     active.alpha[i] = a
-    active.decision[UP, i], active.decision[DOWN, i], bend = decisions_for(term, a)
+    active.decision[UP, i], active.decision[DOWN, i], curvature = decisions_for(term, a)
     for way in range(2):
         p = piece_above(term, a) if way == UP else piece_below(term, a)
         end = term[p, UPPER if way == UP else LOWER]
         active.room[way, i] = abs(end - a) if p >= 0 else 0.0
-        active.bend[way, i] = bend if is_curved(term[p]) else term[p, QUADRATIC]
+        active.curvature[way, i] = (
+            curvature if is_curved(term[p]) else term[p, QUADRATIC]
+        )
 
 
 @jit

@@ -52,19 +52,23 @@ class Scratch(NamedTuple):
 def _gain(active: Any, i: int, j: int, entry: float, bounded: bool) -> float:
     """The fall of the dual's quadratic model; up to the bounds, or regardless."""
     v = rate(active, i, j)
-    Q = curvature(active, i, j, entry) + active.bend[UP, i] + active.bend[DOWN, j]
+    Q = (
+        curvature(active, i, j, entry)
+        + active.curvature[UP, i]
+        + active.curvature[DOWN, j]
+    )
     tau = min(v / Q, room(active, i, j)) if bounded else v / Q
     return tau * (v - 0.5 * Q * tau)
 
 
 @helper
 def _best_partner(
-    active: Any, group: int, anchor: int, way: int, column: Any, bounded: bool
+    active: Any, group: int, centre: int, way: int, column: Any, bounded: bool
 ) -> tuple[float, int, int]:
-    """The best violating pair in which `anchor` moves in the direction `way`."""
-    best = 0.0, anchor, anchor
+    """The best violating pair in which `centre` moves in the direction `way`."""
+    best = 0.0, centre, centre
     for k in range(active.starts[group], active.starts[group + 1]):
-        i, j = (anchor, k) if way == UP else (k, anchor)
+        i, j = (centre, k) if way == UP else (k, centre)
         if rate(active, i, j) > 0:
             gain = _gain(active, i, j, column[k], bounded)
             if gain > best[0]:
@@ -79,12 +83,12 @@ def _around(
     """The best pair that shares a term with the maximal violating pair (i, j)."""
     best = 0.0, i, j
     for way in range(2):
-        anchor = i if way == UP else j
-        slot = read(cache, anchor)
+        centre = i if way == UP else j
+        slot = read(cache, centre)
         if slot < 0:
-            return WAIT, anchor
+            return WAIT, centre
         column = cache.values[slot]
-        found = _best_partner(active, group, anchor, way, column, bounded)
+        found = _best_partner(active, group, centre, way, column, bounded)
         if found[0] > best[0]:
             best = found
     return best[1], best[2]

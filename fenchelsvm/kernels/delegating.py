@@ -6,7 +6,7 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 
 
-class BackedPoints(Gram):
+class DelegatingPoints(Gram):
     """Leaves kernel blocks to `plain`, which holds the same list of points."""
 
     plain: Gram
@@ -17,12 +17,12 @@ class BackedPoints(Gram):
     def diagonal(self) -> Array:
         return self.plain.diagonal()
 
-    def block(self, others: BackedPoints) -> Array:
+    def block(self, others: DelegatingPoints) -> Array:
         return self.plain.block(others.plain)
 
     @property
     def padded(self) -> int:
         return self.plain.padded
 
-    def padded_block(self, others: BackedPoints, buffer: Array) -> Array:
+    def padded_block(self, others: DelegatingPoints, buffer: Array) -> Array:
         return self.plain.padded_block(others.plain, buffer)
