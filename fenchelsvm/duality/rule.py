@@ -35,10 +35,6 @@ class Stationarity:
     ridges: tuple[Term, ...]
     coupled: tuple[Term, ...]
 
-    @property
-    def is_equality(self) -> bool:
-        return not (self.ridges or self.coupled)
-
 
 @dataclass(frozen=True, eq=False)
 class Dual:
