@@ -107,7 +107,7 @@ class ComposedTerms(BlockTerms):
         return natural_residual(self, alpha, t, units)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         """At a fixed μ this is the proximal map of μ·L, where L takes a value c(μ).
 
@@ -116,13 +116,13 @@ class ComposedTerms(BlockTerms):
         """
         cut, own = self.cut, self._own
         even = (self._totals(np.ones(cut)) / self._totals(1 / q[:cut]).clip(TINY))[own]
-        centre, s, last = t[:cut] - even * anchor[:cut], t[cut:], q[cut:]
-        mu = np.maximum(-anchor[cut:], 0.0)
+        point, s, last = t[:cut] - even * centre[:cut], t[cut:], q[cut:]
+        mu = np.maximum(-centre[cut:], 0.0)
         low, high = np.full(len(mu), -1.0), np.full(len(mu), np.inf)
         for step in range(MAX_STEPS):
-            at = self._inner_response(centre, even, mu)
+            at = self._inner_response(point, even, mu)
             firm = last + at.fall
-            between = (last * anchor[cut:] - at.fall * mu) / firm
+            between = (last * centre[cut:] - at.fall * mu) / firm
             beta, H = self.outer.terms.respond(at.value + s, between, firm)
             new = np.maximum(-beta, 0.0)
             noise = 4 * EPS * (mu + (at.size + np.abs(s)) / firm)

@@ -172,7 +172,7 @@ def _end_slope(piece: Any, end: int, t: float, centre: float, q: float) -> float
 
 @helper
 def response(term: Any, t: float, centre: float, q: float) -> tuple[float, float]:
-    """The a that minimises a·t + f(a) + q·(a − anchor)²/2, and −da/dt.
+    """The a that minimises a·t + f(a) + q·(a − centre)²/2, and −da/dt.
 
     At q = 0 these are −ℓ'(t) and ℓ''(t).
     """

@@ -64,17 +64,15 @@ class UserTerms(BlockTerms):
         return own + super().values(alpha)
 
     def respond(
-        self, t: Array, anchor: Array, q: Array
+        self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         even = self.evened(q)[:, None]
-        centre, step = self._rows(t) - even * self._rows(anchor), even * self.weights
-        move = self.g.prox(centre.copy(), step) - centre
-        size = np.maximum(np.abs(move), 1e-4 * np.abs(centre)).max(
-            axis=1, keepdims=True
-        )
+        point, step = self._rows(t) - even * self._rows(centre), even * self.weights
+        move = self.g.prox(point.copy(), step) - point
+        size = np.maximum(np.abs(move), 1e-4 * np.abs(point)).max(axis=1, keepdims=True)
         h = 1e-5 * np.maximum(size, 1e-4 * step)
         slopes = [
-            (self.g.prox(centre + h * way, step) - self.g.prox(centre - h * way, step))
+            (self.g.prox(point + h * way, step) - self.g.prox(point - h * way, step))
             / (2 * h)
             for way in np.eye(self.outputs)
         ]
