@@ -47,7 +47,7 @@ STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear syste
 
 
 def suits_descent(form: DualForm) -> bool:
-    """Kinks do. Smooth losses do if they leave rows at rest, or the data are wide."""
+    """Kinks do. Smooth losses do on wide data, or on few rows if some come to rest."""
     terms, features = form.terms, form.points
     assert isinstance(features, Features)
     if not (isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0):
@@ -57,7 +57,8 @@ def suits_descent(form: DualForm) -> bool:
     if terms.is_curved and terms.is_dense:
         return False  # tiny multipliers settle slowly, and none is ever dropped
     grams = [plan.cost_ns for plan in plans(form) if plan.rows]
-    return min(grams, default=math.inf) > EASY_SWEEPS * len(form) * _visit_ns(form)
+    step_ns = min(grams, default=math.inf) + (0 if terms.is_dense else STEP_NS)
+    return step_ns > EASY_SWEEPS * len(form) * _visit_ns(form)
 
 
 def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
