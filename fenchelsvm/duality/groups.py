@@ -76,9 +76,13 @@ class Groups:
             biases.append(sum(ends) / max(len(ends), 1))
             excess += [2 * top, -2 * bottom] if is_loose else [top - bottom]
         violation = math.nan if any(map(math.isnan, excess)) else max(excess)
+        return violation, self.offsets(np.array(biases))
+
+    def offsets(self, biases: Array) -> Array:
+        """The unpenalised variables that give each group its bias, or row of them."""
         if self.patterns.shape == (1, 1) and not self.loose[0]:
-            return violation, biases[0] / self.patterns[0]
-        return violation, self._inverse @ biases
+            return biases / self.patterns[0]
+        return self._inverse @ biases
 
     @cached_property
     def _inverse(self) -> Array:

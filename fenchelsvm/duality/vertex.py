@@ -62,12 +62,12 @@ _move = helper(move_to_ends.py_func)
 
 
 @loop
-def move_all_to_ends(table: Any, labels: Any, starts: Any, a: Any) -> bool:
-    """The same for runs of terms that each sum to zero; whether any were moved."""
+def move_all_to_ends(table: Any, labels: Any, starts: Any, totals: Any, a: Any) -> bool:
+    """The same for runs of terms that are a group each; whether any were moved."""
     is_moved = False
-    for p in range(len(starts) - 1):
-        own = slice(starts[p], starts[p + 1])
-        is_moved |= _move(table[own], labels[own], 0, 0.0, a[own])
+    for k in range(len(totals)):
+        own = slice(starts[k], starts[k + 1])
+        is_moved |= _move(table[own], labels[own], labels[starts[k]], totals[k], a[own])
     return is_moved
 
 

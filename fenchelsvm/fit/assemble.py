@@ -212,6 +212,7 @@ def _one_against_one(
         return replace(fit, alpha=None, decisions=None, used=None, expansion=kept)
 
     found: list[Outcome] = []
+    status = "optimal" if space.is_convex else "stationary"
     steps, is_done = np.zeros(len(first), int), np.zeros(len(first), bool)
     for some in fit_batches(trainer, data, space, None if warm is None else hint):
         steps[some.numbers] = some.steps
@@ -220,7 +221,7 @@ def _one_against_one(
             decisions[some.cells], is_done[some.numbers] = some.decisions, True
             for row, own in zip(values, some.values, strict=True):
                 row[some.numbers] = own
-            found.append(Outcome(some.certificate, "optimal", "smo", BY_BATCH))
+            found.append(Outcome(some.certificate, status, "smo", BY_BATCH))
     order = (~is_done).nonzero()[0]
     if len(order):
         space = replace(space, points=sharing_classes(space.points, data.y))

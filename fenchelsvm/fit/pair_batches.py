@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -33,7 +34,8 @@ SMALL_PAIR = 600  # the same, where Newton's method or a linear one would take i
 SHARED_NS, SHARED_ROWS = 1.5e6, 1024  # of the kernel matrix that several pairs share
 LOWERED_TERMS = 2**14  # so many stay in the cache while they are certified
 AIM = 0.7  # of tol
-TIGHTENINGS = 2  # of the aim, where a strong ridge makes the unit of tol smaller
+TIGHTENINGS = 2  # of the aim, where a strong ridge or a margin makes its unit smaller
+SMALLEST_MARGIN = 1e-6  # below it, 1 − ρ would lose too many digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +60,14 @@ def fit_batches(
 ) -> list[Solved]:
     """Nothing if the fit must see single pairs, or if those may need other solvers."""
     monitor, dual, points = trainer.monitor, trainer.dual, space.points
-    is_plain = type(trainer) is Trainer and trainer.solver.name == "auto"
+    is_plain = type(trainer).run_solver is Trainer.run_solver
     is_watched = monitor.detailed or monitor.max_steps < np.inf
-    is_one_loss = len(dual.multipliers) == 1 and not (dual.costs or dual.coupled)
+    is_watched = is_watched or not is_plain or trainer.solver.name != "auto"
+    terms = [t for t in dual.multipliers if not dual.is_bound_on_margin(t)]
+    is_one_loss = len(terms) == 1 and not dual.coupled
+    is_one_loss = is_one_loss and len(dual.costs) == len(dual.primal.margins)
     is_held = type(points) is MatrixFeatures if space.is_explicit else points.may_cache
-    if is_watched or not (is_plain and is_one_loss and is_held and space.is_convex):
+    if is_watched or not (is_one_loss and is_held):
         return []
     return _Batches(trainer, data, space, start).solved()
 
@@ -118,7 +123,8 @@ class _Batches:
 class _Pairs:
     """Some pairs as one form, whose terms are the rows of one class after another.
 
-    A `state` has the rows α and Qα/λ.
+    A `state` has the rows α and Qα/λ. A pair has one group of terms with a fixed sum,
+    or under a ν budget one for each class. Group k begins at `edges[k]`.
     """
 
     def __init__(self, batches: _Batches, numbers: Index) -> None:
@@ -133,37 +139,62 @@ class _Pairs:
         whole = batches.space.points, batches.diagonal
         self.points = BlockDiagonalPoints(*whole, rows, self.owner)
         sample = plain_sample(batches.data).take(rows, self.points)
-        sample = replace(sample, y=2.0 * (side & 1) - 1)
+        is_convex = batches.space.is_convex
+        sample = replace(sample, y=2.0 * (side & 1) - 1, is_convex=is_convex)
         self.form = lower(batches.trainer.dual, sample).form
         self.terms: Any = self.form.terms
+        self.each = 1 + len(batches.trainer.dual.primal.margins)
+        self.group = side if self.each == 2 else self.owner
+        self.labels, self.edges = self.group % self.each, self.cuts[:: 3 - self.each]
+        self.shares = np.add.reduceat(sample.weights, self.starts) / sample.total_weight
         self.unit = 1.0
 
     @property
     def suit_smo(self) -> bool:
-        """Whether they have only a free bias, and SMO can start them from α = 0."""
+        """Whether they have a free bias, and a feasible α is easily found."""
         form, terms = self.form, self.terms
         if not isinstance(terms, ScalarTerms) or form.points is not self.points:
             return False
-        if len(form.h) != 1 or terms.is_curved or terms.has_constraints:
+        if len(form.h) != self.each or terms.is_curved or terms.has_constraints:
             return False
         if len(form) > SMALL_PAIR * len(self.numbers) and terms.is_dense:
             return False
+        if not (form.is_convex or np.isfinite(terms.upper - terms.lower).all()):
+            return False
+        if form.groups is None or not np.array_equal(form.groups.labels, self.labels):
+            return False
         return bool(terms.lower.max() <= 0 <= terms.upper.min())
 
+    @cached_property
+    def totals(self) -> Array:
+        """Those of the groups. A budget is in proportion to the weight of its rows."""
+        assert self.form.groups is not None
+        return np.outer(self.shares, self.form.groups.totals).ravel()
+
+    def _sums(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.edges[:-1])
+
     def first_state(self) -> Array:
-        """A warm start is made feasible by shrinking the sign that has the excess."""
-        state = np.zeros((2, len(self.owner)))
-        if (start := self.batches.start) is not None:
-            alpha = self.terms.project(start[self.cells])
-            up, down = (
-                np.add.reduceat(a.clip(0), self.starts) for a in (alpha, -alpha)
-            )
-            own = np.where(alpha > 0, up[self.owner], down[self.owner])
-            least = np.minimum(up, down)[self.owner]
-            state[0] = alpha
-            np.divide(
-                alpha * least, own, state[0], where=own > (1 + 8 * ROUNDING) * least
-            )
+        """Terms that lean the wrong way shrink, and then some go to their bounds."""
+        state, start = np.zeros((2, len(self.owner))), self.batches.start
+        if start is None and not self.totals.any():
+            return state
+        alpha, terms, group = state[0], self.terms, self.group
+        alpha[:] = 0.0 if start is None else terms.project(start[self.cells])
+        missing = self.totals - self._sums(alpha)
+        missing *= abs(missing) > 8 * ROUNDING * self._sums(abs(alpha))
+        way = np.sign(missing)[group]
+        leaning = (-way * alpha).clip(0)
+        most = self._sums(leaning)
+        given = np.minimum(abs(missing), most)
+        alpha += way * leaning * (given / (most + (most == 0)))[group]
+        rest = (abs(missing) - given)[group]
+        ends = np.where(way > 0, terms.upper, terms.lower)
+        room = np.minimum(abs(ends - alpha), rest)
+        before = room.cumsum() - room
+        due = rest - (before - before[self.edges[group]])
+        moved = np.where(due >= abs(ends - alpha), ends, alpha + way * due)
+        np.copyto(alpha, moved, where=(due > 0) & (rest > 0))
         return state
 
     def solve(self, state: Array, first: int, last: int) -> Index:
@@ -177,75 +208,104 @@ class _Pairs:
         given = batches.space.points.take(points), places, cuts - cuts[0]
         rows, monitor = KernelRows(*given, batches.scratch), batches.trainer.monitor
         terms, alpha = ScalarTerms(self.terms.table[own]), state[0, own]
-        aims = AIM * monitor.tol * self.unit, AIM * monitor.tol**0.5
-        steps = solve_batch(rows, terms, alpha, lam, aims, lambda: monitor.interruption)
-        state[1, own] = rows.times(alpha) / lam
+        labels, groups = self.labels[own], slice(self.each * first, self.each * last)
+        edges = np.append(self.edges[groups], cuts[-1]) - cuts[0]
+        gap = AIM * monitor.tol**0.5 if self.form.is_convex else np.inf
+        aims = np.full(last - first, tol := monitor.tol * self.unit)
+        steps = np.zeros(last - first, np.intp)
+        for _ in range(TIGHTENINGS + 1):
+            goal = lam, (AIM * aims, gap), lambda: monitor.interruption
+            steps += solve_batch(rows, terms, labels, alpha, *goal)
+            state[1, own] = rows.times(alpha) / lam
+            if self.each == 1:
+                break
+            violation, _, offsets = self._settled(terms, alpha, state[1, own], edges)
+            is_reached = violation <= aims
+            aims = tol * np.minimum(self._margins(offsets), 1).clip(SMALLEST_MARGIN)
+            if not (is_reached & (violation > aims)).any():
+                break
         # An optimal vertex is preferred, since it puts the bias amid its interval.
-        starts, labels = cuts[::2] - cuts[0], np.zeros(len(alpha), np.intp)
-        if move_all_to_ends(terms.table, labels, starts, vertex := alpha.copy()):
+        totals, vertex = self.totals[groups], alpha.copy()
+        if move_all_to_ends(terms.table, labels, edges, totals, vertex):
             scores = rows.times(vertex) / lam
-            top, bottom = _biases(terms, vertex, scores, starts[:-1])
-            is_optimal = (top - bottom <= aims[0]).repeat(rows.sizes)
+            is_optimal = self._settled(terms, vertex, scores, edges)[0] <= AIM * aims
+            is_optimal = is_optimal.repeat(rows.sizes)
             np.copyto(state[:, own], (vertex, scores), where=is_optimal)
         return steps
 
     @np.errstate(invalid="ignore")
+    def _settled(
+        self, terms: ScalarTerms, alpha: Array, scores: Array, edges: Index
+    ) -> tuple[Array, Array, Array]:
+        """Each pair's max b⁻ − min b⁺, each group's bias, and the rows b and ρ."""
+        assert self.form.groups is not None
+        low, high = terms.decisions(alpha)
+        top = np.maximum.reduceat(low - scores, edges[:-1])
+        bottom = np.minimum.reduceat(high - scores, edges[:-1])
+        biases, offsets = (top + bottom) / 2, np.zeros((2, len(top) // self.each))
+        offsets[: self.each] = self.form.groups.offsets(biases.reshape(-1, self.each).T)
+        return (top - bottom).reshape(-1, self.each).max(axis=1), biases, offsets
+
+    def _margins(self, offsets: Array) -> Array:
+        margins = self.batches.trainer.margins(offsets[1])
+        return margins if self.form.is_convex else abs(margins)
+
+    @np.errstate(invalid="ignore", divide="ignore")
     def certified(self, state: Array, steps: Index) -> tuple[Solved, Array]:
         """The pairs, with a certificate if they all pass; and which of them may."""
-        form, space = self.form, self.batches.space
-        tol = self.batches.trainer.monitor.tol
-        alpha, scores, longest = state[0], state[1], float(form.diagonal.max())
-        top, bottom = _biases(self.terms, alpha, scores, self.starts)
-        bias, violation = (top + bottom) / 2, top - bottom
-        shifts = bias[self.owner]
-        decisions = scores + shifts
+        form, space, trainer = self.form, self.batches.space, self.batches.trainer
+        tol, (alpha, scores) = trainer.monitor.tol, state
+        violation, biases, offsets = self._settled(
+            self.terms, alpha, scores, self.edges
+        )
+        shifts, margins = biases[self.group], self._margins(offsets)
         assert form.losses is not None
-        losses = form.losses(decisions, np.inf)
-        values = losses, self.terms.values(alpha), alpha * scores
-        parts = (np.add.reduceat(p, self.starts) for p in (*values, alpha, abs(alpha)))
-        loss, conjugate, square, total, size = parts
-        dual = -conjugate - square / 2
-        passes = np.isfinite(bias + dual) & (abs(total) <= 16 * ROUNDING * size)
-        passes &= loss + square / 2 - dual <= tol**0.5 * dual
+        losses = form.losses(scores + shifts, np.inf) + alpha * shifts
+        values = losses, self.terms.values(alpha), alpha * scores, abs(alpha)
+        loss, conjugate, square, size = (
+            np.add.reduceat(v, self.starts) for v in values
+        )
+        dual, errors = -conjugate - square / 2, abs(self._sums(alpha) - self.totals)
+        passes = np.isfinite(loss + dual) & (margins > SMALLEST_MARGIN)
+        passes &= errors.reshape(-1, self.each).max(axis=1) <= 16 * ROUNDING * size
+        if form.is_convex:
+            passes &= loss + square / 2 - dual <= tol**0.5 * abs(dual)
+        if any(map(trainer.dual.is_bound_on_margin, trainer.dual.multipliers)):
+            passes &= offsets[1] >= 0
         # An explicit w is rounded otherwise than these scores are.
+        longest = float(abs(form.diagonal).max())
         blur = 4 * ROUNDING * longest / form.lam if space.is_explicit else 0.0
-        passes &= violation + blur * size <= tol
+        passes &= violation + blur * size <= tol * np.minimum(margins, 1)
         found = Solved(self.numbers, self.cells, alpha, steps)
         if not passes.all():
             return found, passes
         # Where α meets the equalities, the form at fixed biases has the same bounds.
-        fixed = replace(form, E=shifts[:, None])
-        worst = max(float(violation.max()), 0.0)
+        fixed = replace(form, E=shifts[:, None], h=np.array([biases @ self.totals]))
+        worst = max(float((violation / margins).max()), 0.0)
         point = PrimalDualPoint(fixed, alpha, scores, np.ones(1), None, worst, 0.0)
-        if not (whole := certify(point, tol)).meets(tol):
+        whole = certify(point, tol)
+        if not (whole.meets(tol) if form.is_convex else whole.violation <= tol):
             if 0 < worst < whole.violation < np.inf:
                 self.unit = min(self.unit, worst / whole.violation)
             return found, ~passes
-        left, reach = float(abs(bias) @ abs(total)), longest**0.5
+        left, reach = float(abs(biases) @ errors), longest**0.5
         if space.centre is not None:
             reach += float(np.linalg.norm(space.centre))
+        spread = float(abs(violation).max()) / 2 + whole.distance * reach
         whole = replace(
             whole,
             dual=whole.dual - left,
             gap=whole.gap + left,
-            bias_distance=float(abs(violation).max()) / 2 + whole.distance * reach,
+            bias_distance=spread if self.each == 1 else np.inf,
         )
-        own = bias, 0.0, form.lam, np.maximum(square / form.lam, 0)
+        own = *offsets, form.lam, np.maximum(square / form.lam, 0)
+        decisions = scores + offsets[0, self.owner]
         found = replace(found, certificate=whole, decisions=decisions, values=own)
         return found, passes
 
 
 def _each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return side_by_side(function, items) if len(items) > 1 else [*map(function, items)]
-
-
-def _biases(
-    terms: ScalarTerms, alpha: Array, scores: Array, starts: Index
-) -> tuple[Array, Array]:
-    """max b⁻ and min b⁺ of each pair."""
-    low, high = terms.decisions(alpha)
-    top = np.maximum.reduceat(low - scores, starts)
-    return top, np.minimum.reduceat(high - scores, starts)
 
 
 def _ranges(starts: Index, sizes: Index) -> Index:

@@ -146,6 +146,10 @@ class Trainer:
         slack = self._solve(lower(dual, sample, ridges, fixed), start, tol)
         return slack if free is None else _within_budget(slack, free)
 
+    def margins(self, rho: Array) -> Array:
+        """What the decisions will be divided by at each ρ; `tol` holds then too."""
+        return np.ones(len(rho))
+
     def run_solver(
         self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
     ) -> Solution:

@@ -46,6 +46,9 @@ class MarginTrainer(Trainer):
         certificate = _stretched(fit, nu * total, stretch)
         return replace(fit, certificate=certificate)
 
+    def margins(self, rho: Array) -> Array:
+        return 1 - rho
+
     def _fit_with_margin(self, sample: Sample, start: Start | None, nu: float) -> Fit:
         size = float(np.abs(sample.points.diagonal()).mean()) or 1.0
         budget, tol = nu * float(sample.weights.sum()), self.monitor.tol

@@ -1,13 +1,13 @@
 """Rounds of SMO in compiled code, for many small problems that share kernel rows.
 
-The multipliers of each problem sum to zero, from the start. A round steps on the
+Each group of a problem's multipliers keeps the sum that it has. A round steps on the
 terms whose rows are at hand, and that are in some violating pair. It then updates all
 scores of its problem, in float64. Once the worst violator has no row, the problem asks
 for those of the worst few, and waits. All that is asked for is computed at once.
 
-A problem is solved when max b⁻ − min b⁺ is at most `aim`, and its relative duality gap
-about `gap`. One that runs out of room or of work is left to `outer.TwoLevel`, which has
-more means.
+A problem is solved when max b⁻ − min b⁺ is at most its aim, and its relative duality
+gap about `gap`. One that runs out of room or of work is left to `outer.TwoLevel`, which
+has more means.
 
 R.-E. Fan, P.-H. Chen and C.-J. Lin, JMLR 6 (2005), for the choice of a pair.
 """
@@ -36,7 +36,7 @@ from fenchelsvm.kernels.simd import PANEL_BYTES
 from fenchelsvm.solvers.smo.inner import OFFSETS, descend
 from fenchelsvm.solvers.smo.working_set import BIAS, BOTTOM, TOP, choose, find_violators
 
-LANES, PASS_ROWS = PANEL_BYTES // 8, OFFSETS + 2
+LANES = PANEL_BYTES // 8
 MOST_MEMBERS, BINS = 1024, 256
 FEWEST_ASKED, GROWTH = 32, 0.4  # rows; the latter for each row that a problem holds
 GAIN, DEEPEST_GAIN = 0.1, 1e-12  # of a round: while some violators lack rows, and then
@@ -54,21 +54,27 @@ _find_violators, _choose, _descend = (
 def solve_batch(
     rows: KernelRows,
     terms: ScalarTerms,
+    labels: Index,
     alpha: Array,
     lam: float,
-    aims: tuple[float, float],
+    aims: tuple[Array, float],
     must_stop: Callable[[], object],
 ) -> Index:
-    """Improve `alpha` in place, to `aims`: (aim, gap). Returns each problem's steps."""
-    scores, labels = np.zeros(len(terms)), np.zeros(len(terms), np.intp)
+    """Improve `alpha` in place, to `aims`: (one for each problem, gap).
+
+    `labels` numbers the groups within each problem. Returns each problem's steps.
+    """
+    scores = np.zeros(len(terms))
     if np.count_nonzero(alpha):
-        if not rows.add(np.unique(rows.arrays[2][alpha != 0])):
+        used = np.unique(rows.arrays[2][alpha != 0])
+        if not rows.add(used[rows.slots[used] < 0]):
             return np.zeros(len(rows.sizes), np.intp)
         scores = rows.times(alpha) / lam
     state = scores, *terms.decisions(alpha), labels
     size, sizes, entry_ns = len(rows.slots), rows.sizes, rows.points.entry_ns
     progress, wanted = np.zeros((len(sizes), 3), np.intp), np.zeros(size, bool)
-    given = terms.table, alpha, state, progress, wanted, *_room(rows, terms), lam, aims
+    rooms = _room(rows, terms, int(labels.max()) + 1)
+    given = terms.table, alpha, state, progress, wanted, *rooms, lam, aims
     while not must_stop():
         new = wanted.nonzero()[0]
         spared = size - rows.count - max(len(new), FEWEST_ASKED * len(sizes))
@@ -80,18 +86,18 @@ def solve_batch(
     return progress[:, STEPS]
 
 
-def _room(rows: KernelRows, terms: ScalarTerms) -> tuple[Any, Any]:
+def _room(rows: KernelRows, terms: ScalarTerms, groups: int) -> tuple[Any, Any]:
     """The arrays for finding violators, and those for a round."""
     size = int(rows.sizes.max())
     most = min(size, rows.capacity, MOST_MEMBERS)
     side, marks = -(-most // LANES) * LANES, np.empty(size, bool)
     counts = np.empty(min(size, BINS) + 2, np.int32)
-    buffer = rows.scratch.buffer("block", side * (side + PASS_ROWS))
+    buffer = rows.scratch.buffer("block", side * (side + OFFSETS + 2 * groups))
     return (
         (
             np.empty((3, size), np.intp),
             np.empty((2, size)),
-            np.empty((3, 1)),
+            np.empty((3, groups)),
             marks,
             counts,
         ),
@@ -110,10 +116,10 @@ def _advance(
     search_room: Any,
     round_room: Any,
     lam: float,
-    aims: tuple[float, float],
+    aims: Any,
 ) -> int:
     """Take each problem as far as its rows allow; returns how many wait for more."""
-    (_, slots, places, cuts), (scores, low, high, labels) = rows, state
+    (_, slots, places, cuts), (scores, low, high, _) = rows, state
     (lists, rates, ends, has_row, counts), (buffer, own, vectors) = (
         search_room,
         round_room,
@@ -122,7 +128,7 @@ def _advance(
     for p in range(len(progress)):
         done, first, size = progress[p], cuts[2 * p], cuts[2 * p + 2] - cuts[2 * p]
         while done[STAGE] != ENDED:
-            held, count, outside, aim = 0, 0, -np.inf, aims[0]
+            held, count, outside, aim = 0, 0, -np.inf, aims[0][p]
             for k in range(size):
                 active[k] = first + k
                 held += slots[places[first + k]] >= 0
@@ -132,10 +138,11 @@ def _advance(
                 count += has_row[k]
                 if not has_row[k]:
                     outside = max(outside, max(rates[0, k], rates[1, k]))
-            violation, step_ns = ends[TOP, 0] - ends[BOTTOM, 0], STEP_NS + count
+            violation, step_ns = -np.inf, STEP_NS + count
+            for group in range(ends.shape[1]):
+                violation = max(ends[TOP, group] - ends[BOTTOM, group], violation)
             if 0 < violation <= aim:
-                bias = ends[BOTTOM, 0] + violation / 2
-                gap = _relative_gap(table, alpha, state, first, size, bias)
+                gap = _relative_gap(table, alpha, state, first, size, ends)
                 aim = violation * aims[1] / gap / 2 if gap > aims[1] else aim
             budget = int((WORK_NS + WORK_NS_PER_TERM * size - done[WORK]) / step_ns)
             if not (aim < violation < np.inf and budget > 0 and count <= len(own)):
@@ -151,9 +158,10 @@ def _advance(
                 break
             side = (max(count - 1, 0) // LANES + 1) * LANES
             K = buffer[: count * side].reshape(count, side)
-            passes = buffer[K.size : K.size + PASS_ROWS * side].reshape(PASS_ROWS, side)
+            height = OFFSETS + 2 * ends.shape[1]
+            passes = buffer[K.size : K.size + height * side].reshape(height, side)
             least = _gather_block(rows, members[:count], lists[2], K)
-            _gather_terms(table, alpha, state, members[:count], own, vectors)
+            _gather_terms(table, alpha, state, members[:count], own, vectors, lists[2])
             a, below, above = vectors[0, :count], vectors[1], vectors[2]
             gain = max(aim / violation, GAIN if outside > aim else DEEPEST_GAIN)
             steps = _descend(
@@ -161,7 +169,7 @@ def _advance(
                 passes,
                 (own, a, below, above, vectors[4]),
                 vectors[3],
-                labels,
+                lists[2],
                 ends[BIAS],
                 lam,
                 violation,
@@ -183,12 +191,13 @@ def _advance(
 
 @helper
 def _relative_gap(
-    table: Any, alpha: Any, state: Any, first: int, size: int, bias: float
+    table: Any, alpha: Any, state: Any, first: int, size: int, ends: Any
 ) -> float:
     """An estimate: each term's miss, times how far its multiplier would move for it."""
-    scores, low, high, _ = state
+    scores, low, high, labels = state
     gap = dual = 0.0
     for j in range(first, first + size):
+        bias = (ends[TOP, labels[j]] + ends[BOTTOM, labels[j]]) / 2
         a, t, p = alpha[j], scores[j] + bias, piece_above(table[j], alpha[j])
         curvature = table[j, p, QUADRATIC]
         dual -= table[j, p, CONSTANT] + a * table[j, p, LINEAR]
@@ -218,12 +227,18 @@ def _gather_block(rows: Any, members: Any, columns: Any, K: Any) -> float:
 
 @helper
 def _gather_terms(
-    table: Any, alpha: Any, state: Any, members: Any, own: Any, vectors: Any
+    table: Any,
+    alpha: Any,
+    state: Any,
+    members: Any,
+    own: Any,
+    vectors: Any,
+    groups: Any,
 ) -> None:
-    scores, low, high, _ = state
+    scores, low, high, labels = state
     for k in range(len(members)):
         j = members[k]
-        vectors[0, k], vectors[1, k] = alpha[j], low[j]
+        vectors[0, k], vectors[1, k], groups[k] = alpha[j], low[j], labels[j]
         vectors[2, k], vectors[3, k] = high[j], scores[j]
         for piece in range(table.shape[1]):
             for field in range(table.shape[2]):

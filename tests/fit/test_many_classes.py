@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVC
+from sklearn.svm import SVC, NuSVC
 
 import fenchelsvm as fs
+from fenchelsvm import svm
 from fenchelsvm.problems import svc
 from fenchelsvm.solvers.registry import find
 
@@ -147,6 +148,51 @@ def test_each_pair_is_optimal_whichever_way_it_is_solved(sizes, gamma, C):
         dual += share.sum() - alpha @ scores / 2
     assert model.certificate.primal == pytest.approx(primal, 1e-6)
     assert model.certificate.dual == pytest.approx(dual, 1e-6)
+
+
+@pytest.mark.parametrize("kernel", [fs.Linear(), fs.RBF(0.3)])
+@pytest.mark.parametrize(("equality", "lam"), [(True, 1), (False, 30), (False, 0.3)])
+def test_a_budget_in_batches_is_that_of_each_pair_alone(kernel, equality, lam):
+    random, y = np.random.default_rng(1), np.arange(200) % 5
+    X = random.normal(size=(len(y), 6)) + random.normal(size=(5, 6))[y]
+    regularizer = fs.L2(lam) + fs.NuBudget(0.4, equality=equality)
+    problem = fs.Problem(regularizer, fs.Affine(kernel), fs.Hinge())
+    given = problem, X, y, random.choice([0, 0.5, 2], len(y))
+    alone = fs.solve(*given, tol=1e-9, solver="smo")
+    for warm in None, fs.solve(problem, X[:150], y[:150]):
+        model = fs.solve(*given, tol=1e-8, warm_start=warm)
+        assert model.status == "optimal"
+        assert "batches" in model.reason or not equality
+        assert model.certificate.dual <= alone.certificate.primal
+        assert alone.certificate.dual <= model.certificate.primal
+        np.testing.assert_allclose(model.rho, alone.rho, atol=1e-5)
+        np.testing.assert_allclose(model.bias, alone.bias, atol=1e-5)
+        assert model.kkt().gap.sum() == pytest.approx(alone.kkt().gap.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize("nu", [0.05, 0.5])
+def test_nu_svc_meets_tol_after_the_division_by_each_margin(nu):
+    random, y = np.random.default_rng(2), np.arange(300) % 8
+    X = random.normal(size=(len(y), 5)) + random.normal(size=(8, 5))[y]
+    options = {"nu": nu, "gamma": 0.2, "decision_function_shape": "ovo"}
+    ours, peer = svm.NuSVC(tol=1e-5, **options), NuSVC(tol=1e-10, **options)
+    decisions = [each.fit(X, y).decision_function(X) for each in (ours, peer)]
+    assert ours.certificate_.violation <= 1e-5
+    np.testing.assert_allclose(*decisions, atol=1e-3)
+
+
+def test_pairs_under_an_indefinite_kernel_are_stationary_in_their_batch():
+    random, y = np.random.default_rng(3), np.arange(200) % 4
+    X = random.normal(size=(len(y), 3)) + random.normal(size=(4, 3))[y]
+    model = fs.solve(svc(fs.Sigmoid(0.5, 0.1), 1.0), X, y)
+    assert model.status == "stationary" and "batches" in model.reason
+    assert model.certificate.dual == -np.inf
+    for (a, b), bias in zip(combinations(range(4), 2), model.bias, strict=True):
+        rows = np.flatnonzero((y == a) | (y == b))
+        signs, alpha = np.where(y[rows] == b, 1, -1), model.alpha[rows, a + b - y[rows]]
+        scores = np.tanh(0.5 * X[rows] @ X[rows].T + 0.1) @ alpha
+        slack, share = 1 - signs * (scores + bias), signs * alpha
+        assert slack[share < 1].max(initial=0) < 1e-6 > -slack[share > 0].min()
 
 
 def test_pairs_under_a_weak_ridge_close_their_gaps_in_the_batch():
