@@ -123,9 +123,12 @@ class DualForm:
         """`times`, remembered: a solver's last check also serves the certificate."""
         return self._scores(alpha, False)
 
-    def checking_scores(self, alpha: Array) -> Array:
-        """Scores that give the same certificate as `scores`, perhaps for less."""
-        return self._scores(alpha, self._screens)
+    def checking_scores(self, alpha: Array, cached: Gram | None = None) -> Array:
+        """Scores that give the same certificate as `scores`, perhaps for less.
+
+        `cached` are the same points in float32, with rows of Q that need no computing.
+        """
+        return self._scores(alpha, self._screens, cached)
 
     def steering_scores(self, alpha: Array) -> Array:
         """Scores good to float32. If most α are 0, later checks can build on them."""
@@ -135,9 +138,10 @@ class DualForm:
             return known.products / self.lam
         return own_product(self.points.single(), alpha) / self.lam
 
-    def _scores(self, alpha: Array, screen: bool) -> Array:
+    def _scores(self, alpha: Array, screen: bool, cached: Gram | None = None) -> Array:
         """With `screen`, a score that provably changes nothing may be from float32."""
-        known = updated(self, self._known[0] if self._known else None, alpha, screen)
+        last = self._known[0] if self._known else None
+        known = updated(self, last, alpha, screen, cached)
         self._known[:] = [known]
         return known.products / self.lam
 

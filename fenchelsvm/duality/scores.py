@@ -13,7 +13,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.symmetric import own_product
@@ -55,7 +54,11 @@ class Form(Protocol):
 
 
 def updated(
-    form: Form, known: ScoreCache | None, alpha: Array, screen: bool
+    form: Form,
+    known: ScoreCache | None,
+    alpha: Array,
+    screen: bool,
+    cached: Gram | None,
 ) -> ScoreCache:
     """What is known at `alpha`; all of it in float64, unless it may be screened."""
     if (
@@ -69,16 +72,17 @@ def updated(
     found = ScoreCache(
         alpha.copy(), start.products.copy(), start.errors.copy(), traffic, form.lam
     )
+    update = _Update(form, found, cached)
     if start is known and known.errors.any():
-        _add_screened(form, found, change, screen)
+        update.add_screened(change, screen)
     elif start is not known and screen and _is_worth_screening(form, alpha):
-        _begin_screened(form, found)
+        update.begin_screened()
     else:
         found.products[:] += own_product(form.points, form.columns(change)).ravel()
     if found.errors.any():
-        ends = _matching(form, alpha)
-        while len(doubtful := _doubtful(form, found, *ends)):
-            _recompute(form, found, doubtful)
+        ends = form.terms.decisions(alpha)
+        while len(doubtful := update.doubtful(*ends)):
+            update.recompute(doubtful)
     return found
 
 
@@ -89,37 +93,10 @@ def primed(form: Form, alpha: Array) -> ScoreCache | None:
     found = ScoreCache(
         alpha.copy(), products, errors, float(np.abs(alpha).sum()), np.nan
     )
-    if not _add_single(form, found, alpha, idle):
+    if not _Update(form, found, None).add_single(alpha, idle):
         return None
     products[used] = own_product(form.points.take(used), alpha[used])
     return found
-
-
-def _begin_screened(form: Form, found: ScoreCache) -> None:
-    """A few probes show whether the bound is tight enough to be worth having."""
-    alpha = found.alpha
-    used, idle = np.flatnonzero(alpha), np.flatnonzero(alpha == 0)
-    every = slice(None, None, len(idle) // PROBES + 1)
-    probes, rest = idle[every], np.delete(idle, every)
-    if not _add_single(form, found, alpha, probes):
-        found.products[:] = own_product(form.points, alpha)
-        return
-    found.products[used] = own_product(form.points.take(used), alpha[used])
-    low, high = _matching(form, alpha)
-    low[rest], high[rest] = -np.inf, np.inf  # without scores, no say in the bias
-    is_tight = len(_doubtful(form, found, low, high)) <= MOST_DOUBTFUL * len(probes)
-    if not (is_tight and _add_single(form, found, alpha, rest)):
-        _recompute(form, found, idle)
-
-
-def _add_screened(form: Form, found: ScoreCache, change: Array, screen: bool) -> None:
-    was_single = found.errors > 0
-    exact = np.flatnonzero(~was_single)
-    found.products[exact] += form.points.combination(change, form.points.take(exact))
-    is_single = was_single & (found.alpha == 0) & screen
-    if not _add_single(form, found, change, np.flatnonzero(is_single)):
-        is_single[:] = False
-    _recompute(form, found, np.flatnonzero(was_single & ~is_single))
 
 
 def _starting_point(known: ScoreCache | None, alpha: Array) -> tuple[ScoreCache, Array]:
@@ -139,33 +116,66 @@ def _is_worth_screening(form: Form, alpha: Array) -> bool:
     return bool(saving > WORTH_SCREENING_NS) and form.groups is not None
 
 
-def _add_single(form: Form, found: ScoreCache, change: Array, rows: Index) -> bool:
-    moved = np.flatnonzero(change)
-    if not (len(moved) and len(rows)):
-        return True
-    estimate = form.points.take(rows).estimate(form.points.take(moved), change[moved])
-    if estimate is not None:
-        found.products[rows] += estimate[0]
-        found.errors[rows] += estimate[1]
-    return estimate is not None
+@dataclass(frozen=True)
+class _Update:
+    """Fills `found` in place. `cached` are the form's points, with rows in float32."""
 
+    form: Form
+    found: ScoreCache
+    cached: Gram | None
 
-def _recompute(form: Form, found: ScoreCache, rows: Index) -> None:
-    if len(rows):
-        targets = form.points.take(rows)
-        found.products[rows] = form.points.combination(found.alpha, targets)
-        found.errors[rows] = 0.0
+    def begin_screened(self) -> None:
+        """A few probes show whether the bound is tight enough to be worth having."""
+        points, alpha, products = (
+            self.form.points,
+            self.found.alpha,
+            self.found.products,
+        )
+        used, idle = np.flatnonzero(alpha), np.flatnonzero(alpha == 0)
+        every = slice(None, None, len(idle) // PROBES + 1)
+        probes, rest = idle[every], np.delete(idle, every)
+        if not self.add_single(alpha, probes):
+            products[:] = own_product(points, alpha)
+            return
+        products[used] = own_product(points.take(used), alpha[used])
+        low, high = self.form.terms.decisions(alpha)
+        low[rest], high[rest] = -np.inf, np.inf  # without scores, no say in the bias
+        is_tight = len(self.doubtful(low, high)) <= MOST_DOUBTFUL * len(probes)
+        if not (is_tight and self.add_single(alpha, rest)):
+            self.recompute(idle)
 
+    def add_screened(self, change: Array, screen: bool) -> None:
+        points, found = self.form.points, self.found
+        was_single = found.errors > 0
+        exact = np.flatnonzero(~was_single)
+        found.products[exact] += points.combination(change, points.take(exact))
+        is_single = was_single & (found.alpha == 0) & screen
+        if not self.add_single(change, np.flatnonzero(is_single)):
+            is_single[:] = False
+        self.recompute(np.flatnonzero(was_single & ~is_single))
 
-def _matching(form: Form, alpha: Array) -> tuple[Array, Array]:
-    assert isinstance(form.terms, ScalarTerms)
-    return form.terms.decisions(alpha)
+    def add_single(self, change: Array, rows: Index) -> bool:
+        moved = np.flatnonzero(change)
+        if not (len(moved) and len(rows)):
+            return True
+        for points in filter(None, (self.cached, self.form.points)):
+            if found := points.take(rows).estimate(points.take(moved), change[moved]):
+                self.found.products[rows] += found[0]
+                self.found.errors[rows] += found[1]
+                return True
+        return False
 
+    def recompute(self, rows: Index) -> None:
+        if len(rows):
+            points, found = self.form.points, self.found
+            found.products[rows] = points.combination(found.alpha, points.take(rows))
+            found.errors[rows] = 0.0
 
-def _doubtful(form: Form, found: ScoreCache, low: Array, high: Array) -> Index:
-    """The float32 terms whose true decision may lie outside [low, high]."""
-    assert form.groups is not None
-    scores = found.products / form.lam
-    decisions = scores + form.lift(form.groups.settle(low - scores, high - scores)[1])
-    room = np.minimum(decisions - low, high - decisions)
-    return np.flatnonzero((found.errors > 0) & ~(room > found.errors / form.lam))
+    def doubtful(self, low: Array, high: Array) -> Index:
+        """The float32 terms whose true decision may lie outside [low, high]."""
+        form, errors = self.form, self.found.errors
+        scores = self.found.products / form.lam
+        offsets = form.groups.settle(low - scores, high - scores)[1]
+        decisions = scores + form.lift(offsets)
+        room = np.minimum(decisions - low, high - decisions)
+        return np.flatnonzero((errors > 0) & ~(room > errors / form.lam))

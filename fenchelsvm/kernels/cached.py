@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fenchelsvm.kernels.jit import jit
+from fenchelsvm.kernels.jit import loop
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.kernels.threads import in_slices
+from fenchelsvm.kernels.tiles import TilePoints
 
 CACHE_BYTES = 2**28
 FEWEST_ROWS = 512  # a cache with less room would be overwritten in every round
 WORTH_CACHING_NS = 1.5
-TOGETHER = 32  # rows that are filled from columns at a time, sharing cache lines
+TOGETHER = 16  # rows that are filled from columns at a time, sharing cache lines
 READ_NS, GATHER_NS = 0.15, 1.0
 
 
@@ -104,14 +107,28 @@ class CachedPoints(Gram):
             return self._plain().padded_block(others._plain(), buffer)
         out = buffer[: len(self) * self.padded].reshape(len(self), -1)
         out[:, len(self) :] = 0
-        missing = np.flatnonzero(slots < 0)
-        fresh: Array = np.zeros((0, 0), self.dtype)
+        held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        given = self.store.rows, slots, self.index, out
+        cost_ns = len(self) * GATHER_NS
+        in_slices(
+            lambda a, b: _gather(*given, held[a:b]), len(held), len(held) * cost_ns
+        )
         if len(missing):
             unknown = self._plain(missing)
-            fresh = np.ascontiguousarray(unknown.block(unknown))
-        given = self.store.rows, slots, self.index, fresh, np.cumsum(slots < 0) - 1, out
-        in_slices(lambda a, b: _gather(*given, a, b), len(self), out.size * GATHER_NS)
+            fresh = unknown.padded_block(
+                unknown, aligned(unknown.padded**2, self.dtype)
+            )
+            fill = partial(_complete, held, missing, fresh, out)
+            in_slices(fill, len(missing), len(missing) * cost_ns)
         return out
+
+    def estimate(
+        self, sources: CachedPoints, coefficients: Array
+    ) -> tuple[Array, Array] | None:
+        if not isinstance(plain := self._plain(), TilePoints):
+            return None
+        theirs: Any = sources._plain()
+        return plain.estimate(theirs, coefficients, (self, sources))
 
     def product(self, sources: CachedPoints, coefficients: Any) -> Array:
         store, total = self.store, len(self.store.points)
@@ -124,7 +141,7 @@ class CachedPoints(Gram):
         return sums[self.index] + rest
 
 
-@jit
+@loop
 def _add(rows: Any, slots: Any, by: Any, sums: Any, start: int, stop: int) -> None:
     """Four rows at a time, which streams better and spares writes."""
     part, whole = sums[start:stop], len(slots) // 4 * 4
@@ -140,31 +157,25 @@ def _add(rows: Any, slots: Any, by: Any, sums: Any, start: int, stop: int) -> No
             part[i] += factor * row[i]
 
 
-@jit
-def _gather(
-    rows: Any,
-    slots: Any,
-    index: Any,
-    fresh: Any,
-    places: Any,
-    out: Any,
-    start: int,
-    stop: int,
-) -> None:
-    """Each entry comes from the row of either point, or else from `fresh`."""
-    missing, count = np.empty(stop - start, np.intp), 0
-    for a in range(start, stop):
-        if slots[a] >= 0:
-            row = rows[slots[a]]
-            for b in range(len(index)):
-                out[a, b] = row[np.uintp(index[b])]
-        else:
-            missing[count], count = a, count + 1
-    for first in range(0, count, TOGETHER):
+@loop
+def _gather(rows: Any, slots: Any, index: Any, out: Any, held: Any) -> None:
+    for a in held:
+        row, own = rows[slots[a]], out[a]
         for b in range(len(index)):
-            for k in range(first, min(first + TOGETHER, count)):
-                a = missing[k]
-                if slots[b] >= 0:
-                    out[a, b] = rows[slots[b], index[a]]
-                else:
-                    out[a, b] = fresh[places[b], places[a]]
+            own[b] = row[np.uintp(index[b])]
+
+
+@loop
+def _complete(
+    held: Any, missing: Any, fresh: Any, out: Any, start: int, stop: int
+) -> None:
+    """The rows of some `missing` points, by symmetry or else from `fresh`."""
+    for first in range(start, stop, TOGETHER):
+        some = missing[first : min(first + TOGETHER, stop)]
+        for b in held:
+            for a in some:
+                out[np.uintp(a), np.uintp(b)] = out[np.uintp(b), np.uintp(a)]
+        for k in range(len(some)):
+            row, own = fresh[first + k], out[some[k]]
+            for b in range(len(missing)):
+                own[np.uintp(missing[b])] = row[b]

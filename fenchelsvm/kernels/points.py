@@ -124,6 +124,19 @@ class Gram(ABC):
         """A cheaper `product`, and a proven bound on each error."""
         return None
 
+    def signed_products(self, sources: Gram, coefficients: Any) -> Any:
+        """`product` with the coefficients' positive part, and with their negative."""
+        if coefficients.ndim == 2:
+            C, outputs = sparse.csr_array(coefficients), coefficients.shape[1]
+            entries = abs(C.data), C.indices + outputs * (C.data < 0), C.indptr
+            both = sparse.csr_array(entries, (len(sources), 2 * outputs))
+            return np.hsplit(self.product(sources, both), 2)
+        parts = np.zeros((2, len(self)))
+        for part, signed in zip(parts, (coefficients, -coefficients), strict=True):
+            if len(chosen := np.flatnonzero(signed > 0)):
+                part += self.product(sources.take(chosen), signed[chosen])
+        return parts
+
     def combination(self, coefficients: Array, targets: Any = None) -> Array:
         """⟨φ, Σ_j coefficients_j·φ_j⟩ for each target; by default for these points."""
         flat = coefficients if coefficients.ndim == 1 else coefficients.any(axis=1)

@@ -14,13 +14,17 @@ from fenchelsvm.kernels.threads import raise_if_abandoned, side_by_side, using_t
 from fenchelsvm.kernels.tiles import TilePoints
 
 BLOCK = 1024  # points; their sums by lane stay in the second-level cache
-FEW_POINTS = 3 * BLOCK  # with fewer, the gain does not pay for compiling another loop
+FEWEST_BLOCKS, SMALLEST_BLOCK = 6, 192
+WORTH_HALVING_NS = 3e6  # for less, the gain does not pay for compiling another loop
 DENSE = 0.9  # with fewer non-zero coefficients, it is quicker to set the zeros apart
 
 
-def halves_work(points: Gram) -> bool:
-    """Whether `own_product` gains on these points, given one dense vector."""
-    is_large = isinstance(points, TilePoints) and len(points) >= FEW_POINTS
+def halves_work(points: Gram, count: int | None = None) -> bool:
+    """Whether `own_product` gains on these points, given `count` coefficients."""
+    count = len(points) if count is None else count
+    if not isinstance(points, TilePoints) or count < 3 * SMALLEST_BLOCK:
+        return False
+    is_large = count >= 3 * BLOCK or count**2 * points.entry_ns > WORTH_HALVING_NS
     return is_large and not points.is_on_device
 
 
@@ -35,7 +39,7 @@ def own_product(points: Gram, coefficients: Array) -> Array:
         if is_full and len(points) > BLOCK and points.embedded.cells is None:
             return _by_blocks(points, coefficients)
     used = np.flatnonzero(coefficients)
-    if not (halves_work(points) and coefficients.ndim == 1) or len(used) <= FEW_POINTS:
+    if not (halves_work(points, len(used)) and coefficients.ndim == 1):
         return points.combination(coefficients)
     if len(used) < DENSE * len(points):
         found, idle = np.empty(len(points)), np.flatnonzero(coefficients == 0)
@@ -46,19 +50,20 @@ def own_product(points: Gram, coefficients: Array) -> Array:
     if (order := points.order()) is not None:  # far cells are skipped in this order
         return own_product(points.take(order), coefficients[order])[np.argsort(order)]
     count, size = len(points), 2.0 ** np.frexp(np.abs(coefficients).max())[1]
-    cuts = range(0, count, BLOCK)
-    blocks = [points.take(np.arange(k, min(k + BLOCK, count))) for k in cuts]
-    scaled = aligned(len(blocks) * BLOCK, points.dtype)
+    side = min(max(-(-count // (64 * FEWEST_BLOCKS)) * 64, SMALLEST_BLOCK), BLOCK)
+    cuts = range(0, count, side)
+    blocks = [points.take(np.arange(k, min(k + side, count))) for k in cuts]
+    scaled = aligned(len(blocks) * side, points.dtype)
     scaled[:count], scaled[count:] = coefficients / size, 0.0
     if points.dtype == np.float32:
         scaled[np.abs(scaled) < 1e-25] = 0.0  # subnormal products are very slow
-    parts, out = scaled.reshape(-1, BLOCK), np.zeros((len(blocks), BLOCK))
+    parts, out = scaled.reshape(-1, side), np.zeros((len(blocks), side))
 
     def against_earlier(k: int) -> Array:
         """What the pairs of block k with itself and those before add to each block."""
-        sums, sources = np.zeros((k + 1, BLOCK)), blocks[k]
+        sums, sources = np.zeros((k + 1, side)), blocks[k]
         lanes = PANEL_BYTES // scaled.itemsize
-        back = aligned(BLOCK * lanes, points.dtype)
+        back = aligned(side * lanes, points.dtype)
         with using_threads(1):  # `back` cannot be shared
             for j in range(k + 1):
                 raise_if_abandoned()
@@ -66,7 +71,7 @@ def own_product(points: Gram, coefficients: Array) -> Array:
                 by = parts[k], parts[j], back
                 blocks[j]._sweep(sources, "mirror", by, sums[j : j + 1])
                 if j < k:
-                    sums[k] += back.reshape(BLOCK, lanes) @ np.ones(lanes, back.dtype)
+                    sums[k] += back.reshape(side, lanes) @ np.ones(lanes, back.dtype)
         return sums
 
     # In batches, to bound the memory, and added in a fixed order, to be reproducible.

@@ -122,7 +122,7 @@ class TilePoints(Gram):
         return TilePoints(self.embedded, self.index[self._order])
 
     def single(self) -> TilePoints:
-        if not self.embedded.formula.single_is_enough:
+        if self.dtype == np.float32 or not self.embedded.formula.single_is_enough:
             return self
         return replace(self, embedded=self.embedded.single)
 
@@ -188,7 +188,7 @@ class TilePoints(Gram):
         return by_panel.reshape(-1, outputs)[: len(self)]
 
     def estimate(
-        self, sources: TilePoints, coefficients: Any
+        self, sources: TilePoints, coefficients: Any, singles: Any = None
     ) -> tuple[Array, Array] | None:
         """For the Gaussian kernel, whose exponent is −e = h + h' + z·z'.
 
@@ -198,6 +198,8 @@ class TilePoints(Gram):
         polynomial and a strip's sum add 40u·T, and what is left out 2^−reach·A. With
         exponents that are off by at most 3δ ≤ 0.09, a factor of 1.1 + 10δ covers the
         higher orders, and that T too comes from float32.
+
+        `singles` are both lists in float32, if the caller has them with cached rows.
         """
         formula, unit = self.embedded.formula, 2.0**-24
         if (formula.measure, formula.shape) != ("product", "exp2"):
@@ -213,26 +215,14 @@ class TilePoints(Gram):
             return None
         if coefficients.size > MANY_OUTPUTS * len(sources):  # of those that are stored
             return None
-        up, down = self.single()._signed_products(sources.single(), coefficients)
+        targets, origins = singles or (self.single(), sources.single())
+        up, down = targets.signed_products(origins, coefficients)
         total = abs(coefficients).sum(axis=0)
         left_out = 2.0 ** -REACH[4] * total + 1e-37 * len(sources)  # with underflow
         T = up + down + left_out
         exponents = (offsets + np.log2(np.maximum(total / T, np.e)).T).T
         relative = (1.1 + 10 * delta) * unit * (3 * np.log(2) * depth * exponents + 40)
         return up - down, relative * T + 2 * left_out
-
-    def _signed_products(self, sources: TilePoints, coefficients: Any) -> Any:
-        """`product` with the coefficients' positive part, and with their negative."""
-        if coefficients.ndim == 2:
-            C, outputs = sparse.csr_array(coefficients), coefficients.shape[1]
-            entries = abs(C.data), C.indices + outputs * (C.data < 0), C.indptr
-            both = sparse.csr_array(entries, (len(sources), 2 * outputs))
-            return np.hsplit(self.product(sources, both), 2)
-        parts = np.zeros((2, len(self)))
-        for part, signed in zip(parts, (coefficients, -coefficients), strict=True):
-            if len(chosen := np.flatnonzero(signed > 0)):
-                part += self.product(sources.take(chosen), signed[chosen])
-        return parts
 
     @property
     def _lanes(self) -> int:

@@ -72,7 +72,8 @@ class Iterate:
 
     def check(self) -> float:
         """Wake all terms with the certificate's scores; returns the error of ours."""
-        exact = self.paired.scores(self.alpha)
+        kept = None if self.points is self.plain else self.points
+        exact = self.paired.scores(self.alpha, kept)
         used = self.active[self.alpha[self.active] != 0]
         drift = float(np.abs(exact[used] - self.scores[used]).max(initial=0.0))
         self.scores, self.checked_alpha = exact, self.alpha.copy()

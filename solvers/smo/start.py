@@ -82,11 +82,13 @@ class Paired:
             alpha[-1] = -alpha[labels == labels[-1]].sum()
         return alpha
 
-    def scores(self, alpha: Array) -> Array:
-        """Qα/λ, as the certificate will see it."""
+    def scores(self, alpha: Array, cached: Gram | None = None) -> Array:
+        """Qα/λ, as the certificate will see it. `cached` are `points` in float32."""
         if not np.count_nonzero(alpha):
             return np.zeros(len(self))
-        return self.arranged(self.form.checking_scores(self.own(alpha)))
+        if cached is not None:
+            cached = cached.take(self.own(np.arange(len(self))).astype(np.intp))
+        return self.arranged(self.form.checking_scores(self.own(alpha), cached))
 
     def feasible(self, start: Solution | None) -> Array:
         """A feasible α with finite slopes, as near to `start` or to zero as is easy."""

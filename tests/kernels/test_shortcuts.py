@@ -102,6 +102,20 @@ def test_cached_rows_stay_right_as_they_are_replaced(capacity):
     assert (points.store.slots >= 0).sum() >= 520
 
 
+@pytest.mark.parametrize("density", [1.0, 0.2])
+def test_a_certificate_from_cached_rows_is_that_of_float64(density):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 300)) * (rng.random((2500, 300)) < density)
+    X[:, 0] += 2 * (y := np.sign(rng.normal(size=len(X))))
+    gamma = 0.002 / density
+    model = fs.solve(fs.problems.svc(fs.RBF(gamma), 0.2), X, y, tol=1e-3)
+    scores = np.exp(-gamma * cdist(X, X, "sqeuclidean")) @ model.alpha / 0.2
+    losses = np.maximum(1 - y * (scores + model.bias), 0)
+    assert 600 < len(model.support) < 2000 and losses[model.alpha == 0].max() < 1e-3
+    primal = model.alpha @ scores / 2 + losses.sum()
+    assert model.certificate.primal == pytest.approx(primal, rel=1e-9)
+
+
 @pytest.mark.parametrize("gamma", [0.01, 0.1, 3.0])
 def test_rough_products_stay_within_their_error(gamma):
     rng = np.random.default_rng(0)
