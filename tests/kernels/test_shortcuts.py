@@ -106,7 +106,7 @@ def test_cached_rows_stay_right_as_they_are_replaced(capacity):
 def test_a_certificate_from_cached_rows_is_that_of_float64(density):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2500, 300)) * (rng.random((2500, 300)) < density)
-    X[:, 0] += 2 * (y := np.sign(rng.normal(size=len(X))))
+    X[:, 0] += 2 * density**0.3 * (y := np.sign(rng.normal(size=len(X))))
     gamma = 0.002 / density
     model = fs.solve(fs.problems.svc(fs.RBF(gamma), 0.2), X, y, tol=1e-3)
     scores = np.exp(-gamma * cdist(X, X, "sqeuclidean")) @ model.alpha / 0.2
