@@ -21,9 +21,9 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import in_slices
 
 TIE = 1e-11  # multipliers this close count as equal, at that relative cost in the gap
-ENTRY_NS = 30
+ENTRY_NS = 10
 
-RowMap = tuple[Callable[..., None], tuple[Array, ...]]
+RowMap = tuple[Callable[..., None], tuple[Array | int, ...]]
 
 
 class RowTerms(DualFunction):
@@ -53,9 +53,9 @@ class RowTerms(DualFunction):
         return False
 
     @property
-    def row_map(self) -> RowMap | None:
+    @abstractmethod
+    def row_map(self) -> RowMap:
         """`respond` for one row, compiled, and its data."""
-        return None
 
     @abstractmethod
     def losses(self, t: Array, slack: float) -> Array:
@@ -76,19 +76,16 @@ class RowTerms(DualFunction):
         t = self._rows(t)
         return t - t[self._own][:, None] + ~self._is_own
 
-    def _mapped(
-        self, fill: Callable[..., None], data: tuple[Array, ...], *point: Array
-    ) -> tuple[Array, Array]:
-        """The two flat results of a compiled map at the point (t, centre, q)."""
-        t, centre, q = map(self._rows, point)
-        first, second = np.empty(t.shape), np.empty(t.shape)
-        arrays = self.labels, *data, t, centre, q[:, 0].copy(), first, second
+    def _mapped(self, *point: Array) -> tuple[Array, Array]:
+        """The two flat results of `row_map` at the point (t, centre, q)."""
+        (row_map, data), point = self.row_map, tuple(map(self._rows, point))
+        fill, out = maps.on_rows(row_map), tuple(np.empty((2, *point[0].shape)))
         in_slices(
-            lambda start, stop: fill(*(a[start:stop] for a in arrays)),
-            len(t),
+            lambda *ends: fill(data, point, out, maps.room_for(self.outputs), *ends),
+            len(self.labels),
             len(self) * ENTRY_NS,
         )
-        return first.ravel(), second.ravel()
+        return out[0].ravel(), out[1].ravel()
 
 
 class BalancedTerms(RowTerms):
@@ -138,8 +135,11 @@ class BalancedTerms(RowTerms):
     def _decisions(self, alpha: Array) -> tuple[Array, Array]:
         """The intervals of decisions that match α, up to a shift of each row."""
 
-    def _curvature(self, curvature: Array) -> GeneralizedHessian:
-        return _BalancedCurvature(curvature, self)
+    def respond(
+        self, t: Array, centre: Array, q: Array
+    ) -> tuple[Array, GeneralizedHessian]:
+        alpha, curvature = self._mapped(t, centre, q)
+        return alpha, _BalancedCurvature(curvature, self)
 
 
 class _BalancedCurvature(BlockCurvature):
@@ -176,20 +176,6 @@ class EntropyTerms(BalancedTerms):
         t = self._rows(t)
         return self._at_labels(self.weights * logsumexp(t - t[self._own][:, None], 1))
 
-    def respond(
-        self, t: Array, centre: Array, q: Array
-    ) -> tuple[Array, GeneralizedHessian]:
-        if q.any():
-            point = t, centre, q
-            alpha, curvature = self._mapped(maps.fill_entropy, (self.weights,), *point)
-            return alpha, self._curvature(curvature)
-        alpha, curvature = np.empty((2, len(self.labels), self.outputs))
-        maps.lower_to_zero(self._rows(t), curvature)
-        maps.fill_softmax(
-            self.labels, self.weights, np.exp(curvature, curvature), alpha
-        )
-        return alpha.ravel(), self._curvature(curvature.ravel())
-
     def _distribution(self, alpha: Array) -> Array:
         return np.maximum(self._is_own - alpha / self.weights[:, None], 0.0)
 
@@ -216,12 +202,6 @@ class MarginTerms(BalancedTerms):
     @property
     def row_map(self) -> RowMap:
         return maps.margin_row, (self.labels, *self.box)
-
-    def respond(
-        self, t: Array, centre: Array, q: Array
-    ) -> tuple[Array, GeneralizedHessian]:
-        alpha, curvature = self._mapped(maps.fill_margins, self.box, t, centre, q)
-        return alpha, self._curvature(curvature)
 
     def _value(self, alpha: Array) -> Array:
         return -alpha[self._own]
@@ -314,7 +294,7 @@ class SimplexTerms(RowTerms):
         self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         """H = (I − diag g + ggᵀ/Σg)/q, whose last part the classes with g = 1 carry."""
-        alpha, give = self._mapped(maps.fill_simplex, (self.weights,), t, centre, q)
+        alpha, give = self._mapped(t, centre, q)
         g = self._rows(give)
         carries = (g > 0) & ~self._is_own
         count = carries.sum(axis=1, keepdims=True)

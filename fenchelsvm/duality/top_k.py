@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.duality.multiclass import RowTerms
+from fenchelsvm.duality.multiclass import RowMap, RowTerms
 from fenchelsvm.duality.proximal import ON_BOUNDARY, natural_residual
 from fenchelsvm.duality.terms import GeneralizedHessian, ImplicitHessian
-from fenchelsvm.kernels.jit import jit
+from fenchelsvm.kernels.jit import helper
 from fenchelsvm.kernels.matrices import Array, Index
 
 ZERO, FREE, CAPPED = range(3)
@@ -27,6 +27,10 @@ class TopKTerms(RowTerms):
 
     def take(self, rows: Index) -> TopKTerms:
         return TopKTerms(self.labels[rows], self.weights[rows], self.outputs, self.k)
+
+    @property
+    def row_map(self) -> RowMap:
+        return top_k_row, (self.labels, self.weights, self.k)
 
     def losses(self, t: Array, slack: float) -> Array:
         wrong = np.sort(np.where(self._is_own, -np.inf, self._margins(t)))
@@ -51,15 +55,14 @@ class TopKTerms(RowTerms):
         return np.where(inside, alpha, self.respond(tilt, alpha, np.ones(len(self)))[0])
 
     def distances(self, alpha: Array, t: Array) -> Array:
-        return natural_residual(self, alpha, (self._margins(t) - ~self._is_own).ravel())
+        """A shift of each row changes nothing, but keeps the unit from vanishing."""
+        t = self._rows(t)
+        return natural_residual(self, alpha, (t - t[self._own][:, None] - 1).ravel())
 
     def respond(
         self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
-        def fill(*arrays: Array) -> None:
-            _fill(self.k, *arrays)
-
-        alpha, states = self._mapped(fill, (self.weights,), t, centre, q)
+        alpha, states = self._mapped(t, centre, q)
         free, capped = (self._rows(states) == each for each in (FREE, CAPPED))
         count = free.sum(axis=1, keepdims=True)
         share = (1 - capped.sum(axis=1, keepdims=True) / self.k) / count.clip(1)
@@ -104,9 +107,22 @@ class _OnFace(ImplicitHessian):
         return out
 
 
-@jit
-def _fill(
-    k: int, y: Any, c: Any, t: Any, centre: Any, q: Any, alpha: Any, states: Any
+@helper
+def _sort_down(values: Any, owners: Any, count: int) -> None:
+    """Shell's sort, which needs no memory."""
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1
+        for last in range(gap, count):
+            value, owner, j = values[last], owners[last], last
+            while j >= gap and values[j - gap] < value:
+                values[j], owners[j], j = values[j - gap], owners[j - gap], j - gap
+            values[j], owners[j] = value, owner
+
+
+@helper
+def top_k_row(
+    data: Any, i: int, t: Any, centre: Any, q: float, alpha: Any, states: Any, room: Any
 ) -> None:
     """The wrong classes have −q·α = clip(a − θ, 0, S/k), which sum to S = q·α_y.
 
@@ -114,33 +130,40 @@ def _fill(
     pair (u, m) gives S and θ in closed form, and the one that is most consistent wins.
     The free entries are taken relative to the first of them, since q can be tiny.
     """
-    wrong = t.shape[1] - 1
-    for i in range(len(t)):
-        pulls = t[i] - q[i] * centre[i]
-        own, pulls[y[i]] = 1 - pulls[y[i]], -np.inf
-        order = np.argsort(-pulls)
-        a, capped = pulls[order], 0.0
-        least, best = np.inf, (0, wrong, 0.0, 0.0)
-        for u in range(k):
-            rest, lead = 1 - u / k, 0.0
-            for m in range(1, wrong - u + 1):
-                lead += a[u + m - 1] - a[u]
-                if u + m < k:
-                    continue
-                pull = own + capped / k + rest * (a[u] + lead / m)
-                S = min(max(pull / (1 + u / k**2 + rest**2 / m), 0.0), q[i] * c[i])
-                first = (S * rest - lead) / m
-                miss = max(first - S / k, a[u] - a[u + m - 1] - first)
-                miss = max(miss, a[u + m] - a[u] + first)
-                miss = max(miss, S / k - first - (a[u - 1] - a[u])) if u else miss
-                if miss < least:
-                    least, best = miss, (u, m, S, first)
-            capped += a[u]
-        u, m, S, first = best
-        total = c[i] if q[i] * c[i] == S else S / q[i]
-        for j in range(wrong):
-            state = CAPPED if j < u else FREE if j < u + m else ZERO
-            size = min(max((a[j] - a[u] + first) / q[i], 0.0), total / k)
-            size = size if state == FREE else total / k * (state == CAPPED)
-            alpha[i, order[j]], states[i, order[j]] = -size, state
-        alpha[i, y[i]], states[i, y[i]] = total, ZERO
+    y, c, k, wrong, a, order = (
+        data[0][i],
+        data[1][i],
+        data[2],
+        len(t) - 1,
+        room[0],
+        room[1],
+    )
+    for j in range(wrong):
+        other = j + (j >= y)
+        a[j], order[j] = t[other] - q * centre[other], other
+    _sort_down(a, order, wrong)
+    own, a[wrong], capped = 1 - (t[y] - q * centre[y]), -np.inf, 0.0
+    least, best = np.inf, (0, wrong, 0.0, 0.0)
+    for u in range(k):
+        rest, lead = 1 - u / k, 0.0
+        for m in range(1, wrong - u + 1):
+            lead += a[u + m - 1] - a[u]
+            if u + m < k or least <= 0:
+                continue
+            pull = own + capped / k + rest * (a[u] + lead / m)
+            S = min(max(pull / (1 + u / k**2 + rest**2 / m), 0.0), q * c)
+            first = (S * rest - lead) / m
+            miss = max(first - S / k, a[u] - a[u + m - 1] - first)
+            miss = max(miss, a[u + m] - a[u] + first)
+            miss = max(miss, S / k - first - (a[u - 1] - a[u])) if u else miss
+            if miss < least:
+                least, best = miss, (u, m, S, first)
+        capped += a[u]
+    u, m, S, first = best
+    total = c if q * c == S else S / q
+    for j in range(wrong):
+        state = CAPPED if j < u else FREE if j < u + m else ZERO
+        size = min(max((a[j] - a[u] + first) / q, 0.0), total / k)
+        size = size if state == FREE else total / k * (state == CAPPED)
+        alpha[int(order[j])], states[int(order[j])] = -size, state
+    alpha[y], states[y] = total, ZERO

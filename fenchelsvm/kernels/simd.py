@@ -294,6 +294,20 @@ def largest_lane(typing: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
+@intrinsic
+def lane_sum(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes, in any order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.vector.reduce.fadd.v{kind.count}{kind.element.intrinsic_name}"
+        reduction = ir.FunctionType(kind.element, [kind.element, kind])
+        function = cgutils.get_or_insert_function(builder.module, reduction, name)
+        return builder.call(function, [kind.element(0), args[0]], fastmath=["reassoc"])
+
+    return vector.dtype(vector), generate
+
+
 def _exp2_polynomial(degree: int) -> list[float]:
     """Highest first, for 2^f on [−½, ½]. It is exact at 0, so that K_ii can be 1."""
     f = np.cos(np.pi * (np.arange(40) + 0.5) / 40) / 2

@@ -7,7 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from fenchelsvm.duality.blocks import BlockCurvature
 from fenchelsvm.duality.form import DualForm, Solution
+from fenchelsvm.duality.multiclass import RowTerms
 from fenchelsvm.duality.table import EPS
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.extended import WithCoordinates
@@ -34,11 +36,24 @@ class Proposal:
 def offset_curvature(form: DualForm, H: GeneralizedHessian) -> Array:
     """EᵀHE, with a row and a column for each offset."""
     count = len(form.h)
+    is_by_row = isinstance(form.terms, RowTerms) and form.terms.outputs == form.outputs
+    if is_by_row and isinstance(H, BlockCurvature) and form.E.shape[1] == 1:
+        return _summed_blocks(H, form.E**2)
     if count > FEW_OFFSETS and len(H.index) * count <= 1e6:
         G = H.gather(form.offset_rows(H.index))
         return G.T @ G
     images = [form.totals(H.times(form.lift(unit))) for unit in np.eye(count)]
     return np.reshape(images, (count, count))
+
+
+def _summed_blocks(H: BlockCurvature, weights: Array) -> Array:
+    """The weighted sum of (diag(own) + left·rightᵀ)·D·(the same)ᵀ over the rows."""
+    arrays = H.diagonal, H.coupling.own, H.coupling.left, H.coupling.right
+    d, own, left, right = (each.reshape(len(weights), -1) for each in arrays)
+    left, d = left * (d != 0), d * weights
+    half = own * d * right + left * (d * right**2).sum(axis=1, keepdims=True) / 2
+    cross = half.T @ left
+    return np.diag((own**2 * d).sum(axis=0)) + cross + cross.T
 
 
 def rebalanced(form: DualForm, alpha: Array, H: GeneralizedHessian) -> Array:

@@ -1,123 +1,194 @@
-"""Exact minimisation over one point's multipliers at a time, on a kernel block."""
+"""The compiled loops of block coordinate descent on rows that have several outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from fenchelsvm.kernels.jit import helper, jit
+from fenchelsvm.kernels.jit import helper, jit, loop
+from fenchelsvm.kernels.microkernel import with_globals
 from fenchelsvm.kernels.simd import (
+    CHAIN_BYTES,
     PANEL_BYTES,
     VECTOR_BYTES,
     fma,
     lanes_in,
+    load_chain,
     load_panel,
     prefetch,
     store,
 )
 
-TOGETHER = 24  # rows whose moves are passed on in one pass over the scores
-PANELS_AHEAD = 3
+PLAIN_SWEEPS, MAX_SWEEPS = 3, 30  # on one block, before momentum begins and in all
+REST = 0.1  # of the goal; a row with a smaller residual is not visited again
+TOGETHER = 48  # rows whose moves are passed on in one pass over the scores
+PANELS_AHEAD = 2
+SUBNORMAL = 1e-20  # a smaller change of a score would make slow products
 
-_respond: Any = None
+_row_map: Any = None
 
 
 @cache
-def sweeper(row_map: Any) -> Callable[..., tuple[float, int, int]]:
-    """`_sweep`, compiled for the terms that have this `row_map`."""
-    # As a global of the loop, not the cell of a closure: numba keys its cache on cells.
-    bound = FunctionType(_sweep.__code__, {**globals(), "_respond": row_map})
-    return jit(bound, row_map.__name__)
+def descent_for(row_map: Any) -> Callable[..., tuple[float, int]]:
+    """`_descend`, compiled for the terms that have this `row_map`."""
+    sweep = with_globals(_sweep, _row_map=row_map)
+    sweep.__qualname__ += row_map.__name__
+    return jit(with_globals(_descend, _sweep=helper(sweep)), row_map.__name__)
 
 
-def _sweep(
-    data: Any, block: Any, border: Any, order: Any, least: float, alpha: Any
-) -> tuple[float, int, int]:
-    """Visit the rows of a block in `order`.
-
-    A row's residual is how far its best move would shift its own decisions. Finding
-    it is cheap beside passing the move on, so a row moves only if it exceeds `least`.
-    The results are the top residual, the number of moves, and that of the rows which
-    would move but have no kernel values. These are put at the front of `order`.
-
-    `block` is (rows, K, slots, λ, q, scores, moved). Row p has the kernel values
-    K[slots[p]], and `moved` is the change of the scores so far, transposed and in the
-    precision of K. `border` is (E, penalty, offsets): the offsets follow Eᵀα, as the
-    slope of a penalty does.
-    """
-    rows, K, slots, lam, q, scores, moved = block
-    E, penalty, offsets = border
-    outputs, largest, moves, waiting, held = alpha.shape[1], 0.0, 0, 0, 0
-    t, new, work = np.empty(outputs), np.empty(outputs), np.empty(outputs)
-    lanes, has_moved = lanes_in(PANEL_BYTES, K), False
-    pending = (
-        np.zeros(outputs, np.intp),
-        np.empty((outputs, TOGETHER), np.intp),
-        np.empty((outputs, TOGETHER), K.dtype),
-        np.empty((TOGETHER, lanes), K.dtype),
-    )
-    counts, places, factors, _ = pending
-    sources, changes = np.empty(TOGETHER, np.intp), np.empty((TOGETHER, outputs))
+def _sweep(data: Any, block: Any, point: Any, order: Any, room: Any) -> float:
+    """Move the rows in `order` to their best points; returns the top residual."""
+    (rows, K, lam, q), (a, start, shift, residuals), (row, room) = block, point, room
+    t, new, lanes, largest = row[0], row[1], lanes_in(PANEL_BYTES, K), 0.0
     for p in order:
-        i, residual = rows[p], 0.0
+        firmness, own, top = q[rows[p]], a[p], 0.0
+        for k in range(len(t)):
+            t[k] = start[p, k] + shift[k, p]
+        _row_map(data, rows[p], t, own, firmness, new, row[2], room)
+        for k in range(len(t)):
+            step, own[k] = new[k] - own[k], new[k]
+            residual = firmness * abs(step)
+            if residual > SUBNORMAL:
+                top, factor = max(top, residual), step * (1 / lam)
+                for at in range(0, K.shape[1], lanes):
+                    place, values = (
+                        k * shift.shape[1] + at,
+                        load_panel(K, p * K.shape[1] + at),
+                    )
+                    store(shift, place, fma(values, factor, load_panel(shift, place)))
+        residuals[p], largest = top, max(largest, top)
+    return largest
+
+
+def _descend(
+    data: Any, problem: Any, point: Any, block: Any, goal: float, change: Any
+) -> tuple[float, int]:
+    """Sweep over the rows of a block until no residual exceeds `goal`.
+
+    A row's residual is how far its best move shifts its own decisions. The results are
+    the top residual of the first sweep, and the number of visits. `change` gets Δα/λ.
+
+    Row p of the block is rows[p] of the form, and column places[p] of `moved`, which
+    is the transposed change of the scores so far. K is the block's kernel matrix, and
+    is overwritten. The offsets follow Eᵀα, as the slope of their penalty does.
+    """
+    (E, penalty, lam, q, room), (rows, places, K, shuffle) = problem, block
+    alpha, scores, moved, offsets = point
+    count, outputs, width = len(rows), alpha.shape[1], K.shape[1]
+    a, start = np.empty((count, outputs)), np.empty((count, outputs))
+    row, order = np.empty((3, outputs)), np.empty((2, count), np.intp)
+    residuals, is_awake = np.full(count, np.inf), np.empty(count, np.bool_)
+    pull = np.zeros(width, K.dtype)
+    for p in range(count):
+        order[0, p], is_awake[p] = p, True
         for k in range(outputs):
-            t[k] = scores[p, k] + moved[k, p]
-            for e in range(E.shape[1]):
-                t[k] += E[i, e] * offsets[e, k]
-        # The moves that are held back are slow to read, so a first look ignores them.
-        for is_current in range(1 if has_moved or not held else 0, 2):
-            for m in range(held * is_current):
-                value = K[sources[m], p]
-                for k in range(outputs):
-                    t[k] += value * changes[m, k]
-            _respond(data, i, t, alpha[i], q[i], new, work)
-            residual = 0.0
+            a[p, k] = alpha[rows[p], k]
+            start[p, k] = scores[rows[p], k] + moved[k, places[p]]
+    for e in range(E.shape[1]):
+        for p in range(count):
+            pull[p] = penalty * lam * E[rows[p], e]
+        for p in range(count):
+            entry = K.dtype.type(E[rows[p], e])
             for k in range(outputs):
-                residual = max(residual, q[i] * abs(new[k] - alpha[i, k]))
-            if not residual > least or slots[p] < 0:
-                break
-        largest = max(largest, residual)
-        has_moved = residual > least and slots[p] >= 0
-        if not has_moved:
-            order[waiting], waiting = p, waiting + (residual > least)
-            continue
+                start[p, k] += E[rows[p], e] * offsets[e, k]
+            for j in range(width):
+                K[p, j] += entry * pull[j]
+    lanes = lanes_in(PANEL_BYTES, K)
+    shift = np.zeros((outputs, width + lanes // 4), K.dtype)  # spread over cache sets
+    past = np.zeros((2, a.size)), np.zeros(shift.size, K.dtype)
+    first, sweeps, visits, run, largest = 0.0, 0, 0, 0, np.inf
+    while largest > goal and sweeps < MAX_SWEEPS:
+        if sweeps >= PLAIN_SWEEPS:
+            run = run_ahead(a.reshape(-1), shift.reshape(-1), past, run)
+        awake = 0
+        for turn in range(count):
+            p = shuffle[order[0, turn]]
+            if sweeps < PLAIN_SWEEPS and not residuals[p] > REST * goal:
+                is_awake[p] = False
+            order[0, turn], order[1, awake], awake = p, p, awake + is_awake[p]
+        state, visits = (a, start, shift, residuals), visits + awake
+        largest = _sweep(data, (rows, K, lam, q), state, order[1, :awake], (row, room))
+        first, sweeps = first if sweeps else largest, sweeps + 1
+    for p in range(count):
         for k in range(outputs):
-            change, alpha[i, k] = new[k] - alpha[i, k], new[k]
-            changes[held, k] = change / lam
+            step, alpha[rows[p], k] = a[p, k] - alpha[rows[p], k], a[p, k]
+            change[p, k] = step / lam if q[rows[p]] * abs(step) > SUBNORMAL else 0.0
             for e in range(E.shape[1]):
-                offsets[e, k] += penalty * E[i, e] * change
-            if abs(change) * q[i] > 1e-20:  # less would make slow subnormal numbers
-                places[k, counts[k]] = held * lanes
-                factors[k, counts[k]] = change / lam
-                counts[k], moves = counts[k] + 1, moves + 1
-        sources[held], held = slots[p], held + 1
-        if held == TOGETHER:
-            held = _pass_on(K, sources, pending, moved)
-    if held:
-        _pass_on(K, sources[:held], pending, moved)
-    return largest, moves, waiting
+                offsets[e, k] += penalty * E[rows[p], e] * step
+    return first, visits
 
 
-@helper
-def _pass_on(K: Any, sources: Any, pending: Any, moved: Any) -> int:
-    """moved[k] += Σ factor·row, one panel at a time; leaves nothing pending."""
-    (counts, places, factors, tile), lanes = pending, lanes_in(PANEL_BYTES, K)
-    for at in range(0, K.shape[1], lanes):
-        for m in range(len(sources)):  # copied, or they would share a few cache sets
-            start = sources[m] * K.shape[1] + at
-            store(tile, m * lanes, load_panel(K, start))
-            for lane in range(0, lanes, lanes_in(VECTOR_BYTES, K)):
-                prefetch(K, start + PANELS_AHEAD * lanes + lane)
-        for k in range(len(counts)):
-            if counts[k]:
-                total = load_panel(moved, k * moved.shape[1] + at)
-                for m in range(counts[k]):
-                    total = fma(load_panel(tile, places[k, m]), factors[k, m], total)
-                store(moved, k * moved.shape[1] + at, total)
-    for k in range(len(counts)):
-        counts[k] = 0
-    return 0
+@loop
+def run_ahead(alpha: Any, scores: Any, past: Any, run: int) -> int:
+    """Nesterov's step after a `run` of sweeps that agreed; returns the new run.
+
+    Scores are linear in α, so they follow it without a kernel value. `past` keeps α
+    after the last sweep and before this one, and the scores of the first.
+    """
+    (alphas, old_scores), opposed = past, 0.0
+    for j in range(len(alpha)):
+        opposed += (alphas[1, j] - alpha[j]) * (alpha[j] - alphas[0, j])
+    run = 0 if opposed > 0 else run
+    share = run / (run + 3)
+    for j in range(len(alpha)):
+        ahead = alpha[j] + share * (alpha[j] - alphas[0, j])
+        alphas[0, j], alphas[1, j], alpha[j] = alpha[j], ahead, ahead
+    for j in range(len(scores)):
+        ahead = scores[j] + share * (scores[j] - old_scores[j])
+        old_scores[j], scores[j] = scores[j], ahead
+    return run + 1
+
+
+@loop
+def gather_square(K: Any, slots: Any, places: Any, out: Any) -> None:
+    """out[p, j] = K[slots[p], places[j]], and 0 beyond."""
+    for p in range(len(slots)):
+        row = K[slots[p]]
+        for j in range(len(places)):
+            out[p, j] = row[np.uintp(places[j])]
+        for j in range(len(places), out.shape[1]):
+            out[p, j] = 0.0
+
+
+@jit
+def pass_on(K: Any, slots: Any, change: Any, moved: Any, start: int, stop: int) -> None:
+    """moved[k] += Σ_p change[p, k]·K[slots[p]] on some panels.
+
+    Two outputs share each value that is read, and skip the rows where both are 0.
+    """
+    lanes, pairs = lanes_in(PANEL_BYTES, K), (len(moved) + 1) // 2
+    counts, places = np.empty(pairs, np.intp), np.empty((pairs, TOGETHER), np.intp)
+    factors = np.empty((pairs, TOGETHER, 2), K.dtype)
+    tile = np.empty((TOGETHER + 1) * lanes, K.dtype)
+    aligned = lanes - np.intp(tile.ctypes.data % PANEL_BYTES) // K.itemsize
+    for first in range(0, len(slots), TOGETHER):
+        height = min(TOGETHER, len(slots) - first)
+        for k in range(pairs):
+            counts[k] = 0
+            for m in range(height):
+                a, b = change[first + m, k], change[first + m, len(moved) - 1 - k]
+                factors[k, counts[k], 0], factors[k, counts[k], 1] = a, b
+                places[k, counts[k]] = aligned + m * lanes
+                counts[k] += (a != 0) | (b != 0)
+        for at in range(start * lanes, stop * lanes, lanes):
+            for m in range(height):  # copied, or they would share a few cache sets
+                source = slots[first + m] * K.shape[1] + at
+                store(tile, aligned + m * lanes, load_panel(K, source))
+                for lane in range(0, lanes, lanes_in(VECTOR_BYTES, K)):
+                    prefetch(K, source + PANELS_AHEAD * lanes + lane)
+            for k in range(pairs):
+                one, other = k * K.shape[1] + at, (len(moved) - 1 - k) * K.shape[1] + at
+                for lane in range(0, lanes * (counts[k] > 0), lanes_in(CHAIN_BYTES, K)):
+                    u, v = (
+                        load_chain(moved, one + lane),
+                        load_chain(moved, other + lane),
+                    )
+                    for m in range(counts[k]):
+                        values = load_chain(tile, places[k, m] + lane)
+                        u = fma(values, factors[k, m, 0], u)
+                        v = fma(values, factors[k, m, 1], v)
+                    store(moved, one + lane, u)
+                    store(moved, other + lane, v)

@@ -15,6 +15,7 @@ from fenchelsvm.solvers.newton import memory
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
 from fenchelsvm.solvers.newton.block_descent import Rounds
 from fenchelsvm.solvers.newton.coarse import coarse_start
+from fenchelsvm.solvers.newton.neighbours import voronoi_cells
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.term_systems import TermSystems
 from fenchelsvm.solvers.stages import hand_over
@@ -57,7 +58,7 @@ class NeverFactored(TermSystems):
 class PatientRounds(Rounds):
     patience = np.inf
 
-    def _patience(self, H):
+    def _patience(self, distances):
         return self.patience
 
 
@@ -122,7 +123,9 @@ def test_least_squares_is_one_linear_system(rows):
 
 
 @pytest.mark.parametrize(
-    "loss", [fs.CrammerSinger(), fs.WestonWatkins(), fs.Softmax()], ids=repr
+    "loss",
+    [fs.CrammerSinger(), fs.WestonWatkins(), fs.Softmax(), fs.TopKHinge(2)],
+    ids=repr,
 )
 @pytest.mark.parametrize(
     "route", ["whole", "little room", "no bias", "bias penalty", "hand over"]
@@ -136,7 +139,7 @@ def test_coordinate_descent_agrees_with_newton_steps(loss, route):
         assert (first.status == "stalled") == (route == "hand over")
         return hand_over(dual, stop, first, Newton().solve)
 
-    X, y = sample("classes", 200)
+    X, y = sample("classes", 360)  # in several blocks
     problem = problem_of(loss, lam=0.5, bias=route != "no bias")
     if route == "bias penalty":
         problem = problem.replace(regularizer=fs.L2(0.5) + fs.BiasPenalty(3.0))
@@ -151,6 +154,24 @@ def test_a_large_joint_loss_takes_coordinate_descent(loss):
     assert model.status == "optimal" and "coordinate descent" in model.reason
     again = fs.solve(model.problem, *sample("classes", 400), tol=1e-5, warm_start=model)
     assert again.status == "optimal" and again.history["step"][-1] == 0
+
+
+def test_blocks_of_neighbours_hold_each_point_once():
+    X = np.r_[sample("real", 1500)[0], np.zeros((500, 3))]
+    cells = voronoi_cells(RBF._points(X), 50, 150, np.random.default_rng(0))
+    assert sorted(np.concatenate(cells)) == list(range(len(X)))
+    assert max(map(len, cells)) <= 150 and len(cells) < 50
+    spread = sum(len(cell) * X[cell].var(axis=0).sum() for cell in cells) / len(X)
+    assert spread < X.var(axis=0).sum() / 2
+
+
+def test_near_duplicates_take_few_passes():
+    X, y = sample("classes", 300, 10)
+    X = np.tile(X, (3, 1)) + 0.03 * np.random.default_rng(1).normal(size=(900, 10))
+    problem = problem_of(fs.Simplex(), kernel=fs.RBF(0.1))
+    model = fs.solve(problem, X, np.tile(y, 3), tol=1e-4)
+    assert model.status == "optimal" and "coordinate descent" in model.reason
+    assert model.history["step"][-1] < 200
 
 
 def test_coordinate_descent_finds_the_bias_under_a_strong_ridge():
