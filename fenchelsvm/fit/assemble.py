@@ -214,6 +214,7 @@ def _one_against_one(
     found: list[Outcome] = []
     status = "optimal" if space.is_convex else "stationary"
     steps, is_done = np.zeros(len(first), int), np.zeros(len(first), bool)
+    space = replace(space, points=sharing_classes(space.points, data.y))
     for some in fit_batches(trainer, data, space, None if warm is None else hint):
         steps[some.numbers] = some.steps
         (alpha if some.certificate else hint)[some.cells] = some.alpha
@@ -224,7 +225,6 @@ def _one_against_one(
             found.append(Outcome(some.certificate, status, "smo", BY_BATCH))
     order = (~is_done).nonzero()[0]
     if len(order):
-        space = replace(space, points=sharing_classes(space.points, data.y))
         # Untrained pairs come first, so that a fit which is continued gets further.
         trained = np.bincount(_entries(alpha, data.y)[2], minlength=len(first)) > 0
         order = order[

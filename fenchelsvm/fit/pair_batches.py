@@ -205,7 +205,8 @@ class _Pairs:
         sizes = batches.sizes * (np.bincount(classes, None, len(batches.sizes)) > 0)
         points = batches.by_class[_ranges(batches.starts, sizes)]
         places = _ranges((sizes.cumsum() - sizes)[classes], self.sizes[runs])
-        given = batches.space.points.take(points), places, cuts - cuts[0]
+        columns, order = batches.space.points.take(points).as_columns()
+        given = columns, order[places], cuts - cuts[0]
         rows, monitor = KernelRows(*given, batches.scratch), batches.trainer.monitor
         terms, alpha = ScalarTerms(self.terms.table[own]), state[0, own]
         labels, groups = self.labels[own], slice(self.each * first, self.each * last)

@@ -157,7 +157,7 @@ class Trainer:
         return self.solver.solve(form, stop, start)
 
     def _solve(self, lowering: Lowering, start: Start | None, tol: float) -> Fit:
-        if tol >= SCREENS_FROM:
+        if tol >= SCREENS_FROM and not lowering.form._screens:
             lowering = replace(lowering, form=replace(lowering.form, _screens=True))
         form, solver = lowering.form, self.solver
         check_equalities(form)

@@ -27,6 +27,8 @@ def sharing_classes(points: Gram, labels: Index, room: int = SHARED_BYTES) -> Gr
     """The same points, which share `room` bytes of cached rows within their classes."""
     if type(points) is not TilePoints or points.embedded.cells is not None:
         return points
+    if np.bincount(labels).max() * points.entry_ns < WORTH_SHARING_NS:
+        return points
     return ClassPoints(points.embedded, points.index, _Classes(points, labels, room))
 
 

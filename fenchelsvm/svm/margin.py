@@ -1,7 +1,7 @@
 """Training NuSVC, whose decisions are divided by the margin 1 − ρ.
 
 α and that quotient do not depend on λ, while the margin is proportional to 1/λ. So
-each pair of classes is solved at a λ that brings its margin to about 1 or more, where
+each pair of classes is solved at a λ that keeps its margin well above 0, where
 neither the subtraction nor the division loses accuracy. That λ is at most LIBSVM's,
 which is 1, so that `tol` is never looser than there.
 """
@@ -28,6 +28,7 @@ FIRST_GUESS = (
     1e-7,
     0.005,
 )  # of the largest λ·margin that the budget and the kernel allow
+CLEAR = 0.02  # a margin above this needs no other λ, but only a smaller violation
 LARGEST_CUT = 1e-4  # of λ in one round
 # λ times the margin is a sum of kernel values with the total weight nu·S. It is told
 # from zero down to this share of such a sum; explicit features leave more digits.
@@ -58,6 +59,9 @@ class MarginTrainer(Trainer):
         floor, steps = share * size * budget, 0
         for _ in range(ROUNDS):
             fit = self.fit_at(sample, lam, start, tol)
+            if fit.checked.violation > tol * (margin := 1 - fit.rho) > tol * CLEAR:
+                steps += fit.solution.steps  # the same form still knows its scores
+                fit = self._solve(fit.lowering, fit.as_start(), 0.9 * tol * margin)
             steps, start = steps + fit.solution.steps, Start(fit.alpha)
             # An indefinite kernel can make the margin negative; LIBSVM divides by it.
             margin = 1 - fit.rho if sample.is_convex else abs(1 - fit.rho)
