@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class DualForm:
     losses: Callable[[Array, float], Array] | None = None
     _screens: bool = field(default=False, kw_only=True)
     _known: list[ScoreCache] = field(default_factory=list, init=False)
-    _last: dict[object, tuple[Array, Array]] = field(default_factory=dict, init=False)
+    _last: dict[object, tuple[Any, Any]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.terms)

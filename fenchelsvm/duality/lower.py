@@ -156,7 +156,10 @@ def lower(
         for v in dual.primal.variables
         if v.key not in binding.fixed
     } | {f.key: f.size for f in free}
-    outputs, layout, functions = _by_output(blocks, layout, functions, sizes)
+    # Signs with a column for each class are problems apart, which share their rows.
+    apart = sample.outputs if dual.primal.task == "classification" else 1
+    outputs = getattr(blocks[0].lowered.terms, "outputs", apart)
+    outputs, layout, functions = _by_output(outputs, layout, functions, sizes)
     E, h, places = _equalities(dual, layout, sizes, prices, outputs)
     lam = next((f.ridge for f in functions if f.ridge < math.inf), 0.0)
     points = stacked_points(functions, layout, lam)
@@ -250,13 +253,12 @@ def _with_free(rows: Rows, free: list[Weights]) -> Maps:
 
 
 def _by_output(
-    blocks: list[Rows],
+    outputs: int,
     layout: list[tuple[int, Maps]],
     functions: list[Weights],
     sizes: dict[int, int],
 ) -> tuple[int, list[tuple[int, Maps]], list[Weights]]:
-    """Where a loss couples the outputs and all maps treat them alike, α is a matrix."""
-    outputs = getattr(blocks[0].lowered.terms, "outputs", 1)
+    """Where all maps treat the outputs alike, α is a matrix."""
     if outputs == 1 or [f.channels for f in functions] != [outputs]:
         return 1, layout, functions
     counts = [*sizes.values(), *(count for count, _ in layout)]

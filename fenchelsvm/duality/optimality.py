@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,17 @@ SAMPLED_SCORES = 256
 
 def assess(form: DualForm, solution: Solution) -> PrimalDualPoint:
     """Check a solution against the form, using nothing else that its solver says."""
+    if not isinstance(form.points, Features):
+        return PrimalDualPoint(form, solution.alpha, *_findings(form, solution))
+    # The certificate repeats a solver's last check.
+    given: Any = solution.alpha, solution.offsets, solution.weights
+    last = form._last.get(assess)
+    if last is None or not all(map(np.array_equal, given, last[0])):
+        last = form._last[assess] = [*map(np.copy, given)], _findings(form, solution)
+    return PrimalDualPoint(form, solution.alpha, *map(copy, last[1]))
+
+
+def _findings(form: DualForm, solution: Solution) -> tuple[Any, ...]:
     alpha, weights, unbalanced = solution.alpha, None, 0.0
     summands: Array | float = 0.0
     if isinstance(form.points, Features):
@@ -34,10 +47,8 @@ def assess(form: DualForm, solution: Solution) -> PrimalDualPoint:
     violation, offsets = violation_at(form, alpha, scores, solution.offsets)
     infeasibility = max(unbalanced, infeasibility_of(form, alpha))
     is_known = not math.isnan(violation + infeasibility)
-    violation = max(violation, infeasibility) if is_known else math.inf
-    return PrimalDualPoint(
-        form, alpha, scores, offsets, weights, float(violation), infeasibility, summands
-    )
+    violation = float(max(violation, infeasibility)) if is_known else math.inf
+    return scores, np.array(offsets), copy(weights), violation, infeasibility, summands
 
 
 def violation_at(

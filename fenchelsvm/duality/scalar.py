@@ -82,6 +82,11 @@ class ScalarTerms(DualFunction):
         flat = self._filled & (self.table[:, :, QUADRATIC] == 0)
         return flat & (self.table[:, :, PRIMAL] == 0) if self.is_curved else flat
 
+    @property
+    def has_kinks(self) -> Array:
+        """For each term, whether its loss has one."""
+        return np.asarray(self._flat.any(axis=1))
+
     @cached_property
     def is_smooth(self) -> bool:
         return not self._flat.any()

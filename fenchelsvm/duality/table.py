@@ -160,12 +160,14 @@ def _curved_decisions(term: Any, a: float) -> tuple[float, float, float]:
     so the interval covers all that a might be a rounding of."""
     low, high, curvature = -np.inf, np.inf, np.inf
     blur = 4 * EPS * abs(a) + TINY
-    p = piece_above(term, a + blur)
-    if p >= 0:
-        slope, curvature = slopes(term[p], a + blur)
+    above = piece_above(term, a + blur)
+    if above >= 0:
+        slope, curvature = slopes(term[above], a + blur)
         low = -slope
     p = piece_below(term, a - blur)
-    if p >= 0:
+    if p == above >= 0:  # the tangent serves, unless it is steep
+        high = low + 2 * blur * curvature
+    if p >= 0 and not high - low < 1e-9 * abs(low):
         slope, other = slopes(term[p], a - blur)
         high, curvature = -slope, min(curvature, other)
     return low, high, curvature

@@ -20,11 +20,11 @@ from fenchelsvm.fit.monitor import PAIR_BATCH
 from fenchelsvm.fit.outcome import Outcome, model_fields, outcome_of, record_of
 from fenchelsvm.fit.pair_batches import fit_batches
 from fenchelsvm.fit.predictor import Hyperplane
-from fenchelsvm.fit.samples import sample_of
+from fenchelsvm.fit.samples import sample_of, sample_of_classes
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.fit.voting import pairs_of
 from fenchelsvm.kernels.classes import sharing_classes
-from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.features import Features, MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.binding import Sample
@@ -33,9 +33,10 @@ from fenchelsvm.model.minimize import Minimization
 from fenchelsvm.model.multiclass import Simplex
 from fenchelsvm.model.operators import Affine, Pairwise
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.model.regularizers import BiasPenalty
+from fenchelsvm.model.regularizers import BiasPenalty, Separable
 
 TINY_CLASS, FEW_COEFFICIENTS = 150, 2**14
+FEW_VALUES = 2**18  # of the features, and of the terms of all classes
 BY_BATCH = "the pairs of classes are small, so they are solved in batches"
 
 
@@ -276,32 +277,69 @@ def _one_against_rest(
 ) -> Model:
     """Column k of α holds the multipliers of class k against all others."""
     pairs, monitor = class_pairs(trainer.problem, data.classes), trainer.monitor
+    whole = _classes_together(trainer, data, space, warm)
 
     def fit_class(k: int) -> Outcome:
-        sample, rows = sample_of(trainer.problem, data, space, pairs[k])
+        # Each has a memory of its own, so that threads cannot change the result.
+        own = space
+        if isinstance(space.points, MatrixFeatures):
+            own = replace(space, points=space.points.apart())
+        sample, rows = sample_of(trainer.problem, data, own, pairs[k])
         where = trainer.problem, data, space, rows, k
         start = _start(warm, warm.alpha[data.rows, k], *where) if warm else None
+        start = Start(whole.alpha[:, k], whole.expansion[:, k]) if whole else start
         fit = _fitted(trainer, sample, space, start, data)
         monitor.advance(1, len(pairs))
         return fit
 
-    run = map if monitor.detailed else side_by_side
-    found = list(run(fit_class, range(len(pairs))))
-    alpha, decisions, expansion = (
-        np.column_stack([getattr(each, name) for each in found])
-        for name in ("alpha", "decisions", "expansion")
-    )
+    if whole and (whole.status == "optimal" or monitor.interruption):
+        norms = np.square(whole.expansion).sum(axis=0) if whole.lam else np.nan
+        steps, found = -(-whole.steps // len(pairs)), [whole]
+        each = np.broadcast_to(norms, len(pairs))
+        parts = [replace(whole, squared_norm=norm, steps=steps) for norm in each]
+        alpha, decisions, expansion = whole.alpha, whole.decisions, whole.expansion
+        bias = _bias(trainer.problem, whole.offsets, len(pairs))
+    else:
+        run = map if monitor.detailed else side_by_side
+        parts = found = list(run(fit_class, range(len(pairs))))
+        alpha, decisions, expansion = (
+            np.column_stack([getattr(each, name) for each in found])
+            for name in ("alpha", "decisions", "expansion")
+        )
+        bias = np.array([each.offsets.sum() for each in found])
     return _model(
         trainer,
         data,
         found,
         alpha=data.spread(alpha),
-        bias=np.array([each.offsets.sum() for each in found]),
-        rho=np.array([each.rho for each in found]),
+        bias=bias,
+        rho=np.array([each.rho for each in parts]),
         support=data.rows[alpha.any(axis=1)],
         _predictor=space.predictor(expansion),
-        _record=record_of(data, data.spread(decisions, np.nan), found),
+        _record=record_of(data, data.spread(decisions, np.nan), parts),
     )
+
+
+def _classes_together(
+    trainer: Trainer, data: Data, space: FeatureSpace, warm: Model | None
+) -> Outcome | None:
+    """One form for all, if a fit of each would spend its time in the interpreter."""
+    problem, features = trainer.problem, space.points
+    kinds = type(trainer), type(problem.operator), type(features)
+    if kinds != (Trainer, Affine, MatrixFeatures):
+        return None
+    assert isinstance(features, MatrixFeatures) and data.classes is not None
+    if trainer.monitor.counts_steps or not trainer.is_plain:
+        return None
+    on_w = problem.regularizer._on_coordinates()
+    if not all(isinstance(part, Separable) for part in on_w):
+        return None
+    terms = (len(features) + features.width * len(on_w)) * len(data.classes)
+    if max(features.matrix.size, terms) > FEW_VALUES or (warm and warm.support is None):
+        return None
+    sample = sample_of_classes(problem, data, space)
+    start = Start(warm.alpha[data.rows], weights_in(space, warm)) if warm else None
+    return _fitted(trainer, sample, space, start, data)
 
 
 def _by_pairs(alpha: Array, y: Index, lam: Array) -> Any:

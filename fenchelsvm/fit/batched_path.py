@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,10 +16,13 @@ from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.empty_columns import weights_in
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.model import Model
+from fenchelsvm.fit.on_demand import Later
 from fenchelsvm.fit.outcome import Outcome, model_fields, record_of
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.training import Trainer
+from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.operators import Affine
+from fenchelsvm.solvers.linear.path_gram import GramPath
 from fenchelsvm.solvers.linear.path_newton import PathNewton, Reached
 from fenchelsvm.solvers.linear.path_points import PenaltyPath
 
@@ -48,20 +52,18 @@ class BatchedPath:
         """None if the fits must be watched or limited one by one, or do not suit."""
         trainer = trainer_at(lams[-1])
         problem, monitor = trainer.problem, trainer.monitor
-        if monitor.detailed or min(monitor.time_limit, monitor.max_steps) < math.inf:
+        if monitor.counts_steps or monitor.time_limit < math.inf:
             return None
-        if len(lams) < FEWEST_VALUES or trainer.solver.name not in ("auto", "linear"):
-            return None
-        is_plain = type(problem.operator).design is Affine.design and data.y.ndim == 1
-        if not (is_plain and space.is_explicit) or data.client is not None:
-            return None
-        if problem.primal.spaces[0].subspace or problem.primal.task == "unsupervised":
+        is_by_row = type(problem.operator).design is Affine.design and data.y.ndim == 1
+        if not (is_by_row and trainer.is_plain) or strategy(problem, data.classes):
             return None
         if (
-            strategy(problem, data.classes)
-            or trainer.dual.coupled
-            or problem.primal.margins
+            len(lams) < FEWEST_VALUES
+            or not space.is_explicit
+            or data.client is not None
         ):
+            return None
+        if problem.primal.spaces[0].subspace or problem.primal.task == "unsupervised":
             return None
         sample = sample_of(problem, data, space)[0]
         lowering = lower(trainer.dual, sample)
@@ -69,6 +71,7 @@ class BatchedPath:
         if (path := PenaltyPath.of(lams[-1], lowering.form, doubled.form)) is None:
             return None
         stop = monitor.stop(lowering.form, monitor.tol, lowering.factor)
+        path = GramPath.like(path) if GramPath.suits(path, len(lams)) else path
         return cls(trainer_at, data, space, lowering, PathNewton(path, stop))
 
     def advance(self, lams: Sequence[float], warm: Model | None) -> list[Model]:
@@ -80,13 +83,21 @@ class BatchedPath:
                 self.method.start(np.zeros(len(self.method.path.origin)), 0.0)
             else:
                 self.method.start(w, warm.bias + (0 if centre is None else centre @ w))
-        models = [*map(self._model, lams, self.method.advance(lams))]
+        path, found = self.method.path, self.method.advance(lams)
+        rows = path.rows([each.point for each in found]) if found else []
+        models = [*map(self._model, lams, found, rows)]
         self.latest = models[-1] if models else None
+        if isinstance(path, GramPath) and len(found) < min(len(lams), path.most):
+            # Its rounding is too coarse for these data, or for this tol.
+            self.method = PathNewton(PenaltyPath.like(path), self.method.stop)
+            self.latest = None
+            return models or self.advance(lams, warm)
         return models
 
-    def _model(self, lam: float, reached: Reached) -> Model:
+    def _model(
+        self, lam: float, reached: Reached, rows: Callable[[], Sequence[Array]]
+    ) -> Model:
         data, lowering, point = self.data, self.lowering, reached.point
-        rows, place = lowering.blocks[0], lowering.places[0]
         w = self.method.path.problem.unordered(point.w)
         centre, has_bias = self.space.centre, len(lowering.form.h) > 0
         bias = point.offset - (0.0 if centre is None else centre @ w)
@@ -94,18 +105,17 @@ class BatchedPath:
         norm = float(w @ w) if reached.ridge else np.nan
         verdict = certificate, "optimal", "linear", IN_BLOCKS
         found = [Outcome(*verdict, 0.0, reached.ridge, norm, reached.steps)]
-        trainer, alpha = self.trainer_at(lam), rows.multipliers(point.alpha[place])
+        trainer = self.trainer_at(lam)
         trainer.monitor.steps = reached.steps
-        decisions = data.spread(rows.arguments(point.decisions[place]), np.nan)
-        is_used = point.alpha[place] != 0
+        made = partial(_by_row, data.rows, data.X.shape[0], rows)
         return Model(
             **model_fields(trainer, data, found),
-            alpha=data.spread(alpha),
+            alpha=Later(partial(made, 1, 0.0)),
             bias=float(bias) if has_bias else 0.0,
             rho=0.0,
-            support=data.rows if is_used.all() else data.rows[is_used],
+            support=Later(lambda: np.flatnonzero(made(1, 0.0))),
             _predictor=self.space.predictor(w),
-            _record=record_of(data, decisions, found),
+            _record=record_of(data, Later(partial(made, 0, np.nan)), found),
             _groups=data.groups,
         )
 
@@ -121,3 +131,15 @@ class BatchedPath:
             on_bias += 2 * abs(reached.point.shift)
         values = reached.primal, reached.dual, gap, reached.violation, distance
         return Certificate(*values, bias_distance=on_bias)
+
+
+def _by_row(
+    rows: Index, count: int, make: Callable[[], Sequence[Array]], k: int, fill: float
+) -> Array:
+    """The k-th of the form's vectors, at the caller's row numbers."""
+    own = make()[k][: len(rows)]
+    if len(rows) == count:
+        return own
+    whole = np.full(count, fill)
+    whole[rows] = own
+    return whole

@@ -37,17 +37,18 @@ def bias_distance(fit: Fit, centre: Array | None) -> float:
     form, checked, primal = fit.lowering.form, fit.checked, fit.lowering.dual.primal
     if not len(fit.offsets):
         return 0.0
-    groups, distance = form.groups, fit.certificate.distance
-    is_one = len(form.h) == 1 and not primal.margins and groups is not None
-    if not (is_one and isinstance(form.terms, ScalarTerms)) or checked.infeasibility:
+    distance, is_on = fit.certificate.distance, form.E[:, 0] != 0
+    factors = form.E[is_on, 0]
+    is_one = form.E.shape[1] == 1 and len(factors) and (factors == factors[0]).all()
+    if not (is_one and isinstance(form.terms, ScalarTerms)):
         return math.inf
-    longest = longest_square(primal, form.points)
-    assert groups is not None
-    low, high = form.terms.decisions(checked.alpha)
-    top, bottom = groups.extremes(low - checked.decisions, high - checked.decisions)
-    own = int(groups.loose.argmin())  # the one group that has the bias
-    spread = np.maximum(abs(top[own]), abs(bottom[own])) + distance * longest**0.5
-    found = spread / abs(groups.patterns[own, 0])
+    if primal.margins or checked.infeasibility:
+        return math.inf
+    ends = form.terms.decisions(checked.alpha)
+    low, high = (form.columns(end - checked.decisions)[is_on] for end in ends)
+    spread = np.abs([low.max(axis=0), high.min(axis=0)]).max()
+    spread += distance * longest_square(primal, form.points) ** 0.5
+    found = spread / abs(factors[0])
     if centre is not None:
         found += distance * np.linalg.norm(centre)
     return math.inf if math.isnan(found) else float(found)

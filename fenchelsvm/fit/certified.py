@@ -21,6 +21,7 @@ from fenchelsvm.kernels.matrices import Array
 
 MAX_ROUNDS = 12
 DEEPEST_CUT = 1e3  # of the violation in one round, for the sake of the gap
+ROUGH = 1e-3  # a violation at which the w that belongs to α may be poor
 FINEST = 4 * EPS
 
 Run = Callable[[DualForm, Stop, Solution | None], Solution]
@@ -106,6 +107,10 @@ def _certified(form: DualForm, solution: Solution, tol: float) -> Certified:
         if not form.is_convex:
             check_curvature(form, solution.alpha)
         return _with_better_weights(solution, checked, tol)
+    if checked.violation > ROUGH and form.lam and form.terms.is_smooth:
+        better = _with_better_weights(solution, checked, tol)
+        if better.status == "optimal":
+            return better
     # An optimal vertex is preferred, since it puts the bias amid its interval.
     vertex = nearby_vertex(form, solution.alpha)
     if vertex is not None and (found := _if_optimal(form, solution, vertex, tol)):

@@ -45,6 +45,8 @@ class Data:
     """The labels that `group` holds ranks into."""
     explicit: Any = None
     """X as explicit features, if its check has read it as such."""
+    rest_weights: Array | None = None
+    """One against the rest, those of rows among the rest, if they are not `weights`."""
 
     @classmethod
     def checked(

@@ -20,6 +20,7 @@ from fenchelsvm.fit.checks import (
 from fenchelsvm.fit.dask_arrays import is_dask_array
 from fenchelsvm.fit.data import is_precomputed, is_streamed
 from fenchelsvm.fit.decomposition import strategy
+from fenchelsvm.fit.on_demand import on_demand
 from fenchelsvm.fit.predictor import Hyperplane, Predictor, in_chunks
 from fenchelsvm.fit.summary import summary
 from fenchelsvm.fit.voting import coupled_probabilities, standings, votes
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from fenchelsvm.tables.encoder import Encoder
 
 
+@on_demand("decisions")
 @dataclass(frozen=True, eq=False)
 class Record:
     """The training rows' encoded targets, weights and groups, and their decisions.
@@ -69,6 +71,7 @@ class Record:
         return self.rows_left_out or len(self.y)
 
 
+@on_demand("alpha", "support")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """What `fenchelsvm.solve` returns.

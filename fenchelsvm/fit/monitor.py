@@ -122,6 +122,11 @@ class Monitor:
         return Stop(tol, self.deadline, self.max_steps, self.detailed, watch)
 
     @property
+    def counts_steps(self) -> bool:
+        """Whether the steps of each convex problem must be seen, or limited."""
+        return self.detailed or self.max_steps < math.inf
+
+    @property
     def interruption(self) -> str:
         """The status of a fit that may begin no more work, or else an empty string."""
         if self.is_stopped:

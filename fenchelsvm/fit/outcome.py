@@ -11,7 +11,6 @@ from fenchelsvm.fit.certificate import Certificate, combined
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.model import Record
 from fenchelsvm.fit.training import Fit, Trainer
-from fenchelsvm.kernels.matrices import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ def outcome_of(fit: Fit) -> Outcome:
     return Outcome(*verdict, fit.rho, lam, squared_norm, solution.steps)
 
 
-def record_of(data: Data, decisions: Array, found: list[Outcome]) -> Record:
+def record_of(data: Data, decisions: Any, found: list[Outcome]) -> Record:
     return Record(
         y=data.spread(data.y),
         weights=data.spread(data.weights),

@@ -39,6 +39,9 @@ def sample_of(
     y, outputs, scale = sample.y, 1, 1.0
     if has_signs(problem):
         y = 2.0 * (y == pair[1]) - 1
+        if pair[0] == pair[1] and data.rest_weights is not None:
+            weights = np.where(y > 0, data.weights, data.rest_weights)
+            sample = replace(sample, weights=weights)
     elif primal.task == "multiclass":
         assert data.classes is not None
         outputs = len(data.classes)
@@ -59,6 +62,16 @@ def sample_of(
         columns=spaces[0].columns if spaces else None,
     )
     return sample, rows
+
+
+def sample_of_classes(problem: Problem, data: Data, space: FeatureSpace) -> Sample:
+    """Each class against the rest, with a column of signs for each."""
+    assert data.classes is not None
+    is_own, weights = data.y[:, None] == np.arange(len(data.classes)), data.weights
+    if data.rest_weights is not None:
+        weights = np.where(is_own, weights[:, None], data.rest_weights[:, None])
+    first = sample_of(problem, data, space, (0, 0))[0]
+    return replace(first, y=2.0 * is_own - 1, weights=weights, outputs=is_own.shape[1])
 
 
 def _refuse_zero_labels(primal: Primal, y: Array) -> None:

@@ -45,7 +45,10 @@ def fit_sharded(
     """None if the problem is of another kind, is small, or stalls."""
     features, monitor, count = sample.points, trainer.monitor, len(sample.y)
     blocks = features.base if isinstance(features, InBasis) else features
-    if not (isinstance(blocks, ClusterBlocks) and _is_plain(trainer, sample)):
+    if not (isinstance(blocks, ClusterBlocks) and type(trainer) is Trainer):
+        return None
+    is_by_row = type(trainer.problem.operator) is Affine and len(sample.inputs) == 1
+    if not (is_by_row and trainer.is_plain):  # or no row could be lowered on its own
         return None
     assert isinstance(features, InBasis | ClusterBlocks)
     size = max(PILOT_SHARE * count, 4 * ROWS_PER_COLUMN * features.width)
@@ -105,17 +108,6 @@ def fit_sharded(
         offsets=found.b,
         decisions=decisions,
     )
-
-
-def _is_plain(trainer: Trainer, sample: Sample) -> bool:
-    """Whether the losses of some rows can be lowered without the others."""
-    problem, dual = trainer.problem, trainer.dual
-    if type(trainer) is not Trainer or trainer.solver.name not in ("auto", "linear"):
-        return False
-    if type(problem.operator) is not Affine or dual.coupled or dual.costs:
-        return False
-    by_row = any(map(np.ndim, problem.loss._parameters().values()))
-    return not (by_row or problem.primal.margins or len(sample.inputs) > 1)
 
 
 def _pilot(

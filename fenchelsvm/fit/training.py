@@ -117,6 +117,16 @@ class Trainer:
     def dual(self) -> Dual:
         return derive(self.problem.primal)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a problem of three parts has one form, with one loss for all terms,
+        and may go to any method for explicit features."""
+        problem, dual = self.problem, self.dual
+        if dual.coupled or dual.costs or problem.primal.margins:
+            return False
+        by_row = any(map(np.ndim, problem.loss._parameters().values()))
+        return not by_row and self.solver.name in ("auto", "linear")
+
     def fit(self, sample: Sample, start: Start | None = None) -> Fit:
         if self.dual.coupled:
             return late("fit.norm_search:fit_norms")(self, sample, start)

@@ -15,16 +15,8 @@ from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
-from fenchelsvm.kernels.sums import (
-    WIDE,
-    gram_of,
-    pieces,
-    plain_gram,
-    single_gram,
-    summed_over,
-    weighted_gram,
-)
-from fenchelsvm.kernels.threads import blas_for, in_slices
+from fenchelsvm.kernels.sums import pieces, summed_over, weighted_gram
+from fenchelsvm.kernels.threads import in_slices
 
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
 WORTH_RECALLING = 4  # values for each row and column, from which products are kept
@@ -74,6 +66,15 @@ class Features(Gram):
     def single_normal(self, weights: Array) -> Array:
         """`normal` for weights of 0 or more, to six digits if that is faster."""
         return self.normal(weights)
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        """`normal` or `single_normal` of the matrix [F E]."""
+        inner = self.single_normal(weights) if single else self.normal(weights)
+        if not E.shape[1]:
+            return inner
+        weighted = E.T * weights
+        side = np.array([self.steering_adjoint(each) for each in weighted])
+        return np.block([[inner, side.T], [side, weighted @ E]])
 
     def device_rows(self, index: Index) -> Any:
         """`rows` as a CuPy array."""
@@ -129,21 +130,9 @@ class Features(Gram):
         return np.concatenate([squared_norms(self.rows(p) @ basis) for p in parts])
 
     def _normal_by_rows(self, H: Array) -> Array:
-        """`normal` by BLAS, on pieces that stay in the cache if the width allows."""
-        block = resources().block_entries
-        height = max(block // 32 // self.width, min(4 * self.width, 2048))
-
-        def gram(used: Index) -> Array:
-            def scaled(places: slice) -> Array:
-                rows = dense(self.rows(used[places]))
-                rows *= np.sqrt(np.abs(H[used[places], None]))
-                return rows
-
-            shape = len(used), self.width
-            return gram_of(scaled, shape, height, len(used) * self.outer_ns)
-
-        total, falling = gram(np.flatnonzero(~(H <= 0))), np.flatnonzero(H < 0)
-        return total - gram(falling) if len(falling) else total
+        """`normal` from dense pieces, which stay in the cache if the width allows."""
+        rows = lambda index: dense(self.rows(index))  # noqa: E731
+        return weighted_gram(rows, self.width, H, self.outer_ns)
 
     def _normal_by_columns(self, H: Any) -> Array:
         """`normal` for a sparse H that couples rows, from products alone."""
@@ -253,6 +242,13 @@ class MatrixFeatures(Features):
             block._gram[:, new] = block._gram[new].T
         self._held = index, block
         return block
+
+    def apart(self) -> MatrixFeatures:
+        """The same features for another fit, which shares only what is constant."""
+        twin = MatrixFeatures(self.matrix)
+        twin.column_norms, twin._squares = self.column_norms, self._squares
+        twin._rows, twin._first_sums = self._rows, self._first_sums
+        return twin
 
     def like(self, X: Matrix) -> MatrixFeatures:
         return MatrixFeatures(X)
@@ -377,13 +373,7 @@ class MatrixFeatures(Features):
             return half + half.T
         if self.is_sparse:
             return MatrixFeatures(self.matrix.tocsr())._normal_by_rows(H)
-        if (H == 1).all():
-            return plain_gram(self.matrix)
-        is_small = self._entries <= resources().stored_entries and self.width < WIDE
-        if self.matrix.flags.f_contiguous and is_small:
-            with blas_for(self._entries * self.width):
-                return weighted_gram(self.matrix.copy("F"), H)
-        return self._normal_by_rows(H)
+        return weighted_gram(self.matrix, self.width, H, self.outer_ns)
 
     def single_normal(self, weights: Array) -> Array:
         """A Gram matrix that is asked for twice is worth keeping exactly."""
@@ -392,8 +382,29 @@ class MatrixFeatures(Features):
         self._was_single = is_plain
         if self.is_sparse or is_known:
             return self.normal(weights)
-        found = single_gram(self.matrix, weights, len(self) * self.outer_ns / 2)
-        return self.normal(weights) if found is None else found
+        return self._single(weights, None)
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        if self.is_sparse or not len(self) or weights.min() == weights.max():
+            return super().bordered(E, weights, single)
+        if single:
+            return self._single(weights, E)
+        return weighted_gram(self.matrix, self.width, weights, self.outer_ns, E)
+
+    def _single(self, weights: Array, E: Array | None) -> Array:
+        """In float32, at twice the speed, unless the numbers are out of its range."""
+        gram, top = partial(weighted_gram, self.matrix, self.width), weights.max()
+        with np.errstate(all="ignore"):  # tiny shares would make slow subnormal numbers
+            shares = np.where(weights > 1e-18 * top, weights / top, 0.0)
+            found = gram(shares, self.outer_ns / 2, E, np.float32)
+        squares = np.diagonal(found)
+        faint = np.flatnonzero(squares < 1e-20)
+        is_lost = len(faint) and (
+            faint[-1] >= self.width or self.matrix[np.ix_(shares > 0, faint)].any()
+        )
+        if is_lost or not squares.max() < 1e30:
+            return gram(weights, self.outer_ns, E)
+        return top * found
 
     @property
     def has_gram(self) -> bool:

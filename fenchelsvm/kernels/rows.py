@@ -161,15 +161,6 @@ def copy_rows(rows: Any, index: Any, places: Any, out: Any) -> None:
 
 
 @jit
-def fill_scaled(rows: Rows, index: Any, factors: Any, out: Any) -> None:
-    """Some dense rows, each times its factor, in the precision of `out`."""
-    for place, i in enumerate(index):
-        factor = factors[i]
-        for k in range(rows.shape[1]):
-            out[place, k] = factor * rows[i, k]
-
-
-@jit
 def fill_squares(rows: Rows, out: Any) -> None:
     """The squared length of each CSR row."""
     values, _, starts = rows

@@ -36,6 +36,7 @@ TILE_BYTES = 256 if WIDE_REGISTERS else 64
 # A polynomial is one long chain, so it needs four registers side by side to keep the
 # processor busy.
 CHAIN_BYTES = 256 if WIDE_REGISTERS else 128
+PAIR_BYTES = 128 if WIDE_REGISTERS else 64  # two registers
 
 _I32 = ir.IntType(32)
 
@@ -131,6 +132,7 @@ def _loader(nbytes: int) -> Any:
 
 load, load_panel = _loader(VECTOR_BYTES), _loader(PANEL_BYTES)
 load_tile, load_chain = _loader(TILE_BYTES), _loader(CHAIN_BYTES)
+load_pair = _loader(PAIR_BYTES)
 
 
 @intrinsic

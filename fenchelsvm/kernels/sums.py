@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations, combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.outer_products import add_outer_products, padded
 from fenchelsvm.kernels.resources import resources
-from fenchelsvm.kernels.rows import fill_scaled, rows_of
 from fenchelsvm.kernels.threads import (
     LONGEST_SLICE_NS,
     WORTH_SHARING_NS,
@@ -20,10 +21,9 @@ from fenchelsvm.kernels.threads import (
     thread_count,
 )
 
-SINGLE_ENTRIES = 2**17  # of a block in float32 that stays in the cache
 TILE, WIDE = 1024, 1536  # columns of a tile of a Gram matrix, and from which it has any
 TILE_ROWS, BAND = 2048, 512
-FLOP_NS = 0.01
+FEW_ENTRIES = 2**15  # for which compiling a loop would never pay
 
 
 def pieces(index: Index, width: int) -> list[Index]:
@@ -56,22 +56,55 @@ def summed_over(
     return sum(others, first)
 
 
-def gram_of(
-    rows: Callable[[slice], Array], shape: tuple[int, int], height: int, cost_ns: float
+def weighted_gram(
+    rows: Array | Callable[[Index], Array],
+    width: int,
+    weights: Array,
+    row_ns: float,
+    border: Array | None = None,
+    kind: Any = np.float64,
 ) -> Array:
-    """Σ x_i·x_iᵀ by BLAS, over rows that are made `height` at a time.
+    """Σ weights_i·x_i·x_iᵀ in the precision `kind`, where x_i ends with border[i].
 
-    A short slice of wide rows would spend its time adding to the total. So threads
-    share tiles of the total instead, which also keeps each call short for Ctrl-C.
+    The dense `rows` are stored, or are made by their numbers.
     """
-    count, width = shape
+    if weights.min(initial=0.0) < 0:
+        halves = weights.clip(0), (-weights).clip(0)
+        up, down = (weighted_gram(rows, width, h, row_ns, border) for h in halves)
+        return up - down
+    used = np.flatnonzero(weights != 0)
+    extra = np.empty((len(weights), 0)) if border is None else border
+    roots, order = np.sqrt(weights[used]), width + extra.shape[1]
+    extra = extra[used] if len(used) < len(extra) else extra
+    make = rows if callable(rows) else rows.__getitem__
+
+    def scaled(places: slice) -> Array:
+        part = make(used[places])
+        part = np.hstack([part, extra[places]]) if order > width else part
+        return np.multiply(part, roots[places, None], dtype=kind, casting="same_kind")
 
     def add(total: Array, start: int, stop: int) -> None:
+        if not callable(rows):
+            own = slice(start, stop)
+            add_outer_products(rows, used[own], extra[own], roots[own], kind, total)
+            return
+        height = max(resources().block_entries // 32 // width, min(4 * width, 2048))
         for top in range(start, stop, height):
-            total += (part := rows(slice(top, min(top + height, stop)))).T @ part
+            part = rows(used[own := slice(top, min(top + height, stop))])
+            index = np.arange(len(part))
+            add_outer_products(part, index, extra[own], roots[own], kind, total)
 
-    if width < WIDE:
-        return summed_over(add, (width, width), count, cost_ns)
+    if order >= WIDE:
+        return _by_tiles(scaled, len(used), order)
+    if len(used) * order < FEW_ENTRIES:
+        return np.asarray((part := scaled(slice(len(used)))).T @ part, np.float64)
+    total = summed_over(add, padded(order), len(used), len(used) * row_ns)
+    return total[:order, :order].copy()
+
+
+def _by_tiles(rows: Callable[[slice], Array], count: int, width: int) -> Array:
+    """A short slice of wide rows would spend its time adding to the total. So threads
+    share tiles of the total, which also keeps each call short for Ctrl-C."""
     total = np.zeros((width, width))
     bands = [slice(left, left + TILE) for left in range(0, width, TILE)]
 
@@ -84,21 +117,6 @@ def gram_of(
     for upper, lower in combinations(bands, 2):
         total[lower, upper] = total[upper, lower].T
     return total
-
-
-def weighted_gram(rows: Array, weights: Array) -> Array:
-    """Σ weights_i·x_i·x_iᵀ by BLAS's symmetric product. `rows` is overwritten."""
-    rows *= np.sqrt(np.abs(weights))[:, None]
-    if weights.min(initial=0.0) >= 0:
-        return rows.T @ rows
-    rising, falling = rows[weights > 0], rows[weights < 0]
-    return rising.T @ rising - falling.T @ falling
-
-
-def plain_gram(rows: Array) -> Array:
-    """Σ x_i·x_iᵀ."""
-    cost_ns = rows.size * rows.shape[1] * FLOP_NS
-    return gram_of(rows.__getitem__, rows.shape, len(rows) + 1, cost_ns)
 
 
 def in_basis(matrix: Array, basis: Array) -> Array:
@@ -122,27 +140,3 @@ def in_basis(matrix: Array, basis: Array) -> Array:
 
     side_by_side(fill, range(0, width, BAND)[::-1])
     return out
-
-
-def single_gram(rows: Array, weights: Array, cost_ns: float) -> Array | None:
-    """Σ weights_i·x_i·x_iᵀ in float32, at twice the speed; None if out of its range."""
-    root, width = np.sqrt(weights / weights.max()), rows.shape[1]
-    used = np.flatnonzero(root > 1e-9)  # less would make slow subnormal numbers
-    height = min(max(SINGLE_ENTRIES // width, 2 * width), 2048)
-
-    def scaled(places: slice) -> Array:
-        index = used[places]
-        part = np.empty_like(rows, np.float32, shape=(len(index), width))
-        if rows.flags.c_contiguous:
-            fill_scaled(rows_of(rows), index, root, part)
-        else:
-            own = places if len(used) == len(rows) else index
-            np.multiply(rows[own], root[own, None], part, casting="same_kind")
-        return part
-
-    with np.errstate(all="ignore"):
-        cost_ns *= len(used) / len(rows)
-        found = gram_of(scaled, (len(used), width), height, cost_ns)
-    squares = np.diagonal(found)
-    is_lost = rows[np.ix_(used, np.flatnonzero(squares < 1e-20))].any()
-    return found * weights.max() if squares.max() < 1e30 and not is_lost else None

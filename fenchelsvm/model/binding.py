@@ -258,7 +258,9 @@ class Binding(Evaluator):
             weights = weights * (argument.offsets < math.inf).reshape(shape)
         if isinstance(part, Within):  # an infinite bound is none
             weights = weights * (_fitted(arrays["y"], shape, "the bound") < math.inf)
-        if term.is_weighted and (self.sample.weights != 1).any():
+        if term.is_weighted and self.sample.weights.ndim > 1:  # by row and class
+            weights = weights * self.sample.weights
+        elif term.is_weighted and (self.sample.weights != 1).any():
             rows = self._rows_of(term, shape, is_joint)
             weights = weights * np.where(rows < 0, 1.0, self.sample.weights[rows])
         values = {name: _fitted(v, shape, name).ravel() for name, v in arrays.items()}

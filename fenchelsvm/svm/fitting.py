@@ -63,6 +63,7 @@ class Settings:
         weights: Array,
         kind: type[Trainer] | None = None,
         inputs: Any = None,
+        rest_weights: Array | None = None,
     ) -> Model:
         """`fenchelsvm.solve` without its warning, which `report` gives."""
         from fenchelsvm.fit.data import Data
@@ -77,6 +78,8 @@ class Settings:
         )
         with using_device(self.device):
             data = Data.checked(problem, X, y, weights, None, data=inputs)
+            if rest_weights is not None:
+                data = replace(data, rest_weights=rest_weights[data.rows])
             if self.fills_unset:
                 problem = with_defaults(problem, data)
             trainer = (kind or Trainer)(problem, find(self.solver), monitor)

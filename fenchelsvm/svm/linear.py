@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -13,7 +12,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 
 import fenchelsvm as fs
-from fenchelsvm.fit.certificate import combined
 from fenchelsvm.fit.checks import checked_labels
 from fenchelsvm.fit.predictor import Hyperplane
 from fenchelsvm.kernels.matrices import Array, Matrix, dense
@@ -27,10 +25,11 @@ from fenchelsvm.svm.saving import SavesModel
 if TYPE_CHECKING:
     from fenchelsvm.fit.model import Model
 
+    Fitted = tuple[Model, Array, Array]
+
 # LIBLINEAR needs this limit in order to end. Our solvers end by themselves and count
 # other steps, so only a lower limit, which must be meant, is applied.
 DEFAULT_MAX_ITER = 1000
-WORTH_THREADS = 50_000  # stored values; smaller fits mostly hold the interpreter lock
 
 
 class _LinearEstimator(SavesModel, BaseEstimator):
@@ -78,42 +77,32 @@ class _LinearEstimator(SavesModel, BaseEstimator):
         """The library's squared losses have a factor ½ that scikit-learn's lack."""
         return (0.5 if is_squared else 1.0) / self.C
 
-    def _ridge_problem(self, loss: Any, lam: float) -> Any:
+    def _ridge_problem(self, loss: Any, lam: float, **strategy: Any) -> Any:
         regularizer = fs.L2(lam)
         if self.fit_intercept:
             regularizer += fs.BiasPenalty(lam / self.intercept_scaling**2)
-        operator = fs.Affine(fs.Linear(), bias=bool(self.fit_intercept))
+        operator = fs.Affine(fs.Linear(), bias=bool(self.fit_intercept), **strategy)
         return fs.Problem(regularizer, operator, loss)
 
-    def _keep(self, models: Sequence[Model], coef: Array, intercept: Array) -> None:
+    def _keep(self, model: Model, coef: Array, intercept: Array) -> None:
         self.coef_ = np.asfortranarray(coef)  # or a sparse X @ coef_.T would copy it
         self.intercept_ = intercept if self.fit_intercept else 0.0
-        self.problem_ = models[0].problem
-        self._keep_outline(max(models, key=lambda m: m.certificate.violation))
-        self.certificate_ = combined([model.certificate for model in models])
-        self.n_iter_ = max(1, *(sum(model._record.steps) for model in models))
-        self._settings().report(max(models, key=lambda m: m.certificate.violation))
+        self.problem_, self.certificate_ = model.problem, model.certificate
+        self.n_iter_ = max(1, *model._record.steps)
+        self._keep_outline(model)
+        self._settings().report(model)
 
     def _fields(self) -> dict[str, Any]:
         w = np.atleast_2d(dense(self.coef_)).T
-        bias, outline = np.zeros(w.shape[1]) + self.intercept_, self._outline
-        problem, record, count = outline.problem, outline._record, 1
-        if isinstance(problem.loss, fs.CrammerSinger):
-            if len(bias) == 1:
-                w, bias = w * [-0.5, 0.5], bias * [-0.5, 0.5]
-        elif (count := len(bias)) > 1:
-            problem = problem.replace(
-                operator=problem.operator.replace(multiclass="ovr")
-            )
-        unknown = np.full(count, np.nan)
+        bias = np.zeros(w.shape[1]) + self.intercept_
+        if isinstance(self.problem_.loss, fs.CrammerSinger) and len(bias) == 1:
+            w, bias = w * [-0.5, 0.5], bias * [-0.5, 0.5]
+        record = self._outline._record
         return {
-            "problem": problem,
             "n_features": len(w),
             "bias": bias if len(bias) > 1 else float(bias[0]),
             "_predictor": Hyperplane(w if len(bias) > 1 else w[:, 0]),
-            "_record": replace(
-                record, lam=record.lam.repeat(count), squared_norm=unknown
-            ),
+            "_record": replace(record, squared_norm=record.lam * np.nan),
         }
 
     def _decisions(self, X: Any) -> Array:
@@ -171,33 +160,34 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):
             self._keep(*self._fit_each(X, labels))
         return self
 
-    def _fit_jointly(
-        self, X: Matrix, labels: inputs.Labels
-    ) -> tuple[list[Model], Array, Array]:
+    def _fit_jointly(self, X: Matrix, labels: inputs.Labels) -> Fitted:
         problem = self._ridge_problem(fs.CrammerSinger(), self._lam(False))
         model = self._settings().solve(problem, X, labels.ranks, labels.weights)
         coef, intercept = model.w.T, model.bias
         if len(labels.classes) == 2:
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
-        return [model], coef, intercept
+        return model, coef, intercept
 
-    def _fit_each(
-        self, X: Matrix, labels: inputs.Labels
-    ) -> tuple[list[Model], Array, Array]:
+    def _fit_each(self, X: Matrix, labels: inputs.Labels) -> Fitted:
+        """As in LIBLINEAR, a class's weight counts only in its own problem."""
         is_squared = self.loss == "squared_hinge"
         loss = fs.SquaredHinge() if is_squared else fs.Hinge()
-        lam = self._lam(is_squared)
+        lam, is_binary = self._lam(is_squared), len(labels.classes) == 2
+        strategy: dict[str, Any] = {} if is_binary else {"multiclass": "ovr"}
         if self.penalty == "l2":
-            problem = self._ridge_problem(loss, lam)
+            problem = self._ridge_problem(loss, lam, **strategy)
         else:
-            problem = fs.Problem(fs.L1(lam), fs.Affine(fs.Linear(), bias=False), loss)
+            operator = fs.Affine(fs.Linear(), bias=False, **strategy)
+            problem = fs.Problem(fs.L1(lam), operator, loss)
         extended = self.penalty == "l1" and self.fit_intercept
         X = _with_constant(X, self.intercept_scaling) if extended else X
-        models = _against_the_rest(self._settings(), problem, X, labels)
-        coef = np.array([model.w for model in models])
+        rest = None if is_binary or self.class_weight is None else labels.sample_weights
+        given = problem, X, labels.ranks, labels.weights
+        model = self._settings().solve(*given, rest_weights=rest)
+        coef = np.atleast_2d(model.w.T)
         if extended:
-            return models, coef[:, :-1], coef[:, -1] * self.intercept_scaling
-        return models, coef, np.array([model.bias for model in models])
+            return model, coef[:, :-1], coef[:, -1] * self.intercept_scaling
+        return model, coef, np.atleast_1d(model.bias)
 
     def decision_function(self, X: Any) -> Array:
         """Positive for `classes_[1]`; with more classes, a score for each."""
@@ -228,28 +218,6 @@ def _with_constant(X: Matrix, value: float) -> Matrix:
     if sparse.issparse(X):
         return sparse.hstack([X, sparse.csr_array(column)], format="csr")
     return np.hstack([X, column])
-
-
-def _against_the_rest(
-    settings: Settings, problem: Any, X: Matrix, labels: inputs.Labels
-) -> list[Model]:
-    """As in LIBLINEAR, a class's weight counts only in that class's own subproblem."""
-    if len(labels.classes) == 2:
-        return [settings.solve(problem, X, labels.ranks, labels.weights)]
-    from fenchelsvm.kernels.threads import side_by_side, using_threads
-
-    rest = labels.sample_weights * (labels.weights > 0)
-    within_share = replace(settings, n_jobs=None)
-
-    def subproblem(rank: int) -> Model:
-        own = labels.ranks == rank
-        return within_share.solve(problem, X, own, np.where(own, labels.weights, rest))
-
-    ranks = range(len(labels.classes))
-    with using_threads(settings.n_jobs):
-        if settings.verbose or X.size < WORTH_THREADS:
-            return [subproblem(rank) for rank in ranks]
-        return side_by_side(subproblem, ranks)
 
 
 @declare(LINEAR, loss=one_of("epsilon_insensitive", "squared_epsilon_insensitive"))
@@ -292,7 +260,7 @@ class LinearSVR(RegressorMixin, _LinearEstimator):
         kind = fs.SquaredEpsilonInsensitive if is_squared else fs.EpsilonInsensitive
         problem = self._ridge_problem(kind(float(self.epsilon)), self._lam(is_squared))
         model = self._settings().solve(problem, X, y, weights)
-        self._keep([model], model.w, np.array([model.bias]))
+        self._keep(model, model.w, np.array([model.bias]))
         return self
 
     def predict(self, X: Any) -> Array:

@@ -119,17 +119,30 @@ def _newton_ns(form: DualForm, active: int) -> float:
     return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
 
 
-def _eased(form: DualForm, curvatures: Array) -> Array:
-    """Curvatures below the true ones, so that steps go a little beyond the minimum."""
+def step_sizes(form: DualForm) -> tuple[Array, Array, Array]:
+    """The curvatures for the steps, the part of them that the equalities' penalty has
+    in each row, and its firmness.
+
+    The rest lies below the truth, so that steps go a little beyond the minimum. The
+    penalty is never overshot: that would make the offsets swing ever wider.
+    """
     assert isinstance(form.points, Features)
+    curvatures, squares = form.diagonal / form.lam, np.square(form.E)
+    typical = float(curvatures.mean()) or 1 / form.lam
+    firmness = (
+        FIRMNESS * typical / (np.einsum("jp->p", squares) / len(squares) + 1e-300)
+    )
+    penalty = np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
     if not isinstance(form.terms, ScalarTerms):
-        return curvatures
-    if not form.terms.is_smooth:
-        return (
-            curvatures / OVERSHOOT if len(form) > 4 * form.points.width else curvatures
-        )
-    own = form.terms.table[:, :, QUADRATIC].min(axis=1)
-    return np.maximum((curvatures + own) / SMOOTH_OVERSHOOT - own, curvatures / 2)
+        return curvatures + penalty, penalty, firmness
+    curvatures = curvatures.repeat(form.outputs)
+    if form.terms.is_smooth:
+        own = form.terms.table[:, :, QUADRATIC].min(axis=1)
+        eased = (curvatures + own) / SMOOTH_OVERSHOOT - own
+        curvatures = np.maximum(eased, curvatures / 2)
+    elif len(squares) > 4 * form.points.width:
+        curvatures /= OVERSHOOT
+    return curvatures + penalty.repeat(form.outputs), penalty, firmness
 
 
 class _Mark(NamedTuple):
@@ -146,13 +159,8 @@ class _Descent:
     ) -> None:
         assert isinstance(form.points, Features)
         self.form, self.stop = form, stop
-        curvatures, E = form.diagonal / form.lam, np.array(form.E, order="C")
-        typical = float(curvatures.mean()) or 1 / form.lam
-        squares = np.square(E)
-        firmness = FIRMNESS * typical / (np.einsum("jp->p", squares) / len(E) + 1e-300)
-        penalty = np.einsum("jp,p->j", squares, firmness) + 1e-12 * typical
-        # The penalty is never overshot: that would make the offsets swing ever wider.
-        self.curvatures = _eased(form, curvatures) + penalty
+        self.curvatures, penalty, firmness = step_sizes(form)
+        E = np.array(form.E, order="C")
         self.patience = SMOOTH_PATIENCE if form.terms.is_smooth else PATIENCE
         layout = rows_of(matrix), matrix.shape[0], self._terms(), E
         self.problem = *layout, self.curvatures, 1 / form.lam, firmness
@@ -172,7 +180,7 @@ class _Descent:
         self.extrapolation = Extrapolation(form, firmness)
         self.may_extrapolate = Extrapolation.suits(form)
         self.slow_curvatures = np.minimum(
-            self.curvatures, curvatures / SLOW_OVERSHOOT + penalty
+            self.curvatures, form.diagonal / form.lam / SLOW_OVERSHOOT + penalty
         )
 
     def _terms(self) -> Any:

@@ -18,20 +18,16 @@ import numpy as np
 
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
-from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.kernels.rows import LANES
 from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
 from fenchelsvm.solvers.linear.path_points import PenaltyPath, Point, Station
 from fenchelsvm.solvers.linear.primal_sweeps import excesses, faces
 from fenchelsvm.solvers.linear.proximal_newton import FAST, FORCING, SIMILAR
 from fenchelsvm.solvers.linear.quadratic import Quadratic
-from fenchelsvm.solvers.linear.working_set import WorkingSet
+from fenchelsvm.solvers.linear.working_set import WorkingSet, has_cheap_gram
 
 SPAN = 1.6  # the largest lam of a block over the least, unless one model serves all
-MAX_STEPS, MOST_VALUES = 30, 4 * LANES
-PATIENCE = 6  # steps that do not halve the error
-MOST_ENTRIES = 2**24  # of a block's decisions, or of its weights
+MAX_STEPS, PATIENCE = 30, 6  # in all, and that do not halve the error
 DAMPING = 1e-6  # the least curvature of a row, as a share of the typical one
 
 
@@ -51,11 +47,7 @@ class PathNewton:
 
     def __init__(self, path: PenaltyPath, stop: Stop) -> None:
         self.path, self.stop, self.aim = path, stop, stop.tol / 2
-        data, self.is_quadratic = path.problem.data, path.losses.is_quadratic
-        most = MOST_VALUES if self.is_quadratic else LANES
-        longest = max(len(data), len(path.origin))
-        self.most = self.count = int(np.clip(MOST_ENTRIES // longest, 1, most))
-        self.room = np.empty((3, self.most, len(data)))
+        self.is_quadratic, self.count = path.losses.is_quadratic, path.most
         self.chosen: WorkingSet | None = None
         self.model: Quadratic[ColumnHessian] | None = None
         self.sweeps = 0
@@ -63,22 +55,25 @@ class PathNewton:
     def start(self, w: Array, offset: float) -> None:
         w = self.path.first.penalty.project(w[self.path.problem.order])
         with np.errstate(all="ignore"):
-            [point] = self.path.points(w[None], np.array([offset]), None, self.room)
-        self.last = _kept(point)
+            [point] = self.path.points(w[None], np.array([offset]), None)
+        self.last = self.path.kept(point)
 
     def advance(self, lams: Sequence[float]) -> list[Reached]:
         """The solutions for the first few values; none if the first is too hard."""
         while True:
-            is_whole = self.chosen and self.chosen.block is self.path.features
+            features = self.path.features
+            is_whole = has_cheap_gram(features) or (
+                self.chosen and self.chosen.block is features
+            )
             least = 0.0 if is_whole and self.is_quadratic else lams[0] / SPAN
             block = [lam for lam in lams[: self.count] if lam >= least]
             with np.errstate(all="ignore"):
                 found = self._solve(block)
             is_done = len(found) == len(block)
             self.count = (
-                min(2 * self.count, self.most) if is_done else len(block) // 2 or 1
+                min(2 * self.count, self.path.most) if is_done else len(block) // 2 or 1
             )
-            if found or len(block) == 1:
+            if found or len(block) == 1 or not self.path.cuts_blocks:
                 self.last = found[-1].point if found else self.last
                 return found
 
@@ -89,7 +84,7 @@ class PathNewton:
         self.lengths = path.features.column_norms[path.problem.order]
         tables = tuple(stations[-1].penalty)
         excess, rests = excesses(tables, self.last.w, self.last.pull, self.lengths)
-        errors = dict.fromkeys(points, max(excess.max() / path.size(self.last), 0.0))
+        errors = dict.fromkeys(points, max(excess.max() / self.last.size, 0.0))
         progress, first, idle = 0.0, np.inf, 0
         for step in range(1, MAX_STEPS + 1):
             worst = max(errors.values())
@@ -98,16 +93,16 @@ class PathNewton:
             self.stop.check(step, worst, len(rests), None)  # type: ignore[arg-type]
             chosen = self._choose(excess, rests, [*points.values()], progress)
             if step == 1:
-                self._temper_lengths(chosen)
+                path.temper(self.lengths, self.last, chosen)
             W, offsets = self._step(lams, stations, points, errors)
-            moved = path.points(W, offsets, chosen, self.room)
+            moved = path.points(W, offsets, chosen)
             points, errors = dict(zip(points, moved, strict=True)), {}
             excess, rests = np.full(len(rests), -np.inf), np.ones(len(rests), bool)
             for k, point in list(points.items()):
                 tables = tuple(stations[k].penalty)
                 own, at_rest = excesses(tables, point.w, point.pull, self.lengths)
                 rests &= at_rest
-                error = max(own.max() / path.size(point), 2 * abs(point.shift) / scale)
+                error = max(own.max() / point.size, 2 * abs(point.shift) / scale)
                 if reached := self._check(point, stations[k], own, error, step):
                     done[k] = reached
                     del points[k]
@@ -131,7 +126,7 @@ class PathNewton:
         )[0]
         if chosen is before and self.is_quadratic:
             return chosen
-        middle = GeneralizedHessian(points[len(points) // 2].curvature)
+        middle = GeneralizedHessian(path.curvature(points[len(points) // 2]))
         curvature = path.losses.curvatures(middle, DAMPING)
         if chosen is before and self.model:
             change = np.abs(curvature - self.model.H.curvature).sum() / curvature.sum()
@@ -142,14 +137,6 @@ class PathNewton:
         H = ColumnHessian(*layout, curvature, None, sweeps, not self.is_quadratic)
         self.model = Quadratic(H, path.first.penalty.take(chosen.groups), math.inf)
         return chosen
-
-    def _temper_lengths(self, chosen: WorkingSet) -> None:
-        """A wild cell counts only as much as the α of its row."""
-        alpha, size = self.last.alpha[: len(chosen.block)], self.path.size(self.last)
-        squares = chosen.block.column_squares(np.square(alpha))[chosen.columns]
-        lengths = np.sqrt(np.count_nonzero(alpha != 0) * squares) / size
-        lengths += 0.01 * typical(self.lengths)
-        self.lengths[chosen.entries] = np.minimum(self.lengths[chosen.entries], lengths)
 
     def _step(
         self,
@@ -172,7 +159,7 @@ class PathNewton:
                 low, high = faces(tuple(penalty), start)[:2]
                 start = np.minimum(np.maximum(ahead, low), high)
             share = 0.0 if self.is_quadratic else min(FORCING, errors[k] ** 0.5)
-            goal = max(share * errors[k], self.aim / 2) * self.path.size(point) * unit
+            goal = max(share * errors[k], self.aim / 2) * point.size * unit
             new = self.model.minimise(point.pull[entries], penalty, w, start, goal)
             W[row, entries], self.sweeps = new, self.sweeps + H.sweeps
             offsets[row] = point.offset + point.shift - (new - w) @ H.lifts
@@ -183,7 +170,7 @@ class PathNewton:
     ) -> Reached | None:
         """The violation has the meaning that it has in a fit of its own."""
         tol, scale = self.stop.tol, self.path.problem.data.scale
-        violation = error
+        violation = error + point.blur
         if station.ridge:  # how far the w that belongs to α would move a decision
             lengths = np.add.reduceat(self.lengths, station.penalty.starts[:-1])
             left = np.linalg.norm(excess.clip(0) * lengths) / station.ridge
@@ -195,15 +182,7 @@ class PathNewton:
             gap = (primal - dual) / max(min(abs(primal), abs(dual)), 1e-300)
             if 0 <= (shortfall := gap / tol**0.5) <= 1:
                 found = station.ridge, primal, dual, float(violation), steps
-                return Reached(_kept(point), *found)
+                return Reached(self.path.kept(point), *found)
         if 1 < shortfall < math.inf and error:
             self.aim = min(self.aim, max(error / shortfall / 2, self.aim / 100))
         return None
-
-
-def _kept(point: Point) -> Point:
-    return point._replace(
-        decisions=point.decisions.copy(),
-        alpha=point.alpha.copy(),
-        curvature=point.curvature.copy(),
-    )

@@ -9,9 +9,10 @@ Lustig, Boyd and Gorinevsky, 2007). Many points share each product with F.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,15 +20,19 @@ from fenchelsvm.duality.bounds import ROUNDING
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.optimality import DUST
 from fenchelsvm.duality.smooth_terms import SmoothTerms
+from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.batched import combinations, fill_images
 from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.rows import LANES
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
 from fenchelsvm.solvers.linear.primal_sweeps import dual_share, maximisers, rise
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.linear.working_set import WorkingSet, stored_features
 
 NARROW = 1000  # under a ridge alone, wider data are better served by the dual methods
+MOST_ENTRIES = 2**24  # of a block's decisions, or of its weights
+LEAST_LENGTH = 0.01  # of the typical one, as which a column with a wild cell counts
 
 
 class Station(NamedTuple):
@@ -41,16 +46,18 @@ class Station(NamedTuple):
 class Point(NamedTuple):
     """w in the order of the penalty, the offset, and what the losses say there.
 
-    α is balanced, as if the offset had moved by `shift`, and `pull` is Fᵀα.
+    α is balanced, as if the offset had moved by `shift`, and `pull` is Fᵀα. Excesses
+    are measured against `size`, to within `blur`. `sums` are the path's own: here the
+    decisions, α and the curvatures.
     """
 
     w: Array
-    offset: float
-    decisions: Array
-    alpha: Array
-    curvature: Array
-    shift: float
     pull: Array
+    offset: float
+    shift: float
+    size: float
+    blur: float
+    sums: Any
 
 
 @dataclass(eq=False)
@@ -65,6 +72,8 @@ class PenaltyPath:
     lam: float
     first: Station
     second: Station
+    cuts_blocks = True
+    """Whether a block that fails may succeed if it is shorter."""
 
     @classmethod
     def of(cls, lam: float, form: DualForm, doubled: DualForm) -> PenaltyPath | None:
@@ -87,6 +96,20 @@ class PenaltyPath:
         ends = (Station(p.penalty, p.data.lam, p.value(origin)) for p in (one, two))
         return cls(one, losses, losses.scalar, features, origin, lam, *ends)
 
+    @classmethod
+    def like(cls, path: PenaltyPath) -> Self:
+        return cls(*(getattr(path, field.name) for field in fields(path)))
+
+    def __post_init__(self) -> None:
+        """`most` is the number of points that can be made at once."""
+        most = 4 * LANES if self.losses.is_quadratic else LANES
+        longest = max(len(self.problem.data), len(self.origin))
+        self.most = int(np.clip(MOST_ENTRIES // longest, 1, most))
+
+    @cached_property
+    def _room(self) -> Array:
+        return np.empty((3, self.most, len(self.problem.data)))
+
     @cached_property
     def _rates(self) -> list[Array | None]:
         pairs = zip(self.first.penalty, self.second.penalty, strict=True)
@@ -107,10 +130,13 @@ class PenaltyPath:
         return np.ascontiguousarray(E[:, 0]) if E.shape[1] else None
 
     def points(
-        self, W: Array, offsets: Array, chosen: WorkingSet | None, room: Array
+        self, W: Array, offsets: Array, chosen: WorkingSet | None
     ) -> list[Point]:
-        """One for each row of W, which is zero outside `chosen`. They lie in `room`."""
-        T, A, H = room[:, : len(W)]
+        """One for each row of W, which is zero outside `chosen`.
+
+        The next call overwrites them, unless they are `kept`.
+        """
+        T, A, H = self._room[:, : len(W)]
         features, order, ones = self.features, self.problem.order, self._ones
         whole = np.empty_like(W)
         whole[:, order] = W
@@ -128,30 +154,54 @@ class PenaltyPath:
                 shifts[k] = alpha @ ones / (give @ ones)
                 alpha -= shifts[k] * give
         pulls = combinations(features, A).take(order, axis=1)
-        return [*map(Point, W, offsets, T, A, H, shifts, pulls)]
-
-    def size(self, point: Point) -> float:
-        """‖α‖. Where the data can be fitted exactly, α itself ends as rounding."""
+        # Where the data can be fitted exactly, α itself ends as rounding.
         dust = DUST * self.problem.data.typical_multiplier + 1e-300
-        return float(point.alpha @ point.alpha) ** 0.5 + dust
+        sizes, sums = np.sqrt(np.vecdot(A, A)) + dust, zip(T, A, H, strict=True)
+        return [*map(Point, W, pulls, offsets, shifts, sizes, 0 * sizes, sums)]
+
+    def curvature(self, point: Point) -> Array:
+        return point.sums[2]
+
+    def kept(self, point: Point) -> Point:
+        return point._replace(sums=[each.copy() for each in point.sums])
+
+    def rows(self, points: Sequence[Point]) -> list[Callable[[], Sequence[Array]]]:
+        """For each point, what gives its decisions and α."""
+        return [partial(tuple, point.sums[:2]) for point in points]
+
+    def temper(self, lengths: Array, point: Point, chosen: WorkingSet) -> None:
+        """A wild cell counts only as much as the α of its row."""
+        alpha = point.sums[1][: len(chosen.block)]
+        squares = chosen.block.column_squares(np.square(alpha))[chosen.columns]
+        own = np.sqrt(np.count_nonzero(alpha != 0) * squares) / point.size
+        own += LEAST_LENGTH * typical(lengths)
+        lengths[chosen.entries] = np.minimum(lengths[chosen.entries], own)
 
     def bounds(self, point: Point, station: Station) -> tuple[float, float]:
         """The objective at the point and a lower bound, which allow for rounding."""
-        w, t, alpha = point.w, point.decisions, point.alpha
-        tables, scratch = tuple(station.penalty), np.empty(len(t))
-        primal, size = _total(self.terms.losses(t, scratch))
-        primal += station.constant + rise(tables, self.origin, w)
-        share = dual_share(tables, point.pull)
-        best = maximisers(tables, share * point.pull)
+        tables, pull = tuple(station.penalty), self._pull(point)
+        share = dual_share(tables, pull)
+        best = maximisers(tables, pull := share * pull)
+        primal, values, noise = self._totals(point, share, best)
+        primal += station.constant + rise(tables, self.origin, point.w)
+        dual = station.constant + rise(tables, self.origin, best) - values - pull @ best
+        noise += ROUNDING * abs(primal)
+        return float(primal + noise), float(dual - noise)
+
+    def _pull(self, point: Point) -> Array:
+        return point.pull
+
+    def _totals(self, point: Point, share: float, best: Array) -> tuple[float, ...]:
+        """The losses, their conjugates at this share of α, and the rounding of both."""
+        (t, alpha, _), scratch = point.sums, np.empty(len(self.problem.data))
+        losses, size = _total(self.terms.losses(t, scratch))
         values, more = _total(self.terms.conjugates(share * alpha, scratch))
-        dual = station.constant + rise(tables, self.origin, best)
-        dual -= values + share * point.pull @ best
         lengths = self.features.column_norms[self.problem.order]
-        summands = self.size(point) * ((t @ t) ** 0.5 + np.abs(w) @ lengths)
-        noise = ROUNDING * (summands + size + more + abs(primal))
+        summands = point.size * ((t @ t) ** 0.5 + np.abs(point.w) @ lengths)
+        noise = ROUNDING * (summands + size + more)
         if self._ones is not None:  # what rounding leaves of the equality
             noise += abs(point.offset * (alpha @ self._ones))
-        return float(primal + noise), float(dual - noise)
+        return losses, values, noise
 
 
 def _total(values: Array) -> tuple[float, float]:

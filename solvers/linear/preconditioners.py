@@ -20,7 +20,6 @@ from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.costs import cholesky_ns
-from fenchelsvm.solvers.newton.hessian import bordered
 from fenchelsvm.solvers.newton.memory import available
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
@@ -199,7 +198,7 @@ class Preconditioner:
             matrix = _joint(form, rows, *own, plan, self.deadline)
             ridge = ridge.repeat(form.outputs)
         elif self._is_updated(plan):
-            normal = partial(bordered, features, E)
+            normal = partial(features.bordered, E)
             matrix = self.running.updated(mean * factors, normal, ridge).copy()
         else:
             matrix = _sampled(features, E, mean * factors, plan.single)
@@ -236,7 +235,7 @@ def _sampled(features: Features, E: Array, weights: Array, single: bool) -> Arra
     rows = np.flatnonzero(weights != 0)
     if 0 < 8 * len(rows) < len(weights) and features.can_take(len(rows)):
         features, E, weights = features.take(rows), E[rows], weights[rows]
-    return bordered(features, E, weights, single and bool(len(rows)))
+    return features.bordered(E, weights, single and bool(len(rows)))
 
 
 def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:

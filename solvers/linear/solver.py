@@ -15,6 +15,7 @@ from fenchelsvm.solvers.linear.penalty import Regularized
 from fenchelsvm.solvers.linear.proximal_newton import ProximalNewton
 from fenchelsvm.solvers.linear.quasi_newton import QuasiNewton
 from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
+from fenchelsvm.solvers.linear.small import solve_small
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.linear.working_set import stored_features
 from fenchelsvm.solvers.stages import hand_over
@@ -38,12 +39,16 @@ class LinearSolver:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        on_w = isinstance(dual.points, WithCoordinates)
-        general = newton_on_columns if on_w else newton_with_shrinking
-        first = (_penalised if on_w else _under_ridge)(dual, stop, start)
-        if first is None:
-            return general(dual, stop, start)
-        return hand_over(dual, stop, first, general)
+        return solve_small(dual, stop, start, _large) or _large(dual, stop, start)
+
+
+def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
+    on_w = isinstance(form.points, WithCoordinates)
+    general = newton_on_columns if on_w else newton_with_shrinking
+    first = (_penalised if on_w else _under_ridge)(form, stop, start)
+    if first is None:
+        return general(form, stop, start)
+    return hand_over(form, stop, first, general)
 
 
 def _penalised(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:

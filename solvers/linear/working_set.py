@@ -32,6 +32,11 @@ def stored_features(form: DualForm) -> MatrixFeatures | None:
     return None if (matrix := features.stored()) is None else MatrixFeatures(matrix)
 
 
+def has_cheap_gram(features: Features) -> bool:
+    is_tall = len(features) > 2 * features.width
+    return is_tall and features.outer_ns < PRODUCTS * features.row_ns
+
+
 class WorkingSet:
     """Some groups of a penalty. `entries` are their places in the penalty's order."""
 
@@ -69,9 +74,7 @@ class WorkingSet:
         room = max(used * (GROWTH if is_full else 1), int(first / size) + 1)
         wanted = int(np.count_nonzero(rests & (excess > 0)))
         count = used + min(room, wanted + int(SPARE * room))
-        is_tall = len(features) > 2 * features.width
-        is_cheap = is_tall and features.outer_ns < PRODUCTS * features.row_ns
-        if count > 0.7 * len(rests) or (is_quadratic and is_cheap):
+        if count > 0.7 * len(rests) or (is_quadratic and has_cheap_gram(features)):
             groups, wanted = np.arange(len(rests)), 0
         else:
             urgency = np.where(rests, excess, np.inf)

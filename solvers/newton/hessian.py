@@ -200,7 +200,7 @@ class Hessian:
 
     def _normal(self, curvature: Array) -> Array:
         """Dᵀ·diag(curvature)·D on the data."""
-        return bordered(self.data, self.form.E[: len(curvature)], curvature)
+        return self.data.bordered(self.form.E[: len(curvature)], curvature)
 
     def _coordinate_half(self) -> Matrix:
         """The rows of BᵀD for the curved terms on coordinates."""
@@ -279,20 +279,3 @@ def _factor(matrix: Array, boost: float) -> Array:
     """After an overflow there is none, and the line search refuses the step."""
     found = cholesky(matrix.copy, boost)
     return np.eye(len(matrix)) if found is None else found
-
-
-def bordered(
-    features: Features, E: Array, curvature: Array, single: bool = False
-) -> Array:
-    """Dᵀ·diag(curvature)·D, with D = [F E]."""
-    width = features.width
-    inner = features.single_normal(curvature) if single else features.normal(curvature)
-    if not E.shape[1]:
-        return inner
-    out = np.empty((width + E.shape[1],) * 2)
-    out[:width, :width] = inner
-    for k, column in enumerate(E.T, width):
-        weighted = column * curvature
-        out[k, :width] = out[:width, k] = features.steering_adjoint(weighted)
-        out[k, width:] = weighted @ E
-    return out

@@ -228,3 +228,33 @@ def test_a_strong_ridge_keeps_unequal_classes_in_their_batches():
     assert np.abs(model.alpha).sum() == pytest.approx(
         1e3 * np.abs(reference.dual_coef_).sum(), rel=1e-6
     )
+
+
+@pytest.mark.parametrize("shape", [(150, 6), (90, 400)])
+@pytest.mark.parametrize(
+    ("regularizer", "loss"),
+    [
+        (fs.L2(0.5), fs.Hinge()),
+        (fs.L2(50.0) + fs.BiasPenalty(2.0), fs.SquaredHinge()),
+        (fs.L2(1.0) + fs.Box(lower=-0.1), fs.Logistic()),
+        (fs.L1(2.0), fs.SquaredHinge()),
+    ],
+)
+def test_classes_against_the_rest_are_those_fitted_alone(regularizer, loss, shape):
+    random, y = np.random.default_rng(0), np.arange(shape[0]) % 5
+    X = random.normal(size=shape) + random.normal(size=(5, shape[1]))[y] / 2
+    weights = random.integers(0, 4, len(y))
+    problem = fs.Problem(regularizer, fs.Affine(fs.Linear(), multiclass="ovr"), loss)
+    model = fs.solve(problem, X, y, weights, tol=1e-8)
+    alone = [fs.solve(problem, X, y == k, weights, tol=1e-9) for k in range(5)]
+    assert model.status == "optimal"
+    for name in "w", "bias":
+        expected = np.stack([getattr(each, name) for each in alone], axis=-1)
+        np.testing.assert_allclose(getattr(model, name), expected, atol=1e-4)
+    assert model.certificate.dual <= sum(each.certificate.primal for each in alone)
+    assert model.certificate.primal >= sum(each.certificate.dual for each in alone)
+    errors = [abs(b - each.bias) for b, each in zip(model.bias, alone, strict=True)]
+    assert max(errors) <= model.certificate.bias_distance + 1e-7
+    assert abs(model.kkt()["gap"].sum()) < 1e-5
+    again = fs.solve(problem, X, y, weights, tol=1e-8, warm_start=model)
+    np.testing.assert_allclose(again.w, model.w, atol=1e-5)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -224,3 +226,34 @@ def test_values_that_are_solved_together_bracket_the_optimum(name, tol):
         np.testing.assert_allclose(
             table["decision"][kept], model.decision_function(X)[kept]
         )
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_the_models_of_a_tall_path_outlive_the_data(layout, tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(900, 12)) * (random.random((900, 12)) < 0.4)
+    y, given = X[:, :4].sum(axis=1) + random.normal(size=900), layout(X)
+    models = fs.path(problems.lasso(), given, (targets := y.copy()), n_lams=20)
+    given *= 0
+    targets *= 0
+    models[5].save(tmp_path / "model", training=True)
+    copies = fs.load(tmp_path / "model"), pickle.loads(pickle.dumps(models[12]))
+    for model in *copies, models[-1]:
+        t = X @ model.w + model.bias
+        np.testing.assert_allclose(model.alpha, y - t, atol=1e-6)
+        np.testing.assert_allclose(model.kkt()["decision"], t, atol=1e-12)
+        assert len(model.support) == 900
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, 1e7])
+@pytest.mark.parametrize("noise", [1, 1e-5])
+def test_a_tall_path_brackets_its_optima_whatever_cancels(offset, noise):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(2000, 10)) * np.geomspace(1, 100, 10)
+    y = X @ random.normal(size=10) + noise * random.normal(size=2000) + offset
+    for model in fs.path(problems.lasso(), X, y, np.geomspace(1e6, 1e-2, 30))[::4]:
+        lam, proof = model.problem.regularizer.lam, model.certificate
+        residuals = y.astype(np.longdouble) - model.bias - X @ model.w
+        value = residuals @ residuals / 2 + lam * abs(model.w).sum()
+        assert proof.meets(1e-6)
+        assert proof.dual <= value <= proof.primal * (1 + 1e-9)

@@ -7,7 +7,7 @@ from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.streamed import InBasis
 
 
-@pytest.mark.parametrize("shape", [(3000, 30), (2100, 1600)])
+@pytest.mark.parametrize("shape", [(50, 7), (3001, 37), (2100, 1600)])
 @pytest.mark.parametrize("order", "CF")
 def test_the_normal_matrix(shape, order):
     rng = np.random.default_rng(0)
@@ -18,6 +18,10 @@ def test_the_normal_matrix(shape, order):
         np.testing.assert_allclose(features.normal(weights), expected, atol=1e-9)
     found, expected = features.single_normal(abs(signed)), X.T * abs(signed) @ X
     np.testing.assert_allclose(found, expected, atol=1e-2)
+    D = np.column_stack([X, rng.normal(size=(len(X), 2))])
+    for single, error in (False, 1e-9), (True, 1e-2):
+        found = features.bordered(D[:, -2:], abs(signed), single)
+        np.testing.assert_allclose(found, D.T * abs(signed) @ D, atol=error)
 
 
 @pytest.mark.parametrize("is_triangular", [True, False])

@@ -52,25 +52,33 @@ def assert_optimal(model, value):
     assert model.certificate.dual == pytest.approx(value, rel=5e-6)
 
 
+# A fit that counts its steps takes the methods for large data, whatever its size.
+BOTH_ROUTES = pytest.mark.parametrize("max_steps", [None, 10**6])
+
+
+@BOTH_ROUTES
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("name", LOSSES)
-def test_each_loss_reaches_the_optimum(name, shape):
+def test_each_loss_reaches_the_optimum(name, shape, max_steps):
     (X, t), (loss, atom) = sample(*SHAPES[shape]), LOSSES[name]
     y = t if name == "tube" else np.sign(t)
-    model = fs.solve(fs.Problem(fs.L2(2.0), LINEAR, loss), X, y, tol=1e-7)
+    problem = fs.Problem(fs.L2(2.0), LINEAR, loss)
+    model = fs.solve(problem, X, y, tol=1e-7, max_steps=max_steps)
     value, w = optimum(X, y, atom, cp.sum_squares)
     assert_optimal(model, value)
     np.testing.assert_allclose(model.w, w, atol=2e-3)
 
 
+@BOTH_ROUTES
 @pytest.mark.parametrize("shape", [(300, 20), (80, 400), (200, 1500, 0.02)])
 @pytest.mark.parametrize("ridge", [0.0, 0.5])
 @pytest.mark.parametrize("name", ["hinge", "squared hinge", "formula"])
-def test_l1_and_elastic_net_reach_the_optimum_with_exact_zeros(name, ridge, shape):
+def test_l1_and_elastic_net_end_with_exact_zeros(name, ridge, shape, max_steps):
     (X, t), (loss, atom) = sample(*shape), LOSSES[name]
     lam = 1.0 if sparse.issparse(X) else 8.0
     regularizer = fs.L1(lam) + fs.L2(ridge) if ridge else fs.L1(lam)
-    model = fs.solve(fs.Problem(regularizer, LINEAR, loss), X, np.sign(t), tol=1e-7)
+    problem = fs.Problem(regularizer, LINEAR, loss)
+    model = fs.solve(problem, X, np.sign(t), tol=1e-7, max_steps=max_steps)
     value, w = optimum(
         X, np.sign(t), atom, lambda w: lam * cp.norm1(w) + ridge / 2 * cp.sum_squares(w)
     )
