@@ -17,7 +17,7 @@ from fenchelsvm.kernels.tiles import TilePoints
 
 CACHE_BYTES = 2**28
 FEWEST_ROWS = 512  # a cache with less room would be overwritten in every round
-WORTH_CACHING_NS = 1.5
+WORTH_CACHING_NS = 2.5  # a cheaper value costs less than storing and gathering it
 TOGETHER = 16  # rows that are filled from columns at a time, sharing cache lines
 READ_NS, GATHER_NS = 0.15, 1.0
 
@@ -132,6 +132,8 @@ class CachedPoints(Gram):
 
     def product(self, sources: CachedPoints, coefficients: Any) -> Array:
         store, total = self.store, len(self.store.points)
+        if len(self) * store.points.entry_ns < 2 * total * READ_NS:  # rows are read whole
+            return self._plain().product(sources._plain(), coefficients)
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         sums = store.combined(slots[held], coefficients[held])
