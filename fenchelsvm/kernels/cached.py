@@ -132,7 +132,9 @@ class CachedPoints(Gram):
 
     def product(self, sources: CachedPoints, coefficients: Any) -> Array:
         store, total = self.store, len(self.store.points)
-        if len(self) * store.points.entry_ns < 2 * total * READ_NS:  # rows are read whole
+        if (
+            len(self) * store.points.entry_ns < 2 * total * READ_NS
+        ):  # it reads whole rows
             return self._plain().product(sources._plain(), coefficients)
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)

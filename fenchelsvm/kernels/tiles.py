@@ -192,12 +192,14 @@ class TilePoints(Gram):
     ) -> tuple[Array, Array] | None:
         """For the Gaussian kernel, whose exponent is −e = h + h' + z·z'.
 
-        Rounding z and summing D products moves the exponent by at most (D + 6)·u
-        times |h| + |h'| + e ≤ 3(|h| + e), where u is float32's unit. With A = Σ|a|
-        and T = Σ|a|·K, Jensen's inequality gives Σ|a|·K·e ≤ T·log₂(A/T). The
-        polynomial and a strip's sum add 40u·T, and what is left out 2^−reach·A. With
-        exponents that are off by at most 3δ ≤ 0.09, a factor of 1.1 + 10δ covers the
-        higher orders, and that T too comes from float32.
+        No partial sum exceeds |h| + |h'| + e/2, so rounding z and summing D products
+        moves the exponent by at most (D + 6)·u times that, where u is float32's unit.
+        Let A = Σ|a| and T = Σ|a|·K. Under the weights |a|·K/T, Jensen's inequality
+        bounds the mean of e by ē = log₂(A/T), and that of |h'| by (√|h| + √ē)². The
+        latter is also at most τ + Σ|a|·(|h'| − τ)₊/T, for any τ. The polynomial and a
+        strip's sum add 40u·T, and what is left out 2^−reach·A. With exponents that are
+        off by at most 3δ ≤ 0.09, a factor of 1.1 + 10δ covers the higher orders, and
+        that T too comes from float32.
 
         `singles` are both lists in float32, if the caller has them with cached rows.
         """
@@ -220,8 +222,13 @@ class TilePoints(Gram):
         total = abs(coefficients).sum(axis=0)
         left_out = 2.0 ** -REACH[4] * total + 1e-37 * len(sources)  # with underflow
         T = up + down + left_out
-        exponents = (offsets + np.log2(np.maximum(total / T, np.e)).T).T
-        relative = (1.1 + 10 * delta) * unit * (3 * np.log(2) * depth * exponents + 40)
+        e = np.log2(np.maximum(total / T, np.e))
+        h = offsets if T.ndim == 1 else offsets[:, None]
+        theirs = np.abs(sources.embedded.h[sources.index], dtype=np.float64)
+        tau = theirs.mean()
+        beyond = abs(coefficients).T @ (theirs - tau).clip(0)
+        sums = h + e / 2 + np.minimum((h**0.5 + e**0.5) ** 2, tau + beyond / T)
+        relative = (1.1 + 10 * delta) * unit * (np.log(2) * depth * sums + 40)
         return up - down, relative * T + 2 * left_out
 
     @property

@@ -55,6 +55,18 @@ def test_the_bound_on_a_float32_product_holds_and_is_useful(gamma, width, densit
     assert (np.median(errors, axis=0) < 1e-3 * np.abs(A).sum(axis=0) + 1e-30).all()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bound_holds_where_equal_errors_add_up(seed):
+    rng = np.random.default_rng(seed)
+    far = rng.normal(size=30) * rng.choice([0.3, 1, 3])
+    X = np.vstack([0.01 * rng.normal(size=(400, 30)), np.tile(far, (300, 1))])
+    Z = far * rng.uniform(0.3, 1.2, (400, 1)) + 0.1 * rng.normal(size=(400, 30))
+    points, a = fs.RBF(0.2)._points(X), np.r_[np.full(400, 1e-3), np.full(300, 0.7)]
+    values, errors = points.like(Z).estimate(points, a)
+    exact = np.exp(-0.2 * cdist(Z, X, "sqeuclidean")) @ a
+    assert (np.abs(values - exact) <= errors).all()
+
+
 def test_the_bound_holds_for_sums_and_multiples_of_kernels():
     X, a = categories(500), np.random.default_rng(0).normal(size=500)
     points = (300 * fs.RBF(0.3) + fs.Laplacian(0.5))._points(X)
