@@ -26,7 +26,7 @@ KERNELS = {
 Shape = tuple[int, int, float]
 """Rows, features and the share that is filled. Large data take paths of their own."""
 SHAPES = [
-    *((150, 4, 1.0), (6000, 4, 1.0), (2500, 200, 1.0)),
+    *((150, 4, 1.0), (6000, 4, 1.0), (2500, 250, 1.0)),
     *((2500, 3000, 0.02), (5000, 50, 0.1)),
 ]
 TOLS = 1e-3, 1e-6  # with float32, and without

@@ -12,6 +12,7 @@ from fenchelsvm.kernels.jit import loop
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.simd import aligned
+from fenchelsvm.kernels.stored import GATHER_NS, READ_NS, combined_rows, gather_rows
 from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.kernels.tiles import TilePoints
 
@@ -19,7 +20,6 @@ CACHE_BYTES = 2**28
 FEWEST_ROWS = 512  # a cache with less room would be overwritten in every round
 WORTH_CACHING_NS = 2.5  # a cheaper value costs less than storing and gathering it
 TOGETHER = 16  # rows that are filled from columns at a time, sharing cache lines
-READ_NS, GATHER_NS = 0.15, 1.0
 
 
 def cached(points: Gram, room: int = CACHE_BYTES) -> Gram:
@@ -63,12 +63,7 @@ class _Store:
 
     def combined(self, slots: Index, coefficients: Array) -> Array:
         """The sum of the rows in some slots, each times its coefficient."""
-        total = len(self.points)
-        sums, given = np.zeros(total), (self.rows, slots, coefficients)
-        in_slices(
-            lambda a, b: _add(*given, sums, a, b), total, total * len(slots) * READ_NS
-        )
-        return sums
+        return combined_rows(self.rows, slots, coefficients, len(self.points))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,18 +103,14 @@ class CachedPoints(Gram):
         out = buffer[: len(self) * self.padded].reshape(len(self), -1)
         out[:, len(self) :] = 0
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        given = self.store.rows, slots, self.index, out
-        cost_ns = len(self) * GATHER_NS
-        in_slices(
-            lambda a, b: _gather(*given, held[a:b]), len(held), len(held) * cost_ns
-        )
+        gather_rows(self.store.rows, slots[held], self.index, out, held)
         if len(missing):
             unknown = self._plain(missing)
             fresh = unknown.padded_block(
                 unknown, aligned(unknown.padded**2, self.dtype)
             )
             fill = partial(_complete, held, missing, fresh, out)
-            in_slices(fill, len(missing), len(missing) * cost_ns)
+            in_slices(fill, len(missing), len(missing) * len(self) * GATHER_NS)
         return out
 
     def estimate(
@@ -132,9 +123,7 @@ class CachedPoints(Gram):
 
     def product(self, sources: CachedPoints, coefficients: Any) -> Array:
         store, total = self.store, len(self.store.points)
-        if (
-            len(self) * store.points.entry_ns < 2 * total * READ_NS
-        ):  # it reads whole rows
+        if len(self) * store.points.entry_ns < 2 * total * READ_NS:
             return self._plain().product(sources._plain(), coefficients)
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
@@ -143,30 +132,6 @@ class CachedPoints(Gram):
             return sums[self.index]
         rest = self._plain().product(sources._plain(missing), coefficients[missing])
         return sums[self.index] + rest
-
-
-@loop
-def _add(rows: Any, slots: Any, by: Any, sums: Any, start: int, stop: int) -> None:
-    """Four rows at a time, which streams better and spares writes."""
-    part, whole = sums[start:stop], len(slots) // 4 * 4
-    for k in range(0, whole, 4):
-        a, b = rows[slots[k], start:stop], rows[slots[k + 1], start:stop]
-        c, d = rows[slots[k + 2], start:stop], rows[slots[k + 3], start:stop]
-        p, q, r, s = by[k], by[k + 1], by[k + 2], by[k + 3]
-        for i in range(len(part)):
-            part[i] += (p * a[i] + q * b[i]) + (r * c[i] + s * d[i])
-    for k in range(whole, len(slots)):
-        row, factor = rows[slots[k], start:stop], by[k]
-        for i in range(len(part)):
-            part[i] += factor * row[i]
-
-
-@loop
-def _gather(rows: Any, slots: Any, index: Any, out: Any, held: Any) -> None:
-    for a in held:
-        row, own = rows[slots[a]], out[a]
-        for b in range(len(index)):
-            own[b] = row[np.uintp(index[b])]
 
 
 @loop

@@ -10,15 +10,20 @@ import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.stored import GATHER_NS, combined_rows, gather_rows
 
 
 @dataclass(frozen=True, eq=False)
 class StoredPoints(Gram):
-    """Rows of a matrix whose columns stand for the training points."""
+    """Rows of a matrix whose columns stand for the training points.
+
+    To steer by, the matrix is taken as `symmetric`: rows are read in place of columns.
+    """
 
     matrix: Array
     index: Index
-    entry_ns: float = 3.0
+    symmetric: bool = False
+    entry_ns: float = GATHER_NS
 
     @classmethod
     def of(cls, K: Matrix) -> StoredPoints:
@@ -36,14 +41,30 @@ class StoredPoints(Gram):
     def diagonal(self) -> Array:
         return self.matrix[self.index, self.index]
 
+    def single(self) -> StoredPoints:
+        return replace(self, symmetric=len(self.matrix) == self.matrix.shape[1])
+
     def block(self, others: StoredPoints) -> Array:
-        return self.matrix[self.index[:, None], others.index]
+        return self._written(others, np.empty((len(self), len(others))))
+
+    def padded_block(self, others: StoredPoints, buffer: Array) -> Array:
+        out = buffer[: len(self) * others.padded].reshape(len(self), others.padded)
+        out[:, len(others) :] = 0
+        return self._written(others, out)
+
+    def _written(self, others: StoredPoints, out: Array) -> Array:
+        gather_rows(self.matrix, self.index, others.index, out, np.arange(len(self)))
+        return out
 
     def product(self, sources: StoredPoints, coefficients: Any) -> Array:
         rows, columns = self.matrix.shape
-        if 10 * len(self) * len(sources) < rows * columns:
+        is_mirrored = self.symmetric and sources.matrix is self.matrix
+        if is_mirrored and coefficients.ndim == 1 and 10 * len(self) > columns:
+            given = sources.index, coefficients.astype(np.float64), columns
+            return combined_rows(self.matrix, *given)[self.index]
+        if 4 * len(self) * len(sources) < rows * columns:
             return super().product(sources, coefficients)
-        # One pass of BLAS over the whole matrix is faster than gathering a tenth.
+        # One pass of BLAS over the whole matrix is faster than gathering a quarter.
         spread = np.zeros((columns, *coefficients.shape[1:]))
         np.add.at(spread, sources.index, dense(coefficients))
         return (self.matrix @ spread)[self.index]

@@ -15,6 +15,7 @@ from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.solvers.smo import inner
 from fenchelsvm.solvers.smo.momentum import ALPHA, LEVEL, Momentum, add_rows
 from fenchelsvm.solvers.smo.start import Paired
+from fenchelsvm.solvers.smo.work import step_ns
 from fenchelsvm.solvers.smo.working_set import (
     BIAS,
     BOTTOM,
@@ -38,7 +39,8 @@ class Iterate:
     [low, high] are the decisions that match each α. `find_violators` sets `violation`,
     and counts the `free` terms and the `restless` ones, which are at a bound and want
     to leave it. `drift` is about how far rounding has moved the scores since
-    the last check.
+    the last check. `held` are the members whose block `K` is at hand, as long as their
+    scores are all up to date.
     """
 
     def __init__(self, paired: Paired, start: Solution | None) -> None:
@@ -53,15 +55,15 @@ class Iterate:
         terms = paired.terms
         is_bent = terms.is_curved or terms.table[:, :, QUADRATIC].any()
         self.curvature_stride = int(is_bent or np.ptp(paired.diagonal) > 0)
-        self.violation, self.free, self.restless = np.inf, 0, 0
+        self.violation, self.free, self.restless, self.last_steps = np.inf, 0, 0, 0
         self.set_precision(single=len(paired) > FEW_TERMS)
 
     def set_precision(self, single: bool) -> None:
         self.plain = self.paired.points.single() if single else self.paired.points
-        self.points = cached(self.plain) if single else self.plain
+        self.points = cached(self.plain)
         self.rounding = float(np.finfo(self.plain.dtype).eps)
         self.is_single = self.plain.dtype == np.float32
-        self.block = aligned(0, self.plain.dtype)
+        self.block, self.held = aligned(0, self.plain.dtype), self.everyone[:0]
 
     def _room_for(self, points: Gram) -> Array:
         """The block's buffer grows with the need, since fresh memory is slow."""
@@ -90,6 +92,7 @@ class Iterate:
 
     def _set(self, alpha: Array) -> None:
         self.alpha, self.veterans = alpha, self.everyone[:0]
+        self.held = self.everyone[:0]
         self.low, self.high = self.paired.terms.decisions(alpha)
 
     def objective(self, alpha: Array, scores: Array) -> float:
@@ -127,6 +130,9 @@ class Iterate:
         other, and is worth up to a hundredfold.
         """
         if size >= len(self.active):
+            if self._may_keep_block():
+                self.active = self.held.copy()
+                return self.held, self.active[:0]
             return self.active.copy(), self.active[:0]
         is_veteran = np.zeros(len(self.alpha), bool)
         is_veteran[self.veterans[: int(KEPT_SHARE * size)]] = True
@@ -137,6 +143,15 @@ class Iterate:
         choose(self.rates, top, room, is_member, np.empty(BINS, np.int32))
         return self.active[is_member], self.active[~is_member]
 
+    def _may_keep_block(self) -> bool:
+        """Whether the last block has all active terms, and beats a new, smaller one."""
+        count, spare = len(self.active), len(self.held) - len(self.active)
+        idle_ns = self.last_steps * (step_ns(spare) - step_ns(0))
+        if spare < 0 or idle_ns > count**2 * self.points.entry_ns:
+            return False
+        places = self.held.searchsorted(self.active)
+        return np.array_equal(self.held.take(places, mode="clip"), self.active)
+
     def improve(
         self, members: Index, gains: tuple[float, float], budget: tuple[int, int]
     ) -> tuple[Array, int]:
@@ -145,7 +160,9 @@ class Iterate:
         Returns the change in their α, which the others' scores lack, and the steps.
         """
         paired, points = self.paired, self.points.take(members)
-        K = points.padded_block(points, self._room_for(points))
+        if members is not self.held:
+            self.K = points.padded_block(points, self._room_for(points))
+        K, self.held = self.K, members
         rows = inner.OFFSETS + 2 * len(paired.groups)
         work = aligned(rows * K.shape[1], K.dtype).reshape(rows, -1)
         alpha, low, high = self.alpha[members], self.low[members], self.high[members]
@@ -187,6 +204,7 @@ class Iterate:
         from fenchelsvm.solvers.smo import parallel
 
         points, terms = self.plain.take(members), self.paired.terms.take(members)
+        self.held = self.everyone[:0]
         scores, labels = self.scores[members], self.paired.groups.labels[members]
         least = 2 * self._least_curvature(members)
         with parallel.ONE_AT_A_TIME:
@@ -221,7 +239,7 @@ class Iterate:
         )
         self.alpha[members], self.low[members], self.high[members] = alpha, low, high
         self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
-        self.scores[members] = scores
+        self.scores[members], self.last_steps = scores, steps
         self._blur(change, steps)
         return change
 
@@ -234,7 +252,7 @@ class Iterate:
         """One exact finish on the free and the restless terms."""
         from fenchelsvm.solvers.smo.finish import Unsettled
 
-        active, paired = self.active, self.paired
+        active, paired, self.held = self.active, self.paired, self.everyone[:0]
         scores = self.scores[active] + self.ends[BIAS][paired.groups.labels[active]]
         low, high = self.low[active], self.high[active]
         is_free = high - low < NARROW * self.violation

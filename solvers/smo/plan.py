@@ -9,6 +9,7 @@ from fenchelsvm.solvers.smo.work import ROUND_NS, step_ns
 
 MIN_SET, BASE_SET = 128, 512  # the least set lies between these, by the kernel's cost
 USUAL_SET = 2048  # its block still fits the last cache
+NEARLY_ALL = 1.25  # a block of all active terms serves several rounds
 WHOLE_NS = 1e6  # a kernel matrix this cheap is one working set
 BLOCK_SHARE = 0.06  # of the cost of updating the scores, spent on newcomers' block
 ACTIVE_NS = 40  # of checking one active term, and packing it for the kernel
@@ -33,7 +34,8 @@ def set_size(state: Iterate) -> int:
     usual = min(max(2 * state.free, least), USUAL_SET)
     affordable = (BLOCK_SHARE * count * max(state.free, least)) ** 0.5
     wanted = state.free + min(state.restless, affordable)
-    return int(max(usual, min(wanted, count / 4, MAX_SET)))
+    size = int(max(usual, min(wanted, count / 4, MAX_SET)))
+    return count if count <= min(NEARLY_ALL * size, MAX_SET) else size
 
 
 def parallel_set_size(state: Iterate) -> int:

@@ -128,6 +128,19 @@ def test_a_certificate_from_cached_rows_is_that_of_float64(density):
     assert model.certificate.primal == pytest.approx(primal, rel=1e-9)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_matrix_with_rounding_is_certified_as_it_predicts(order):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 5))
+    y = np.sign(X[:, 0] * X[:, 1] + 0.2 * rng.normal(size=len(X)))
+    K = np.exp(-0.3 * cdist(X, X, "sqeuclidean"))
+    K = np.asarray(K + 1e-7 * rng.normal(size=K.shape), order=order)
+    model = fs.solve(fs.problems.svc(fs.Precomputed(), 0.1), K, y, tol=1e-7)
+    slack, share = 1 - y * (K @ model.alpha / 0.1 + model.bias), y * model.alpha
+    assert model.status == "optimal"
+    assert slack[share < 1].max() < 1e-7 > -slack[share > 0].min()
+
+
 @pytest.mark.parametrize("gamma", [0.01, 0.1, 3.0])
 def test_rough_products_stay_within_their_error(gamma):
     rng = np.random.default_rng(0)
