@@ -202,7 +202,7 @@ def test_coordinate_descent_solves_the_simplex_loss(bias):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("zeros", [0, 25])
 def test_the_symmetric_product_is_the_plain_one(threads, zeros):
-    X, v = sample("real", symmetric.FEW_POINTS + 500)
+    X, v = sample("real", 3 * symmetric.BLOCK + 500)
     v = np.where(np.arange(len(v)) % 200 < zeros, 0.0, v)
     expected, points = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) @ v, RBF._points(X)
     with using_threads(threads):
