@@ -45,7 +45,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ndtr": partial(_special, "ndtr"),
     "sigmoid": _sigmoid,
     "sinh": np.sinh,
-    "softplus": lambda x: np.logaddexp(0.0, x),
+    "softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
     "sqrt": np.sqrt,
     "tanh": np.tanh,
     "xlogx": _xlogx,

@@ -58,6 +58,14 @@ class PrimalDualPoint:
 
     def primal(self, slack: float) -> float:
         """The declared objective, with constraints counted as met within `slack`."""
+        is_lenient = slack == np.inf or not self.form.terms.has_constraints
+        return self._lenient_primal if is_lenient else self._primal(slack)
+
+    @cached_property
+    def _lenient_primal(self) -> float:
+        return self._primal(np.inf)
+
+    def _primal(self, slack: float) -> float:
         form = self.form
         assert form.losses is not None
         losses = form.losses(self.decisions, slack * form.scale).sum()

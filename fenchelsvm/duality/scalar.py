@@ -97,8 +97,10 @@ class ScalarTerms(DualFunction):
         if not self.is_smooth:
             return False
         zero = np.zeros(len(self))
+        if (is_steep := self.steep_at(zero)).all():
+            return True
         low, high = self.decisions(zero)
-        return bool(((low >= high) | self.steep_at(zero)).all()) or self._has_long_tails
+        return bool(((low >= high) | is_steep).all()) or self._has_long_tails
 
     @property
     def _has_long_tails(self) -> bool:
@@ -124,11 +126,11 @@ class ScalarTerms(DualFunction):
 
     def steep_at(self, alpha: Array) -> Array:
         """Where α lies at an end of its domain that no finite decision matches."""
-        if not self.is_curved:
-            return np.zeros(len(self), bool)
-        table = self.table
-        ends = table[:, :, LOWER : UPPER + 1] == alpha[:, None, None]
-        return (ends & np.isinf(table[:, :, X_LOWER : X_UPPER + 1])).any(axis=(1, 2))
+        found = np.zeros(len(self), bool)
+        for piece in self.table.transpose(1, 2, 0) if self.is_curved else ():
+            for end in LOWER, UPPER:
+                found |= (piece[end] == alpha) & np.isinf(piece[X_LOWER + end])
+        return found
 
     def take(self, index: Index) -> ScalarTerms:
         return ScalarTerms(self.table[index])

@@ -195,7 +195,8 @@ def _targets(
                 loss._check_targets(y.ravel())
         return y, None
     labels = checks.checked_labels(y, "y", count)[rows]
-    classes = np.unique(labels)
+    ordered = np.sort(labels)  # `unique` hashes, which is several times as slow
+    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     if len(classes) < 2:
         among = "" if len(rows) == count else " among the rows with positive weight"
         raise ValueError(

@@ -423,7 +423,7 @@ class MatrixFeatures(Features):
     def _column_squares(self, weights: Array) -> Array:
         if self.is_sparse:
             return self._sum(loops.add_squares, weights, self.row_ns)
-        if self._is_by_row:
+        if self.matrix.flags.c_contiguous and self._entries >= LARGE_ENTRIES:
             return self._moments(weights, weights)[1]
         return np.einsum("ij,ij,i->j", self.matrix, self.matrix, weights)
 

@@ -26,6 +26,7 @@ from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import EPS, QUADRATIC
 from fenchelsvm.duality.terms import GeneralizedHessian, SeparableSum
+from fenchelsvm.kernels.extended import WithCoordinates
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
@@ -53,6 +54,10 @@ SLOW_OVERSHOOT = 1.4  # from then on
 VISIT_NS, CURVED_VISIT_NS = 10, 250  # beside the row itself
 SHORTEST_NS, LONGEST_NS = 2e5, 4e7  # of a call of the compiled loop
 STEP_NS, STEP_TERM_NS = 250_000, 80  # of a Newton step, beside its linear system
+AFRESH_TERM_NS, AFRESH_PRODUCTS = 400, 20  # of all its steps on all terms
+AFRESH_WIDTH = 150  # at which it takes twice as many steps
+FEW_TERMS = 2000  # a Newton step on these costs little more than its calls
+ROW_NS, ADD_NS = 20, 0.12  # of a term in a compiled step, and of a multiply-add
 
 
 def suits_descent(form: DualForm) -> bool:
@@ -102,6 +107,18 @@ def _visit_ns(form: DualForm) -> float:
     return (own + 1.5 * form.points.row_ns) * min(form.outputs, 3)
 
 
+def compiled_step_ns(form: DualForm, rows: int) -> float:
+    """Of `dense_newton` on some rows; infinite if an interpreted step does as well."""
+    assert isinstance(form.points, Features)
+    terms, order = form.terms, form.points.width + form.E.shape[1]
+    if not isinstance(terms, ScalarTerms) or terms.has_constraints:
+        return math.inf
+    each = ROW_NS + CURVED_VISIT_NS * terms.is_curved + ADD_NS * order * (3 + order / 20)
+    step_ns = rows * each + ADD_NS * order**3 / 6
+    most = STEP_NS + (0 if terms.is_smooth else min(STEP_TERM_NS * rows, 3 * STEP_NS))
+    return step_ns if step_ns < most else math.inf
+
+
 def _newton_ns(form: DualForm, active: int) -> float:
     """The cost of a solve by Newton's method, if this many terms may be curved."""
     assert isinstance(form.points, Features)
@@ -116,7 +133,29 @@ def _newton_ns(form: DualForm, active: int) -> float:
         steps, iterations, count = 20 + entries**0.5 / 3, 150, active
         count = count if form.outputs == 1 else len(form)
     system = min(costs.direct, iterations * costs.product)
-    return steps * (STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system)
+    step_ns = STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system
+    if form.outputs == 1 and not form.terms.is_smooth:
+        step_ns = min(step_ns, compiled_step_ns(form, min(2 * count, len(form))))
+    return steps * step_ns
+
+
+def _afresh_ns(form: DualForm) -> float:
+    """The cost of Newton's method without a start, if it can hold most terms still."""
+    if not can_shrink(form):
+        return math.inf
+    assert isinstance(form.points, Features)
+    passes = AFRESH_TERM_NS + AFRESH_PRODUCTS * form.points.row_ns
+    passes = len(form) * (passes + form.points.outer_ns)
+    steps = _newton_ns(form, FEW_TERMS // 2)
+    return (passes + steps) * (1 + form.points.width / AFRESH_WIDTH)
+
+
+def can_shrink(form: DualForm) -> bool:
+    """Held terms add a constant to w, which must not be one that has exact zeros."""
+    terms = form.terms
+    plain = isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0
+    large = len(form) > FEW_TERMS and not isinstance(form.points, WithCoordinates)
+    return plain and large and not terms.is_smooth
 
 
 def step_sizes(form: DualForm) -> tuple[Array, Array, Array]:
@@ -175,7 +214,7 @@ class _Descent:
         self.goal = GOAL * stop.tol * form.scale
         self.margin = self.error = self.whole_error = math.inf
         self.steps, self.visit_ns, self.spent = 0, _visit_ns(form), 0.0
-        self.is_settled = False
+        self.is_settled, self.afresh_ns = False, _afresh_ns(form)
         self.marks: list[_Mark] = []
         self.extrapolation = Extrapolation(form, firmness)
         self.may_extrapolate = Extrapolation.suits(form)
@@ -219,6 +258,8 @@ class _Descent:
                     return found
                 self.goal /= 2 if is_whole else 1
             is_crawling = self._is_crawling()
+            if self._is_hopeless():
+                return None
             if is_crawling and (is_whole or self.whole_error < 3 * self.error):
                 return self._for_newton()
             is_idle = self.margin == 0  # no term moved
@@ -283,7 +324,7 @@ class _Descent:
         if self.spent < 2 * STEP_NS:
             return False
         now = _Mark(self.spent, self.error, _newton_ns(self.form, len(self.active)))
-        then = next((m for m in self.marks[::-1] if m.spent <= now.spent * 0.6), None)
+        then = self._earlier(now)
         self.marks.append(now)
         if now.spent > 10 * now.newton_ns:
             return True
@@ -293,6 +334,20 @@ class _Descent:
         rate = math.log(max(then.error, self.goal) / now.error) / work
         is_slow = math.log(now.error / self.goal) > rate * now.newton_ns
         return is_slow and then.newton_ns - now.newton_ns < work
+
+    def _is_hopeless(self) -> bool:
+        """Whether terms are dropped so slowly that it is better to start afresh."""
+        if not self.marks or self.spent < self.afresh_ns / 6:
+            return False
+        now, then = self.marks[-1], self._earlier(self.marks[-1]) or self.marks[0]
+        if now.newton_ns < self.afresh_ns or now.error <= SETTLED * self.form.scale:
+            return False
+        left = (self.afresh_ns - now.spent / 2) / (now.spent - then.spent + 1)
+        pace = math.log(then.newton_ns / now.newton_ns)
+        return left < 0 or pace * left < math.log(4 * now.newton_ns / self.afresh_ns)
+
+    def _earlier(self, now: _Mark) -> _Mark | None:
+        return next((m for m in self.marks[::-1] if m.spent <= now.spent * 0.6), None)
 
 
 class _ClassDescent(_Descent):

@@ -117,7 +117,7 @@ class QuasiNewton:
             else:  # whatever took over would also need Newton's steps
                 idle += 0.25 if len(self.pairs) > 1 else 1
             least, idle = (size, 0) if size < least / 2 else (least, idle)
-            active = len(self.H.index)
+            active = int(np.count_nonzero(self.H.diagonal != 0))
             if status := self.stop.check(self.steps, violation, active, self._solution):
                 return status
             sizes.append(size)

@@ -17,13 +17,13 @@ from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.sampling import sampled
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
-from fenchelsvm.kernels.extended import WithCoordinates
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.solvers.linear.descent import FEW_TERMS, can_shrink
+from fenchelsvm.solvers.linear.small import solve_small
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise, one_round
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 
-FEW_TERMS = 2000  # a Newton step on these costs little more than its calls
 FIRST_STAGE = 1.0  # a violation at which most terms are known to rest
 MARGIN = 0.3  # of the violation: a term with less room than this may have to move
 STAGE = 1e-3  # a round aims to lower the violation by this factor
@@ -37,6 +37,10 @@ MAX_ROUNDS = 20
 def newton(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
     """Newton's method on all terms."""
     return minimise(form, _space(form, stop, start), stop, start)
+
+
+def _on_part(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
+    return solve_small(form, stop, start, newton, False) or newton(form, stop, start)
 
 
 def _space(form: DualForm, stop: Stop, start: Solution | None) -> WeightSpace:
@@ -55,7 +59,7 @@ def newton_with_shrinking(
     form: DualForm, stop: Stop, start: Solution | None
 ) -> Solution:
     """Rounds on the terms near a kink, each of which ends with a check of all."""
-    if not _can_shrink(form):
+    if not can_shrink(form):
         return newton(form, stop, start)
     steps, found = 0, start
     for _ in range(MAX_ROUNDS):
@@ -73,7 +77,7 @@ def newton_with_shrinking(
             tol = STAGE * violation
             tol = stop.tol / 2 if tol < 30 * stop.tol else tol
             stage = replace(stop.after(steps, part.whole), tol=tol)
-            found = part.whole(newton(part.form, stage, part.start))
+            found = part.whole(_on_part(part.form, stage, part.start))
         elif found is None and not form.terms.has_constraints:
             found = _from_afar(form, stop)
         elif steps == 0:
@@ -125,18 +129,10 @@ def _round(
         form, start = part.form, part.start
     stop = stop.after(steps, part.whole if part else None)
     if growth is None:
-        found = newton(form, replace(stop, tol=stop.tol / 2), start)
+        found = _on_part(form, replace(stop, tol=stop.tol / 2), start)
     else:
         found = one_round(form, _space(form, stop, start), stop, start, growth)
     return replace(part.whole(found) if part else found, steps=steps + found.steps)
-
-
-def _can_shrink(form: DualForm) -> bool:
-    """Held terms add a constant to w, which must not be one that has exact zeros."""
-    terms = form.terms
-    plain = isinstance(terms, ScalarTerms) and form.outputs == 1 and form.lam > 0
-    large = len(form) > FEW_TERMS and not isinstance(form.points, WithCoordinates)
-    return plain and large and not terms.is_smooth
 
 
 class _Part:

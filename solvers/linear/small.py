@@ -29,8 +29,7 @@ from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.proposals import Proposal
 from fenchelsvm.solvers.stages import Method
 
-LONGEST_STEP_NS, LONGEST_SPARSE_STEP_NS = 300_000, 100_000  # or the interpreter is fine
-ROW_NS, CURVED_ROW_NS, ADD_NS = 20, 250, 0.12  # of a step's terms, and a multiply-add
+LONGEST_SPARSE_STEP_NS = 100_000  # beyond it, a working set of columns does better
 SMOOTH_STEPS, STEPS, MOST_STEPS = 6, 25, 200
 LONGEST_SWEEPS_NS = 2e6  # without Newton's method to turn to
 GOALS = 0.3, 0.01  # of tol, in turn
@@ -38,7 +37,7 @@ SPARSE_GOAL = 1e-3  # of that, so that w can be put on its kinks
 
 
 def solve_small(
-    form: DualForm, stop: Stop, start: Solution | None, large: Method
+    form: DualForm, stop: Stop, start: Solution | None, large: Method, may_sweep: bool = True
 ) -> Solution | None:
     """None if the form is of another kind. `large` takes the outputs that are hard."""
     if stop.detailed or stop.max_steps < math.inf:
@@ -49,7 +48,7 @@ def solve_small(
     if form.outputs == 1 and small.newton_ns == math.inf:
         return None
     with np.errstate(all="ignore"):
-        return small.run(large)
+        return small.run(large, may_sweep)
 
 
 class _Small:
@@ -64,25 +63,17 @@ class _Small:
             form.points.width,
         )
         self.on_w, self.steps = isinstance(form.points, WithCoordinates), 0
-        rows, order = len(form.E), self.width + form.E.shape[1]
-        each = CURVED_ROW_NS if self.terms.is_curved else ROW_NS
-        step_ns = rows * each + ADD_NS * (
-            order**3 / 6 + rows * order * (3 + order / 12)
-        )
-        self.newton_ns = math.inf
-        longest = LONGEST_SPARSE_STEP_NS if self.on_w else LONGEST_STEP_NS
-        if (
-            step_ns < longest
-            and not self.terms.has_constraints
-            and self._matrix is not None
-        ):
-            self.newton_ns = step_ns * (SMOOTH_STEPS if self.terms.is_smooth else STEPS)
+        step_ns = descent.compiled_step_ns(form, len(form.E))
+        self.newton_ns = step_ns * (SMOOTH_STEPS if self.terms.is_smooth else STEPS)
+        is_wide = self.on_w and step_ns > LONGEST_SPARSE_STEP_NS
+        if is_wide or (step_ns < math.inf and self._matrix is None):
+            self.newton_ns = math.inf
 
     def _by_output(self, flat: Array) -> Array:
         shape = -1, self.form.outputs, *flat.shape[1:]
         return np.array(flat.reshape(shape).swapaxes(0, 1), order="C")
 
-    def run(self, large: Method) -> Solution:
+    def run(self, large: Method, may_sweep: bool) -> Solution:
         form, start = self.form, self.start
         self.tables, self.h = map(self._by_output, (self.terms.table, form.h))
         self.alpha = np.zeros((form.outputs, len(form.E)))
@@ -92,7 +83,7 @@ class _Small:
             w = known.weights if start.weights is None else start.weights
             self.alpha = self._by_output(self.terms.project(start.alpha))
             self.x = self._by_output(np.append(w, known.offsets))  # type: ignore[arg-type]
-        may_sweep = self._visit_ns * len(form.E) * descent.EASY_SWEEPS < self.newton_ns
+        may_sweep &= self._visit_ns * len(form.E) * descent.EASY_SWEEPS < self.newton_ns
         for share in GOALS:
             goal, swept = share * self.stop.tol * form.scale, False
             for k in range(form.outputs):

@@ -86,5 +86,4 @@ class SmoothLosses:
         terms = self.form.terms
         if not isinstance(terms, ScalarTerms) or terms.is_curved or self.proximal:
             return False
-        endless = np.isinf(terms.table[:, 0, :2]).all()
-        return bool(endless)
+        return bool(np.isinf(terms.lower).all() and np.isinf(terms.table[:, 0, 1]).all())

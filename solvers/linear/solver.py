@@ -8,8 +8,9 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.extended import WithCoordinates
 from fenchelsvm.kernels.features import Features
+from fenchelsvm.solvers.handover import SMOThenNewton
 from fenchelsvm.solvers.linear.columns import FEW_COLUMNS, newton_on_columns
-from fenchelsvm.solvers.linear.descent import descend, suits_descent
+from fenchelsvm.solvers.linear.descent import can_shrink, descend, suits_descent
 from fenchelsvm.solvers.linear.multipliers import smoothed_rounds
 from fenchelsvm.solvers.linear.penalty import Regularized
 from fenchelsvm.solvers.linear.proximal_newton import ProximalNewton
@@ -21,6 +22,9 @@ from fenchelsvm.solvers.linear.working_set import stored_features
 from fenchelsvm.solvers.stages import hand_over
 
 FAR_OFF = 1e-3  # a stall beyond this violation is a worse start than none
+FEW_ROWS, SMO_ROWS, ROWS_PER_COLUMN = 100, 2000, 3
+MANY_TERMS = 5000  # beyond, it pays to hold those still that are far from a kink
+_SMO = SMOThenNewton(only_on_stall=True)
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,27 @@ class LinearSolver:
         return None
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        return solve_small(dual, stop, start, _large) or _large(dual, stop, start)
+        is_long = len(dual) > MANY_TERMS and can_shrink(dual)
+        small = None if is_long or _suits_smo(dual) else solve_small(dual, stop, start, _large)
+        return small or _large(dual, stop, start)
+
+
+def _suits_smo(form: DualForm) -> bool:
+    """Where sweeps crawl on kinks with few rows for each column, like rows undo each
+    other's steps. SMO moves them in pairs, on a K that is hardly larger than F."""
+    features = form.points
+    assert isinstance(features, Features)
+    rows = len(features) // max(len(form.h), 1)  # a budget has two terms for each
+    is_square = FEW_ROWS < rows < min(SMO_ROWS, ROWS_PER_COLUMN * features.width)
+    if not is_square or form.terms.is_smooth or isinstance(features, WithCoordinates):
+        return False
+    return not _SMO.declines(form)
 
 
 def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
     on_w = isinstance(form.points, WithCoordinates)
     general = newton_on_columns if on_w else newton_with_shrinking
+    general = _SMO.solve if _suits_smo(form) else general
     first = (_penalised if on_w else _under_ridge)(form, stop, start)
     if first is None:
         return general(form, stop, start)
