@@ -1,12 +1,13 @@
 """Linear models against each one's own specialist, at equal objective.
 
 python -m benchmarks.linear [WORD ...] [--one-thread] [--alone] [--limit SECONDS]
-    [--through estimator|command]
+    [--through estimator|command] [--no-avx512]
 """
 
 import argparse
 import logging
 import signal
+import sys
 import time
 import warnings
 from contextlib import nullcontext
@@ -15,15 +16,19 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-from scipy import sparse
-from scipy.special import logsumexp
-from threadpoolctl import threadpool_limits
+from benchmarks import processor
 
-import fenchelsvm as fs
-from benchmarks import data, timing
-from benchmarks.linear_interfaces import INTERFACES, start_of_peer
-from benchmarks.linear_peers import peers
+processor.prepare(avx512="--no-avx512" not in sys.argv)
+
+import numpy as np  # noqa: E402
+from scipy import sparse  # noqa: E402
+from scipy.special import logsumexp  # noqa: E402
+from threadpoolctl import threadpool_limits  # noqa: E402
+
+import fenchelsvm as fs  # noqa: E402
+from benchmarks import data, timing  # noqa: E402
+from benchmarks.linear_interfaces import INTERFACES, start_of_peer  # noqa: E402
+from benchmarks.linear_peers import peers  # noqa: E402
 
 NEAR = 1e-5  # of the best objective, relative
 TOLS = 10.0 ** -np.arange(0, 9.5, 0.5)
@@ -245,6 +250,7 @@ def main():
         "--limit", type=float, default=3.0, help="of a peer's fit, in s"
     )
     parser.add_argument("--through", choices=INTERFACES, default="solve")
+    parser.add_argument("--no-avx512", action="store_true", help="for all entrants")
     options, leads, ratios = parser.parse_args(), [], []
     is_inside = options.one_thread and options.through != "command"
     clock = time.process_time if is_inside else time.perf_counter

@@ -20,7 +20,7 @@ from fenchelsvm.kernels.rows import add_row, dot, dot_row
 SOFTENING, ROUNDS = 0.2, 9  # of q in a round, and in how many
 ROUGH = 0.05  # a round ends when a step promises this share of the proximal term
 FLAT, TRIALS = 0.1, 40  # the share of the first slope that a line search may leave
-LEAST_PIVOT = 1e-13  # of its diagonal entry
+DAMPING = 1e-13  # of each diagonal entry
 
 
 @helper
@@ -64,13 +64,13 @@ def _clear(x: Any) -> None:
 
 
 @helper
-def _factor(H: Any, ridges: Any, floors: Any, L: Any) -> None:
-    """Cholesky's, with the inverses on its diagonal, and pivots kept clear of zero."""
+def _factor(H: Any, ridges: Any, damping: Any, L: Any) -> None:
+    """Cholesky's, with the inverses on its diagonal."""
     for i in range(len(H)):
         for j in range(i):
             L[i, j] = (H[i, j] - dot(L[i, :j], L[j, :j])) * L[j, j]
-        pivot = H[i, i] + ridges[i] - dot(L[i, :i], L[i, :i])
-        L[i, i] = 1 / math.sqrt(max(pivot, LEAST_PIVOT * H[i, i], floors[i]))
+        least = ridges[i] + damping[i] + DAMPING * abs(H[i, i])
+        L[i, i] = 1 / math.sqrt(least + max(H[i, i] - dot(L[i, :i], L[i, :i]), 0.0))
 
 
 @helper
@@ -106,9 +106,12 @@ def _respond(table: Any, rows: Any, q: Any, alpha: Any, step: float) -> Any:
 
 
 @helper
-def _matches(table: Any, rows: Any, alpha: Any, goal: float) -> bool:
-    """Whether the multipliers that a full step predicts match its decisions."""
-    t, move, h = rows[0], rows[1], rows[3]
+def _matches(table: Any, rows: Any, alpha: Any, goal: float, gain: float) -> bool:
+    """Whether the multipliers that a full step predicts match its decisions.
+
+    They balance only if the curvatures, and not the damping, account for the `gain`.
+    """
+    t, move, h, size = rows[0], rows[1], rows[3], 0.0
     for j in range(len(t)):
         a, end = alpha[j] - h[j] * move[j], t[j] + move[j]
         if not table[j, 0, LOWER] <= a <= table[j, table.shape[1] - 1, UPPER]:
@@ -116,7 +119,9 @@ def _matches(table: Any, rows: Any, alpha: Any, goal: float) -> bool:
         low, high, _ = decisions_for(table[j], a)
         if not low - goal <= end <= high + goal:
             return False
-    return True
+        bend = h[j] * move[j] * move[j]
+        gain, size = gain - bend, size + 1e-4 * bend + 1e-16 * abs(alpha[j] * t[j])
+    return gain <= size
 
 
 @loop
@@ -124,7 +129,7 @@ def newton(problem: Any, point: Any, work: Any, goal: float, most: int) -> int:
     """Returns the number of steps, negated if they did not reach the goal.
 
     `work` holds six vectors like α, two like x, two matrices, and room for an index.
-    The last vector like x has the least pivots.
+    The last vector like x has the damping.
     """
     (D, table, ridges, _), (alpha, x, q) = problem, point
     rows, vectors, matrices, index = work
@@ -158,11 +163,12 @@ def newton(problem: Any, point: Any, work: Any, goal: float, most: int) -> int:
         gain, ridge, moved = _direction(problem, alpha, x, L, d, move), 0.0, 0.0
         if not gain < math.inf:
             break
-        if exact or _matches(table, rows, alpha, goal):
-            exact += 1
-            continue
         for k in range(len(x)):
             ridge += ridges[k] * d[k] * d[k]
+        if _matches(table, rows, alpha, goal, gain - 1.0001 * ridge):
+            exact += 1
+            continue
+        exact = 0
         for j in range(len(t)):
             moved += q[j] * (alpha[j] - centre[j]) ** 2
         if gain <= ROUGH * moved:

@@ -113,7 +113,9 @@ def compiled_step_ns(form: DualForm, rows: int) -> float:
     terms, order = form.terms, form.points.width + form.E.shape[1]
     if not isinstance(terms, ScalarTerms) or terms.has_constraints:
         return math.inf
-    each = ROW_NS + CURVED_VISIT_NS * terms.is_curved + ADD_NS * order * (3 + order / 20)
+    each = (
+        ROW_NS + CURVED_VISIT_NS * terms.is_curved + ADD_NS * order * (3 + order / 20)
+    )
     step_ns = rows * each + ADD_NS * order**3 / 6
     most = STEP_NS + (0 if terms.is_smooth else min(STEP_TERM_NS * rows, 3 * STEP_NS))
     return step_ns if step_ns < most else math.inf

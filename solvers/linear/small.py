@@ -32,12 +32,17 @@ from fenchelsvm.solvers.stages import Method
 LONGEST_SPARSE_STEP_NS = 100_000  # beyond it, a working set of columns does better
 SMOOTH_STEPS, STEPS, MOST_STEPS = 6, 25, 200
 LONGEST_SWEEPS_NS = 2e6  # without Newton's method to turn to
+DAMPING = 1e-11  # of what has no ridge, as a share of its first curvature
 GOALS = 0.3, 0.01  # of tol, in turn
 SPARSE_GOAL = 1e-3  # of that, so that w can be put on its kinks
 
 
 def solve_small(
-    form: DualForm, stop: Stop, start: Solution | None, large: Method, may_sweep: bool = True
+    form: DualForm,
+    stop: Stop,
+    start: Solution | None,
+    large: Method,
+    may_sweep: bool = True,
 ) -> Solution | None:
     """None if the form is of another kind. `large` takes the outputs that are hard."""
     if stop.detailed or stop.max_steps < math.inf:
@@ -218,7 +223,7 @@ class _Small:
             )
         q *= self._by_output(terms.has_kinks) * (1.0 if self.start is None else 0.01)
         ridges = np.where(np.arange(len(squares)) < self.width, form.lam, 0.0)
-        vectors = np.array([squares, np.where(ridges > 0, ridges, 1e-12 * squares)])
+        vectors = np.array([squares, np.where(ridges > 0, 0.0, DAMPING * squares)])
         matrices = np.zeros((2, len(squares), len(squares)))
         return (
             D,

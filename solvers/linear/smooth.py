@@ -86,4 +86,6 @@ class SmoothLosses:
         terms = self.form.terms
         if not isinstance(terms, ScalarTerms) or terms.is_curved or self.proximal:
             return False
-        return bool(np.isinf(terms.lower).all() and np.isinf(terms.table[:, 0, 1]).all())
+        return bool(
+            np.isinf(terms.lower).all() and np.isinf(terms.table[:, 0, 1]).all()
+        )

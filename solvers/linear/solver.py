@@ -44,7 +44,11 @@ class LinearSolver:
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
         is_long = len(dual) > MANY_TERMS and can_shrink(dual)
-        small = None if is_long or _suits_smo(dual) else solve_small(dual, stop, start, _large)
+        small = (
+            None
+            if is_long or _suits_smo(dual)
+            else solve_small(dual, stop, start, _large)
+        )
         return small or _large(dual, stop, start)
 
 
