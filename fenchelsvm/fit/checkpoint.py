@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -24,7 +25,7 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.stop import Progress, Stop
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.defaults import with_defaults
-from fenchelsvm.fit.training import FormKey, Trainer
+from fenchelsvm.fit.training import FormKey, Run, Trainer
 from fenchelsvm.kernels.cluster_rows import ClusterMatrix
 from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.model.kernels import Precomputed
@@ -121,10 +122,19 @@ class CheckpointTrainer(Trainer):
     def run_solver(
         self, key: FormKey, form: DualForm, stop: Stop, start: Solution | None
     ) -> Solution:
+        run = partial(super().run_solver, key, form)
+        return self.resumed(key, len(form), run, stop, start)
+
+    def has_begun(self, key: FormKey) -> bool:
+        return _entry(key, "alpha") in self.checkpoint.arrays
+
+    def resumed(
+        self, key: FormKey, size: int, run: Run, stop: Stop, start: Solution | None
+    ) -> Solution:
         """Start from the checkpoint, and keep it up to date."""
         checkpoint = self.checkpoint
         if key not in self.begun:
-            start = checkpoint.solution(key, len(form)) or start
+            start = checkpoint.solution(key, size) or start
             self.begun.add(key)
         latest: list[Progress] = []
 
@@ -136,7 +146,7 @@ class CheckpointTrainer(Trainer):
             return bool(stop.watch and stop.watch(seen))
 
         try:
-            found = super().run_solver(key, form, replace(stop, watch=watch), start)
+            found = run(replace(stop, watch=watch), start)
         except KeyboardInterrupt:
             for seen in latest:
                 checkpoint.note(key, seen.solution())

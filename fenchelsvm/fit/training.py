@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -30,6 +30,8 @@ SCREENS_FROM = 1e-4
 
 Ridges = Mapping[int, float] | float | None
 """Ridges in place of the declared ones: by the key of each function, or one for all."""
+
+Run = Callable[[Stop, Solution | None], Solution]
 
 FormKey = tuple[int, int, int]
 """Tells apart the forms of one fit: by their pair of classes, and by their number of
@@ -165,6 +167,16 @@ class Trainer:
     ) -> Solution:
         """Every solve passes here, so a subclass can carry state between them."""
         return self.solver.solve(form, stop, start)
+
+    def resumed(
+        self, key: FormKey, size: int, run: Run, stop: Stop, start: Solution | None
+    ) -> Solution:
+        """`run`, whose solutions have `size` multipliers, from where it was left."""
+        return run(stop, start)
+
+    def has_begun(self, key: FormKey) -> bool:
+        """Whether an earlier process has left a solution."""
+        return False
 
     def _solve(self, lowering: Lowering, start: Start | None, tol: float) -> Fit:
         if tol >= SCREENS_FROM and not lowering.form._screens:

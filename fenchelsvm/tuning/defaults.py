@@ -15,6 +15,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.defaults import weighted_quantile
 from fenchelsvm.fit.empty_columns import space_in_use
 from fenchelsvm.fit.parameters import CLASS_WEIGHT, Slot, with_changes
+from fenchelsvm.fit.ranking import has_many_pairs, one_pair
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms
@@ -23,6 +24,7 @@ from fenchelsvm.model.kernels import RBF, Polynomial
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import L1, L2, GroupLasso, NuBudget
+from fenchelsvm.solvers.linear.pair_sums import Pairs
 from fenchelsvm.tuning.axes import Axis, MatrixAxis, as_gamma_matrix, is_free
 from fenchelsvm.tuning.kinds import shares_work
 from fenchelsvm.tuning.means import copies
@@ -132,8 +134,14 @@ def _strength_axis(slot: Slot, problem: Problem, data: Data, scale: float) -> Ax
 
     A penalty with a kink starts near what noise alone pulls on a coordinate.
     """
-    primal = problem.primal
-    sample, _ = sample_of(problem, data, space_in_use(problem, data))
+    primal, space, weight = problem.primal, space_in_use(problem, data), 1.0
+    if has_many_pairs(problem, data):
+        pairs = Pairs(data.y, data.group, data.weights)
+        sample, weight = one_pair(problem, data, space, pairs), pairs.weight
+        points, weights = space.points, data.weights
+    else:
+        sample, _ = sample_of(problem, data, space)
+        points, weights = sample.points, sample.weights
     lowering = lower(
         derive(primal),
         sample,
@@ -141,14 +149,13 @@ def _strength_axis(slot: Slot, problem: Problem, data: Data, scale: float) -> Ax
         dict.fromkeys(primal.margins, 0.0),
     )
     sizes = lowering.form.terms.magnitudes(scale)[: len(lowering.blocks[0])]
-    slope = float(sizes.mean()) * len(sample.y) / copies(sample.weights) or 1.0
-    if not isinstance(problem.operator, Affine):
-        slope *= len(sizes) / len(sample.y)
+    count = len(sample.y) if isinstance(problem.operator, Affine) else len(sizes)
+    slope = float(sizes.mean()) * count * weight / copies(weights) or 1.0
     if isinstance(slot.owner, L2 | Radial):
-        length = float(np.abs(sample.points.diagonal()).mean()) or 1.0
+        length = float(np.abs(points.diagonal()).mean()) or 1.0
         return _around(slot, slope * length / scale, 1e6, 1e5)
-    assert isinstance(sample.points, Features)
-    noise = float(np.sqrt(np.square(sample.points.column_norms).mean())) or 1.0
+    assert isinstance(points, Features)
+    noise = float(np.sqrt(np.square(points.column_norms).mean())) or 1.0
     return _around(slot, slope * noise / 3, 1e5, 1e4)
 
 

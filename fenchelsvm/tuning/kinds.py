@@ -9,6 +9,7 @@ import numpy as np
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.pair_batches import LARGEST_PAIR, SMALL_PAIR
+from fenchelsvm.fit.ranking import has_many_pairs
 from fenchelsvm.model.formulas import Regularizer
 from fenchelsvm.model.losses import Hinge, Squared, SquaredHinge
 from fenchelsvm.model.minimize import Minimization
@@ -44,10 +45,12 @@ def shares_work(problem: Problem, data: Data) -> bool:
 
 
 def fits_in_batches(problem: Problem, data: Data) -> bool:
-    """Whether a plain fit solves its many small pairs of classes together.
+    """Whether a plain fit takes its many pairs together, of classes or of ranked rows.
 
-    That costs far less than to train or differentiate each pair on its own.
+    That costs far less than to train or differentiate them one by one.
     """
+    if has_many_pairs(problem, data):
+        return True
     if not shares_work(problem, data) or strategy(problem, data.classes) != "ovo":
         return False
     has_bias = isinstance(problem.operator, Affine) and problem.operator.bias

@@ -16,14 +16,19 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.model import Model
 from fenchelsvm.fit.monitor import Monitor
 from fenchelsvm.fit.training import Trainer
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
+from fenchelsvm.model.operators import Design
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.terms import Term
+from fenchelsvm.solvers.linear.pair_sums import Pairs
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.tuning.held_out import HeldOut, Reading
+from fenchelsvm.tuning.kinds import decides_by_row
 from fenchelsvm.tuning.objective import Evaluation, Setting, Validation, applied
 from fenchelsvm.tuning.splits import Split
+
+JUDGED_PAIRS = 100_000  # in each fold
 
 
 class Refits(Validation):
@@ -79,9 +84,29 @@ def _fold(
         else values
         for name, values in held.inputs.items()
     }
+    if not decides_by_row(problem):
+        return model, _ranked(split.held, model._decisions(X), held)
     losses = [_losses(term, model, X, inputs | {"y": held.y}, held) for term in terms]
     own = tuple(map(np.concatenate, zip(*losses, strict=True)))
     return model, HeldOut(split.held, model._decisions(X, inputs), own_losses=own)
+
+
+def _ranked(rows: Index, scores: Array, held: Data) -> HeldOut:
+    """The held-out pairs; or of very many, the same random ones in each call."""
+    pairs = Pairs(held.y, held.group, held.weights)
+    first, counts = pairs.partners
+    ends, numbers = counts.cumsum(), np.arange(min(pairs.count, JUDGED_PAIRS))
+    if pairs.count > JUDGED_PAIRS:
+        numbers = np.sort(
+            np.random.default_rng(0).integers(pairs.count, size=len(numbers))
+        )
+    own = ends.searchsorted(numbers, "right")
+    above, below = pairs.order[[own, first[own] + ends[own] - 1 - numbers]]
+    weights = (
+        held.weights[above] * held.weights[below] * max(pairs.count / JUDGED_PAIRS, 1)
+    )
+    design = Design(np.ones(len(numbers)), weights)
+    return HeldOut(rows, scores[above] - scores[below], design)
 
 
 def _losses(

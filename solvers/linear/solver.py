@@ -19,7 +19,7 @@ from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
 from fenchelsvm.solvers.linear.small import solve_small
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.linear.working_set import stored_features
-from fenchelsvm.solvers.stages import hand_over
+from fenchelsvm.solvers.stages import Method, hand_over
 
 FAR_OFF = 1e-3  # a stall beyond this violation is a worse start than none
 FEW_ROWS, SMO_ROWS, ROWS_PER_COLUMN = 100, 2000, 3
@@ -66,7 +66,7 @@ def _suits_smo(form: DualForm) -> bool:
 
 def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
     on_w = isinstance(form.points, WithCoordinates)
-    general = newton_on_columns if on_w else newton_with_shrinking
+    general: Method = newton_on_columns if on_w else newton_with_shrinking
     general = _SMO.solve if _suits_smo(form) else general
     first = (_penalised if on_w else _under_ridge)(form, stop, start)
     if first is None:

@@ -1,12 +1,24 @@
 """Linear ranking by order statistics, against the list of all pairs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 import fenchelsvm as fs
+from fenchelsvm.solvers.registry import find
 
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
+
+
+class Listing:
+    """As a plug-in, the linear solver gets a term for each pair."""
+
+    name, declines, solve = "listing", find("linear").declines, find("linear").solve
+
+
+LISTING = Listing()
 
 
 def ranked(rows, seed=0):
@@ -39,7 +51,7 @@ def test_it_is_the_fit_on_the_differences(loss, layout):
     X[group == "a"] += 50
     weights = random.integers(0, 30, len(y)) / 10
     model = fs.solve(ranking(loss), layout(X), y, weights, group, tol=1e-8)
-    listed = fs.solve(ranking(loss), X, y, weights, group, tol=1e-8, solver="linear")
+    listed = fs.solve(ranking(loss), X, y, weights, group, tol=1e-8, solver=LISTING)
     assert "are many" in model.reason and "are many" not in listed.reason
     assert model.certificate.dual <= listed.certificate.primal
     assert listed.certificate.dual <= model.certificate.primal
@@ -70,7 +82,7 @@ def test_penalties_need_no_list(loss, penalty):
     weights = random.integers(1, 30, len(y)) / 10
     problem = fs.Problem(penalty, fs.Pairwise(fs.Linear()), loss)
     model = fs.solve(problem, X, y, weights, tol=1e-8)
-    listed = fs.solve(problem, X, y, weights, tol=1e-8, solver="linear")
+    listed = fs.solve(problem, X, y, weights, tol=1e-8, solver=LISTING)
     assert "are many" in model.reason
     assert model.certificate.dual <= listed.certificate.primal
     assert listed.certificate.dual <= model.certificate.primal
@@ -119,6 +131,31 @@ def test_the_conditions_of_many_pairs_need_the_rows_again():
     with pytest.raises(ValueError, match="pass them"):
         model.kkt()
     assert len(model.kkt(X, y)) == 1450 * 1449 // 2
+    assert len(fs.solve(model.problem, X, y, solver="linear").alpha) == 1450 * 1449 // 2
+
+
+def test_a_checkpoint_and_a_named_solver_need_no_list(tmp_path):
+    X, y, _ = ranked(7000)
+    fit = partial(fs.solve, ranking(fs.SquaredHinge()), X, y, solver="linear")
+    whole = fit()
+    with pytest.warns(fs.ConvergenceWarning, match="limit on steps"):
+        fit(max_steps=3, checkpoint=tmp_path / "state")
+    resumed = fit(checkpoint=tmp_path / "state")
+    assert resumed.history["step"][-1] == whole.history["step"][-1] - 3
+    np.testing.assert_allclose(resumed.w, whole.w, rtol=1e-6)
+
+
+def test_tuning_needs_no_list_and_scores_as_the_held_out_pairs_do():
+    X, y, random = ranked(9000)
+    X = np.column_stack([X, random.normal(size=(len(y), 3))])
+    folds = [(np.arange(8000), np.arange(8000, 9000))]
+    problem = ranking(fs.SquaredHinge())
+    tuned = fs.tune(problem, X, y, cv=folds, scoring="accuracy", max_evaluations=6)
+    grid = fs.grid(problem, X, y, {"lam": [tuned.params["lam"]]}, cv=folds)
+    t = fs.solve(tuned.model.problem, X[:8000], y[:8000]).decision_function(X[8000:])
+    right = (t[:, None] > t)[y[8000:, None] > y[8000:]].mean()
+    assert tuned.score == pytest.approx(right, abs=0.005)
+    assert grid.score == pytest.approx(right, abs=0.005)
 
 
 def test_limits_and_history_work_on_the_way():
