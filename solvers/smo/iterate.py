@@ -26,7 +26,6 @@ from fenchelsvm.solvers.smo.working_set import (
 )
 
 MAX_SET = 4096
-KEPT_SHARE = 2 / 3  # at most this much of a working set is carried into the next
 BINS = 2048  # into which violations are sorted
 SHORTEST_PHASE = 400
 TIED_SHARE = 0.6  # the worst violators lie together, so a spread of them is taken
@@ -40,7 +39,8 @@ class Iterate:
     and counts the `free` terms and the `restless` ones, which are at a bound and want
     to leave it. `drift` is about how far rounding has moved the scores since
     the last check. `held` are the members whose block `K` is at hand, as long as their
-    scores are all up to date.
+    scores are all up to date. `coupling` is how far the members that were kept moved
+    in the last round, in units of how far the new ones did.
     """
 
     def __init__(self, paired: Paired, start: Solution | None) -> None:
@@ -50,6 +50,7 @@ class Iterate:
         self._set(paired.feasible(start))
         self.scores: Array = np.zeros(len(paired))
         self.ends = np.empty((3, len(paired.groups)))
+        self.is_kept, self.coupling = np.zeros(len(paired), bool), 1.0
         self.rates = np.empty((2, len(paired)))
         self.largest_entry = float(np.abs(paired.diagonal).max()) or 1.0
         terms = paired.terms
@@ -123,20 +124,20 @@ class Iterate:
         self.violation = float((self.ends[TOP] - self.ends[BOTTOM]).max())
         self.active = self.active[:kept]
 
-    def working_set(self, size: int) -> tuple[Index, Index]:
+    def working_set(self, size: int, kept: float) -> tuple[Index, Index]:
         """The members of a round, and the other active terms.
 
         Keeping the free members of the last round stops the rounds from undoing each
-        other, and is worth up to a hundredfold.
+        other, and is worth up to a hundredfold. They fill at most the share `kept`.
         """
         if size >= len(self.active):
             if self._may_keep_block():
                 self.active = self.held.copy()
                 return self.held, self.active[:0]
             return self.active.copy(), self.active[:0]
-        is_veteran = np.zeros(len(self.alpha), bool)
-        is_veteran[self.veterans[: int(KEPT_SHARE * size)]] = True
-        is_member = is_veteran.take(self.active)
+        self.is_kept[:] = False
+        self.is_kept[self.veterans[: int(kept * size)]] = True
+        is_member = self.is_kept.take(self.active)
         room = size - int(np.count_nonzero(is_member))
         # Where the free terms take turns, the very worst must not wait for theirs.
         top = self.violation * (TIED_SHARE if self.free < size else 1.0)
@@ -238,6 +239,9 @@ class Iterate:
             high - low < NARROW * self.violation,
         )
         self.alpha[members], self.low[members], self.high[members] = alpha, low, high
+        old, new = change[(is_kept := self.is_kept[members])], change[~is_kept]
+        if len(old) and new.any():
+            self.coupling = math.sqrt(old @ old / len(old) / (new @ new / len(new)))
         self.veterans = members[is_free][np.argsort(-np.abs(change[is_free]))]
         self.scores[members], self.last_steps = scores, steps
         self._blur(change, steps)

@@ -24,7 +24,13 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.smo.guess import guessed, is_worth_guessing
 from fenchelsvm.solvers.smo.iterate import Iterate
-from fenchelsvm.solvers.smo.plan import Plan, parallel_plan, parallel_set_size, set_size
+from fenchelsvm.solvers.smo.plan import (
+    MOST_KEPT,
+    Plan,
+    parallel_plan,
+    parallel_set_size,
+    set_size,
+)
 from fenchelsvm.solvers.smo.start import Paired
 from fenchelsvm.solvers.smo.work import (
     CHECKED_NS,
@@ -189,7 +195,8 @@ class TwoLevel:
             limit = min(limit, 10 + self.steps // 4)
         size = 0 if self.was_idle else parallel_set_size(state)
         is_parallel = 0 < size <= limit
-        members, others = state.working_set(size if is_parallel else set_size(state))
+        wanted = (size, MOST_KEPT) if is_parallel else set_size(state)
+        members, others = state.working_set(*wanted)
         plan = Plan.of(state, len(members), aim, finish_price)
         limit = int(min(plan.most_steps, limit))
         if is_parallel:
