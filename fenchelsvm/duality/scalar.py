@@ -100,7 +100,8 @@ class ScalarTerms(DualFunction):
         if (is_steep := self.steep_at(zero)).all():
             return True
         low, high = self.decisions(zero)
-        return bool(((low >= high) | is_steep).all()) or self._has_long_tails
+        flat = np.flatnonzero(~((low + 1e-100 >= high) | is_steep))  # 0 is blurred
+        return not len(flat) or self.take(flat)._has_long_tails
 
     @property
     def _has_long_tails(self) -> bool:

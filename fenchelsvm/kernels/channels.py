@@ -15,6 +15,7 @@ from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Index, dense
 from fenchelsvm.kernels.points import Gram, strips
+from fenchelsvm.kernels.symmetric import own_product
 
 FEW_CHANNELS = 8  # with more, most coefficients of a product are zero
 
@@ -100,6 +101,8 @@ class ChannelPoints(Gram):
         by_channel = sources.U.T * coefficients
         sums = np.column_stack([np.bincount(own, c, len(rows)) for c in by_channel])
         if sums.shape[1] == 1:
+            if sources is self:
+                return own_product(rows, sums[:, 0])[places] * self.U[:, 0]
             return rows.combination(sums[:, 0], targets)[places] * self.U[:, 0]
         is_sparse = sums.shape[1] > FEW_CHANNELS
         values = targets.product(rows, sparse.csr_array(sums) if is_sparse else sums)

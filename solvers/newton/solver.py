@@ -12,10 +12,13 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
 from fenchelsvm.solvers.newton.block_descent import Rounds, suits_rounds
-from fenchelsvm.solvers.newton.coarse import FEW_POINTS, coarse_start
-from fenchelsvm.solvers.newton.factor import RefinedSystems, factored
+from fenchelsvm.solvers.newton.defect_correction import (
+    DefectCorrection,
+    suits_correction,
+)
+from fenchelsvm.solvers.newton.factor import WHOLE_MATRIX, RefinedSystems, factored
 from fenchelsvm.solvers.newton.memory import shortage
-from fenchelsvm.solvers.newton.term_space import TermSpace, is_quadratic
+from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.weight_space import WeightSpace
 from fenchelsvm.solvers.stages import hand_over
 
@@ -31,7 +34,8 @@ class Newton:
 
     A differentiable loss is minimised as it stands. Any other is smoothed by the
     method of multipliers, which needs no extrapolation to reach the exact optimum.
-    A large multi-class loss gets coordinate descent first, which often suffices.
+    With a kernel, a cheaper method goes first and mostly suffices: coordinate descent
+    for a multi-class loss, and steps from a model of low rank for a smooth one.
     """
 
     name = "newton"
@@ -42,11 +46,18 @@ class Newton:
         return shortage(dual)
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
-        if not suits_rounds(dual):
+        if suits_rounds(dual):
+            first = Rounds(dual, stop, start).run()
+            note = "coordinate descent on the rows was enough"
+        elif suits_correction(dual) and (
+            len(dual.points) > WHOLE_MATRIX or not _is_stiff(dual)
+        ):
+            first = DefectCorrection(dual, stop, start).run()
+            note = "the steps came from a model of low rank"
+        else:
             return _with_second_try(dual, stop, start)
-        first = Rounds(dual, stop, start).run()
         if first.status != "stalled":
-            return replace(first, note="coordinate descent on the rows was enough")
+            return replace(first, note=note)
         return hand_over(dual, stop, first, _with_second_try)
 
 
@@ -75,9 +86,6 @@ def _newton(
         if start and _has_run_off(dual, start):
             start = None
     if features is None:
-        is_large = start is None and len(dual.points) > FEW_POINTS
-        if is_large and dual.terms.is_smooth and not is_quadratic(dual.terms):
-            start = coarse_start(dual, stop, _newton)
         return minimise(dual, TermSpace(dual, start, stop), stop, start, softly)
     space = WeightSpace(dual, features, start, stop.deadline)
     if features is not dual.points:

@@ -16,6 +16,7 @@ from fenchelsvm.kernels.threads import in_slices
 from fenchelsvm.solvers.newton.memory import WORKSPACE
 
 WORTH_STORING_NS = 1.0  # a kernel value that costs more is quicker read than computed
+READ_NS = 0.2  # of a stored value in float32
 OUTPUT_NS = 0.025  # of each output, for each kernel value in float32
 
 
@@ -38,6 +39,48 @@ def product(targets: Gram, sources: Gram, coefficients: Array) -> Array:
     return out * size
 
 
+def scaled_product(A: Array, x: Array) -> Array:
+    """A·x in the precision of A, with the threads on runs of its rows."""
+    size = np.abs(x).max(initial=0.0) + 1e-300
+    scaled, out = flushed(x / size, A.dtype), np.empty((len(A), *x.shape[1:]), A.dtype)
+    in_slices(
+        lambda start, stop: np.matmul(A[start:stop], scaled, out=out[start:stop]),
+        len(A),
+        A.size * READ_NS / 4,
+    )
+    return out * np.float64(size)
+
+
+def flushed(values: Array, dtype: np.dtype) -> Array:
+    """Values of at most 1, without those that would make slow subnormal products."""
+    return np.where(np.abs(values) > 1e-15, values, 0.0).astype(dtype)
+
+
+class KernelMatrix:
+    """That of some points, for many products. It is stored if its values are dear."""
+
+    def __init__(self, points: Gram) -> None:
+        size = len(points) ** 2 * np.dtype(points.dtype).itemsize
+        self.is_stored = points.entry_ns > WORTH_STORING_NS and size <= WORKSPACE
+        self.points = points
+
+    def cost(self, outputs: float) -> float:
+        """Of a product with this many dense columns, in nanoseconds."""
+        entry_ns = 0.3 if self.is_stored else self.points.entry_ns
+        if outputs == 1 and halves_work(self.points) and not self.is_stored:
+            entry_ns *= 0.6
+        return len(self.points) ** 2 * (entry_ns + OUTPUT_NS * (outputs - 1)) + 200_000
+
+    @cached_property
+    def _stored(self) -> Array:
+        return self.points.block(self.points)
+
+    def times(self, coefficients: Array) -> Array:
+        if self.is_stored:
+            return scaled_product(self._stored, coefficients)
+        return product(self.points, self.points, coefficients)
+
+
 class CurvedSystem:
     """With H = BBᵀ on some `rows` of the form, and G = BᵀE, the equations are
 
@@ -53,6 +96,7 @@ class CurvedSystem:
         self.entries = (rows[:, None] * form.outputs + np.arange(form.outputs)).ravel()
         self.H = restricted(H, self.entries)
         self.points, self.E = points.take(rows), form.E[rows]
+        self.matrix = KernelMatrix(self.points)
 
     def __len__(self) -> int:
         return len(self.H.index)
@@ -91,34 +135,9 @@ class CurvedSystem:
     @property
     def product_ns(self) -> float:
         """The cost of `scores`."""
-        entry_ns = min(self.points.entry_ns, 0.3 if self._stores else np.inf)
-        if self.outputs == 1 and halves_work(self.points) and not self._stores:
-            entry_ns *= 0.6
-        filled = min(len(self) / len(self.rows) * 4, self.outputs) - 1
-        return len(self.rows) ** 2 * (entry_ns + OUTPUT_NS * filled) + 200_000
-
-    @property
-    def _stores(self) -> bool:
-        size = len(self.rows) ** 2 * np.dtype(self.points.dtype).itemsize
-        return self.points.entry_ns > WORTH_STORING_NS and size <= WORKSPACE
-
-    @cached_property
-    def _stored(self) -> Array:
-        return self.points.block(self.points)
+        return self.matrix.cost(min(len(self) / len(self.rows) * 4, self.outputs))
 
     def scores(self, y: Array) -> Array:
         """QB·y/λ, which is local."""
-        local = self.spread(y)
-        if not self._stores:
-            columns = self.form.columns(local.ravel())
-            found = product(self.points, self.points, columns).reshape(local.shape)
-            return found / self.form.lam
-        K, size = self._stored, np.abs(local).max() + 1e-300
-        scaled = np.where(np.abs(local) > 1e-25 * size, local / size, 0.0)
-        scaled, out = scaled.astype(K.dtype), np.empty(local.shape, K.dtype)
-        in_slices(
-            lambda start, stop: np.matmul(K[start:stop], scaled, out=out[start:stop]),
-            len(K),
-            self.product_ns,
-        )
-        return out * np.float64(size / self.form.lam)
+        found = self.matrix.times(self.form.columns(self.H.spread(y)))
+        return found.reshape(-1, self.outputs) / self.form.lam

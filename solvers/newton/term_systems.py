@@ -13,8 +13,9 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.direct import solve_directly
 from fenchelsvm.solvers.newton.isotropic import isotropic_inverse
 from fenchelsvm.solvers.newton.iterative import Iterate
-from fenchelsvm.solvers.newton.memory import WORKSPACE, can_factor
-from fenchelsvm.solvers.newton.nystrom import FLOP_NS, LowRank, Nystrom, nystrom_ns
+from fenchelsvm.solvers.newton.low_rank import FLOP_NS, low_rank_ns, max_rank
+from fenchelsvm.solvers.newton.memory import can_factor
+from fenchelsvm.solvers.newton.nystrom import Landmarks, Nystrom
 from fenchelsvm.solvers.newton.system import CurvedSystem
 
 FEW_UNKNOWNS = 500  # are always factored
@@ -22,7 +23,6 @@ STIFF_KINKS = 300  # kinks smoothed this little make conjugate gradients crawl
 FIRST_PRODUCTS = 6.0  # the cost of the first preconditioner
 SHORT_LIVED = 2.0  # the same where the next steps will each need another
 USUAL_ITERATIONS, MAX_ITERATIONS = 15, 1000
-MAX_ORDER = 3000
 EXACT = (
     1e-4  # of the residual, where iterations cost far less than their preconditioner
 )
@@ -50,6 +50,10 @@ def term_systems(
     return kept[form]
 
 
+def nystrom_ns(system: CurvedSystem, order: int) -> float:
+    return low_rank_ns(system.points, system.outputs, order)
+
+
 class TermSystems:
     """Conjugate gradients, with a preconditioner that doubles when they take too long.
 
@@ -70,9 +74,7 @@ class TermSystems:
         return int(min(wanted, self._max_order(system)))
 
     def _max_order(self, system: CurvedSystem) -> int:
-        column = len(system.rows) * np.dtype(system.points.dtype).itemsize
-        rank = min(2 * WORKSPACE // column, len(system.rows))
-        return int(min(MAX_ORDER, max(rank, 1) * system.outputs))
+        return max_rank(system.points, system.outputs) * system.outputs
 
     def _limit(self, system: CurvedSystem) -> int:
         """The iterations that cost as much as the next preconditioner would."""
@@ -97,8 +99,8 @@ class TermSystems:
         kernel = last.kernel if last and last.kernel.suits(system, rank) else None
         if not (last and kernel and last.adapts_to(system)):
             del last
-            kernel = kernel or LowRank(system, rank, self.deadline)
-            last = Nystrom(system, kernel, self.deadline)
+            kernel = kernel or Landmarks(system, rank, self.deadline)
+            last = Nystrom(system, kernel)
         self._last = last
         return last
 

@@ -14,7 +14,6 @@ from fenchelsvm.solvers.linalg import ONE_CALL, cholesky, cholesky_solve
 from fenchelsvm.solvers.newton import memory
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
 from fenchelsvm.solvers.newton.block_descent import Rounds
-from fenchelsvm.solvers.newton.coarse import coarse_start
 from fenchelsvm.solvers.newton.neighbours import voronoi_cells
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.term_systems import TermSystems
@@ -276,20 +275,51 @@ def test_it_heeds_the_time_limit_and_ctrl_c(loss):
         fs.solve(*given, callback=interrupt)
 
 
-@pytest.mark.parametrize(("kind", "loss"), [LOSSES[k] for k in (1, 2, 4, 6)], ids=repr)
-@pytest.mark.parametrize("rare", [False, True])
-def test_a_start_from_a_sample_leads_to_the_same_optimum(kind, loss, rare):
-    def from_a_sample(dual, stop, start):
-        start = coarse_start(dual, stop, Newton().solve)
-        assert start is not None or rare
-        return Newton().solve(dual, stop, start)
+SMOOTH = [
+    ("binary", fs.Logistic()),
+    ("binary", fs.Loss("exp(-y*t)")),
+    ("real", fs.Loss("sqrt(1 + (t - y)**2)")),
+    ("classes", fs.Softmax()),
+]
 
-    X, y = sample(kind, 200)
-    if rare:  # a class, or a target, that the sample is likely to miss
-        y = np.where(np.arange(200) == 1, 1, np.where(y == 1, 0, y))
-    cold = fs.solve(problem_of(loss), X, y, solver="newton", tol=1e-8)
-    model = fs.solve(problem_of(loss), X, y, solver=as_solver(from_a_sample), tol=1e-8)
-    assert_same(model, cold, X)
+
+def plain_newton(dual, stop, start):
+    return minimise(dual, TermSpace(dual, start, stop), stop, start)
+
+
+@pytest.mark.parametrize(("kind", "loss"), SMOOTH, ids=repr)
+@pytest.mark.parametrize("route", ["bias", "no bias", "bias penalty", "warm", "stiff"])
+def test_a_model_of_low_rank_leads_to_the_optimum_of_newton_steps(kind, loss, route):
+    X, y = sample(kind, 300 if kind == "classes" else 700)
+    problem = problem_of(
+        loss, 1e-3 if route == "stiff" else 0.1, bias=route != "no bias"
+    )
+    if route == "bias penalty":
+        problem = problem.replace(regularizer=fs.L2(0.1) + fs.BiasPenalty(3.0))
+    given = X, y, np.linspace(0.5, 2, len(y))
+    near = fs.solve(problem_of(loss, 0.3), *given) if route == "warm" else None
+    model = fs.solve(problem, *given, tol=1e-8, warm_start=near)
+    assert "low rank" in model.reason and model.history["step"][-1] < 60
+    assert_same(
+        model, fs.solve(problem, *given, solver=as_solver(plain_newton), tol=1e-8), X
+    )
+
+
+@pytest.mark.parametrize("gamma", [1e-6, 0.5, 1e4])
+def test_a_model_of_low_rank_serves_any_width_of_the_kernel(gamma):
+    X, y = sample("binary", 1500)
+    model = fs.solve(problem_of(fs.Logistic(), kernel=fs.RBF(gamma)), X, y)
+    assert model.status == "optimal" and "low rank" in model.reason
+    assert model.history["step"][-1] < 20
+
+
+def test_an_early_end_of_the_corrections_brackets_the_optimum():
+    given = problem_of(fs.Logistic()), *sample("binary", 700)
+    best = fs.solve(*given).certificate
+    for limit in {"max_steps": 1}, {"time_limit": 1e-9}:
+        with pytest.warns(fs.ConvergenceWarning):
+            early = fs.solve(*given, **limit).certificate
+        assert -np.inf < early.dual <= best.primal and best.dual <= early.primal
 
 
 def test_a_warm_start_saves_steps():
