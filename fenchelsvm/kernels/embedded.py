@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from fenchelsvm.kernels.device import on_gpu
 from fenchelsvm.kernels.jit import loop
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
 from fenchelsvm.kernels.simd import PANEL_BYTES, WIDE_REGISTERS
-from fenchelsvm.kernels.threads import by_rows
+from fenchelsvm.kernels.threads import by_rows, in_slices
 
 NOTHING = np.zeros(0, np.uint32)
 
@@ -140,6 +140,43 @@ class Embedded:
         taken = np.empty(total, values.dtype), np.empty(total, features.dtype), ends
         _copy_rows((values, features, starts), index, taken)
         return *taken, h[index]
+
+
+def sparse_rows(X: Array, centre: Array | None, scale: Array) -> Matrix:
+    """scale·(X − centre) in CSR."""
+    X, (rows, width) = np.ascontiguousarray(X), X.shape
+    shift = np.zeros(width) if centre is None else centre
+    starts = np.zeros(rows + 1, np.int32 if X.size < 2**31 else np.int64)
+    in_slices(partial(_count, X, shift, starts[1:]), rows, X.size / 3)
+    np.cumsum(starts, out=starts)
+    out = np.empty(starts[-1]), np.empty(starts[-1], starts.dtype), starts
+    in_slices(partial(_compress, X, shift, scale * np.ones(width), out), rows, X.size)
+    return sparse.csr_array(out, shape=X.shape)
+
+
+@loop
+def _count(X: Any, centre: Any, counts: Any, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        row, count = X[i], 0
+        for k in range(len(row)):
+            count += row[k] != centre[k]
+        counts[i] = count
+
+
+@loop
+def _compress(X: Any, centre: Any, scale: Any, out: Any, start: int, stop: int) -> None:
+    """Each column is listed, and a zero's is overwritten, which spares a branch."""
+    values, columns, starts = out
+    for i in range(start, stop):
+        place, end, row = np.uintp(starts[i]), np.uintp(starts[i + 1]), X[i]
+        for k in range(len(row)):
+            if place == end:
+                break
+            columns[place] = k
+            place += np.uintp(row[k] != centre[k])
+        for p in range(np.uintp(starts[i]), end):
+            own = np.uintp(columns[p])
+            values[p] = (row[own] - centre[own]) * scale[own]
 
 
 @loop

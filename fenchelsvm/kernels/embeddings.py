@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.device import on_gpu
-from fenchelsvm.kernels.embedded import Formula
+from fenchelsvm.kernels.embedded import Formula, sparse_rows
 from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms, summed
 from fenchelsvm.kernels.threads import by_rows
@@ -71,6 +71,8 @@ class _Embedding:
             return self._shifted_sparse(X) @ self.scale
         if as_dense or not self.is_sparse:
             return by_rows(self._of_dense, dense(X))
+        if not sparse.issparse(X):
+            return sparse_rows(X, self.centre, self.scale)
         Z = self._shifted_sparse(X)
         scale = self.scale[Z.indices] if self.scale.ndim else self.scale
         return sparse.csr_array((Z.data * scale, Z.indices, Z.indptr), shape=Z.shape)
@@ -82,14 +84,7 @@ class _Embedding:
         )
 
     def _shifted_sparse(self, X: Matrix) -> Matrix:
-        rows, width = X.shape
-        if not sparse.issparse(X):
-            centre = np.zeros(width) if self.centre is None else self.centre
-            where = np.flatnonzero(centre != X)
-            starts = np.searchsorted(where, width * np.arange(rows + 1))
-            column = where - np.repeat(width * np.arange(rows), np.diff(starts))
-            values = X.take(where) - centre.take(column)
-            return sparse.csr_array((values, column, starts), shape=X.shape)
+        rows = X.shape[0]
         if self.centre is None:
             return X
         moved = np.flatnonzero(self.centre)
