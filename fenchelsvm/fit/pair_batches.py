@@ -7,312 +7,81 @@ the certificate here are left to such fits, which start from their multipliers.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fenchelsvm.duality.bounds import ROUNDING, PrimalDualPoint
-from fenchelsvm.duality.lower import lower
-from fenchelsvm.duality.scalar import ScalarTerms
-from fenchelsvm.duality.vertex import move_all_to_ends
-from fenchelsvm.fit.certificate import Certificate, certify
 from fenchelsvm.fit.data import Data
-from fenchelsvm.fit.feature_space import FeatureSpace, plain_sample
+from fenchelsvm.fit.feature_space import FeatureSpace
+from fenchelsvm.fit.pair_form import SMALL_PAIR, TIGHTENINGS, Pairs, Solved, Task
 from fenchelsvm.fit.training import Trainer
-from fenchelsvm.fit.voting import pairs_of
-from fenchelsvm.kernels.block_diagonal import BlockDiagonalPoints, KernelRows, Scratch
 from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.threads import side_by_side
-from fenchelsvm.solvers.smo.batch import solve_batch
 
 LARGEST_PAIR = 3000  # rows; beyond, float32 and shrinking repay the interpreter
-SMALL_PAIR = 600  # the same, where Newton's method or a linear one would take it
 SHARED_NS, SHARED_ROWS = 1.5e6, 1024  # of the kernel matrix that several pairs share
 LOWERED_TERMS = 2**14  # so many stay in the cache while they are certified
-AIM = 0.7  # of tol
-TIGHTENINGS = 2  # of the aim, where a strong ridge or a margin makes its unit smaller
-SMALLEST_MARGIN = 1e-6  # below it, 1 − ρ would lose too many digits
-
-
-@dataclass(frozen=True, eq=False)
-class Solved:
-    """`alpha` and `decisions` belong in `cells`, and the other arrays to `numbers`.
-
-    Without a `certificate`, the multipliers are only a start.
-    """
-
-    numbers: Index
-    cells: tuple[Index, Index]
-    alpha: Array
-    steps: Index
-    certificate: Certificate | None = None
-    decisions: Array | None = None
-    values: tuple[Any, ...] = ()
-    """The bias, ρ, λ and ‖w‖²."""
 
 
 def fit_batches(
     trainer: Trainer, data: Data, space: FeatureSpace, start: Array | None
 ) -> list[Solved]:
     """Nothing if the fit must see single pairs, or if those may need other solvers."""
-    monitor, dual, points = trainer.monitor, trainer.dual, space.points
-    is_plain = type(trainer).run_solver is Trainer.run_solver
-    is_watched = monitor.detailed or monitor.max_steps < np.inf
-    is_watched = is_watched or not is_plain or trainer.solver.name != "auto"
-    terms = [t for t in dual.multipliers if not dual.is_bound_on_margin(t)]
-    is_one_loss = len(terms) == 1 and not dual.coupled
-    is_one_loss = is_one_loss and len(dual.costs) == len(dual.primal.margins)
-    is_held = type(points) is MatrixFeatures if space.is_explicit else points.may_cache
-    if is_watched or not (is_one_loss and is_held):
+    if not _suits(trainer, space):
         return []
-    return _Batches(trainer, data, space, start).solved()
+    task = Task(trainer, data, space, start)
+    keys, terms = _sharing_keys(task), task.sizes[task.classes].sum(axis=1)
+    order = keys.argsort(kind="stable")
+    order = order[terms[order] <= (SMALL_PAIR if space.is_explicit else LARGEST_PAIR)]
+    cuts = _changes(terms[order].cumsum() // LOWERED_TERMS)
+    parts = [order[a:b] for a, b in pairwise(cuts) if a < b]
+    found = _each(lambda numbers: _fit(task, numbers, keys[numbers]), parts)
+    return [each for some in found for each in some]
 
 
-class _Batches:
+def _suits(trainer: Trainer, space: FeatureSpace) -> bool:
+    monitor, dual, points = trainer.monitor, trainer.dual, space.points
+    if type(trainer).run_solver is not Trainer.run_solver or monitor.detailed:
+        return False
+    if trainer.solver.name != "auto" or monitor.max_steps < np.inf or dual.coupled:
+        return False
+    losses = sum(not dual.is_bound_on_margin(term) for term in dual.multipliers)
+    is_held = type(points) is MatrixFeatures if space.is_explicit else points.may_cache
+    return is_held and losses == 1 and len(dual.costs) == len(dual.primal.margins)
+
+
+def _sharing_keys(task: Task) -> Index:
     """Neighbouring classes form groups, and the pairs between two groups share their
     kernel rows. A large class is a group of its own."""
-
-    def __init__(
-        self, trainer: Trainer, data: Data, space: FeatureSpace, start: Array | None
-    ) -> None:
-        self.trainer, self.data, self.space = trainer, data, space
-        self.start, self.scratch, self.sizes = start, Scratch(), np.bincount(data.y)
-        first, second = pairs_of(len(self.sizes))
-        self.classes = np.array([first, second]).T
-        self.diagonal = space.points.diagonal()
-        self.by_class = data.y.argsort(kind="stable")
-        self.starts = self.sizes.cumsum() - self.sizes
-        shared = min((SHARED_NS / space.points.entry_ns) ** 0.5, SHARED_ROWS)
-        group = _runs(self.sizes, shared if len(data.y) <= shared else shared / 2)
-        self.keys = group[first] * len(group) + group[second]
-
-    def solved(self) -> list[Solved]:
-        terms = self.sizes[self.classes].sum(axis=1)
-        most = SMALL_PAIR if self.space.is_explicit else LARGEST_PAIR
-        order = self.keys.argsort(kind="stable")
-        order = order[terms[order] <= most]
-        cuts = _changes(terms[order].cumsum() // LOWERED_TERMS)
-        parts = [order[a:b] for a, b in pairwise(cuts) if a < b]
-        return [each for some in _each(self._fit, parts) for each in some]
-
-    def _fit(self, numbers: Index) -> list[Solved]:
-        monitor = self.trainer.monitor
-        if monitor.interruption or not (pairs := _Pairs(self, numbers)).suit_smo:
-            return []
-        state = pairs.first_state()
-        runs = [*pairwise(_changes(self.keys[numbers]))]
-        steps = np.zeros(len(numbers), np.intp)
-        for _ in range(TIGHTENINGS + 1):
-            unit = pairs.unit
-            steps += np.concatenate(_each(lambda run: pairs.solve(state, *run), runs))
-            found, passes = pairs.certified(state, steps)
-            if pairs.unit == unit or monitor.interruption:
-                break
-        monitor.count(int(steps.sum()))
-        monitor.advance(int(np.count_nonzero(passes)), len(self.classes))
-        if found.certificate or not passes.any():
-            return [found]
-        own = state[:, passes[pairs.owner]]
-        return [found, _Pairs(self, numbers[passes]).certified(own, steps[passes])[0]]
+    shared = min((SHARED_NS / task.space.points.entry_ns) ** 0.5, SHARED_ROWS)
+    group = _runs(task.sizes, shared if task.sizes.sum() <= shared else shared / 2)
+    return group[task.classes[:, 0]] * len(group) + group[task.classes[:, 1]]
 
 
-class _Pairs:
-    """Some pairs as one form, whose terms are the rows of one class after another.
-
-    A `state` has the rows α and Qα/λ. A pair has one group of terms with a fixed sum,
-    or under a ν budget one for each class. Group k begins at `edges[k]`.
-    """
-
-    def __init__(self, batches: _Batches, numbers: Index) -> None:
-        self.batches, self.numbers = batches, numbers
-        self.classes = batches.classes[numbers].ravel()
-        self.sizes = sizes = batches.sizes[self.classes]
-        self.cuts = np.concatenate([[0], sizes.cumsum()])
-        rows = batches.by_class[_ranges(batches.starts[self.classes], sizes)]
-        side = np.arange(len(sizes)).repeat(sizes)
-        self.owner, self.starts = side >> 1, self.cuts[:-1:2]
-        self.cells = rows, self.classes[side ^ 1]
-        whole = batches.space.points, batches.diagonal
-        self.points = BlockDiagonalPoints(*whole, rows, self.owner)
-        sample = plain_sample(batches.data).take(rows, self.points)
-        is_convex = batches.space.is_convex
-        sample = replace(sample, y=2.0 * (side & 1) - 1, is_convex=is_convex)
-        self.form = lower(batches.trainer.dual, sample).form
-        self.terms: Any = self.form.terms
-        self.each = 1 + len(batches.trainer.dual.primal.margins)
-        self.group = side if self.each == 2 else self.owner
-        self.labels, self.edges = self.group % self.each, self.cuts[:: 3 - self.each]
-        self.shares = np.add.reduceat(sample.weights, self.starts) / sample.total_weight
-        self.unit = 1.0
-
-    @property
-    def suit_smo(self) -> bool:
-        """Whether they have a free bias, and a feasible α is easily found."""
-        form, terms = self.form, self.terms
-        if not isinstance(terms, ScalarTerms) or form.points is not self.points:
-            return False
-        if len(form.h) != self.each or terms.is_curved or terms.has_constraints:
-            return False
-        if len(form) > SMALL_PAIR * len(self.numbers) and terms.is_dense:
-            return False
-        if not (form.is_convex or np.isfinite(terms.upper - terms.lower).all()):
-            return False
-        if form.groups is None or not np.array_equal(form.groups.labels, self.labels):
-            return False
-        return bool(terms.lower.max() <= 0 <= terms.upper.min())
-
-    @cached_property
-    def totals(self) -> Array:
-        """Those of the groups. A budget is in proportion to the weight of its rows."""
-        assert self.form.groups is not None
-        return np.outer(self.shares, self.form.groups.totals).ravel()
-
-    def _sums(self, values: Array) -> Array:
-        return np.add.reduceat(values, self.edges[:-1])
-
-    def first_state(self) -> Array:
-        """Terms that lean the wrong way shrink, and then some go to their bounds."""
-        state, start = np.zeros((2, len(self.owner))), self.batches.start
-        if start is None and not self.totals.any():
-            return state
-        alpha, terms, group = state[0], self.terms, self.group
-        alpha[:] = 0.0 if start is None else terms.project(start[self.cells])
-        missing = self.totals - self._sums(alpha)
-        missing *= abs(missing) > 8 * ROUNDING * self._sums(abs(alpha))
-        way = np.sign(missing)[group]
-        leaning = (-way * alpha).clip(0)
-        most = self._sums(leaning)
-        given = np.minimum(abs(missing), most)
-        alpha += way * leaning * (given / (most + (most == 0)))[group]
-        rest = (abs(missing) - given)[group]
-        ends = np.where(way > 0, terms.upper, terms.lower)
-        room = np.minimum(abs(ends - alpha), rest)
-        before = room.cumsum() - room
-        due = rest - (before - before[self.edges[group]])
-        moved = np.where(due >= abs(ends - alpha), ends, alpha + way * due)
-        np.copyto(alpha, moved, where=(due > 0) & (rest > 0))
-        return state
-
-    def solve(self, state: Array, first: int, last: int) -> Index:
-        """Bring the `state` of some pairs to the optimum; returns their steps."""
-        batches, lam = self.batches, self.form.lam
-        runs, cuts = slice(2 * first, 2 * last), self.cuts[2 * first : 2 * last + 1]
-        own, classes = slice(cuts[0], cuts[-1]), self.classes[runs]
-        sizes = batches.sizes * (np.bincount(classes, None, len(batches.sizes)) > 0)
-        points = batches.by_class[_ranges(batches.starts, sizes)]
-        places = _ranges((sizes.cumsum() - sizes)[classes], self.sizes[runs])
-        columns, order = batches.space.points.take(points).as_columns()
-        given = columns, order[places], cuts - cuts[0]
-        rows, monitor = KernelRows(*given, batches.scratch), batches.trainer.monitor
-        terms, alpha = ScalarTerms(self.terms.table[own]), state[0, own]
-        labels, groups = self.labels[own], slice(self.each * first, self.each * last)
-        edges = np.append(self.edges[groups], cuts[-1]) - cuts[0]
-        gap = AIM * monitor.tol**0.5 if self.form.is_convex else np.inf
-        aims = np.full(last - first, tol := monitor.tol * self.unit)
-        steps = np.zeros(last - first, np.intp)
-        for _ in range(TIGHTENINGS + 1):
-            goal = lam, (AIM * aims, gap), lambda: monitor.interruption
-            steps += solve_batch(rows, terms, labels, alpha, *goal)
-            state[1, own] = rows.times(alpha) / lam
-            if self.each == 1:
-                break
-            violation, _, offsets = self._settled(terms, alpha, state[1, own], edges)
-            is_reached = violation <= aims
-            aims = tol * np.minimum(self._margins(offsets), 1).clip(SMALLEST_MARGIN)
-            if not (is_reached & (violation > aims)).any():
-                break
-        # An optimal vertex is preferred, since it puts the bias amid its interval.
-        totals, vertex = self.totals[groups], alpha.copy()
-        if move_all_to_ends(terms.table, labels, edges, totals, vertex):
-            scores = rows.times(vertex) / lam
-            is_optimal = self._settled(terms, vertex, scores, edges)[0] <= AIM * aims
-            is_optimal = is_optimal.repeat(rows.sizes)
-            np.copyto(state[:, own], (vertex, scores), where=is_optimal)
-        return steps
-
-    @np.errstate(invalid="ignore")
-    def _settled(
-        self, terms: ScalarTerms, alpha: Array, scores: Array, edges: Index
-    ) -> tuple[Array, Array, Array]:
-        """Each pair's max b⁻ − min b⁺, each group's bias, and the rows b and ρ."""
-        assert self.form.groups is not None
-        low, high = terms.decisions(alpha)
-        top = np.maximum.reduceat(low - scores, edges[:-1])
-        bottom = np.minimum.reduceat(high - scores, edges[:-1])
-        biases, offsets = (top + bottom) / 2, np.zeros((2, len(top) // self.each))
-        offsets[: self.each] = self.form.groups.offsets(biases.reshape(-1, self.each).T)
-        return (top - bottom).reshape(-1, self.each).max(axis=1), biases, offsets
-
-    def _margins(self, offsets: Array) -> Array:
-        margins = self.batches.trainer.margins(offsets[1])
-        return margins if self.form.is_convex else abs(margins)
-
-    @np.errstate(invalid="ignore", divide="ignore")
-    def certified(self, state: Array, steps: Index) -> tuple[Solved, Array]:
-        """The pairs, with a certificate if they all pass; and which of them may."""
-        form, space, trainer = self.form, self.batches.space, self.batches.trainer
-        tol, (alpha, scores) = trainer.monitor.tol, state
-        violation, biases, offsets = self._settled(
-            self.terms, alpha, scores, self.edges
-        )
-        shifts, margins = biases[self.group], self._margins(offsets)
-        assert form.losses is not None
-        losses = form.losses(scores + shifts, np.inf) + alpha * shifts
-        values = losses, self.terms.values(alpha), alpha * scores, abs(alpha)
-        loss, conjugate, square, size = (
-            np.add.reduceat(v, self.starts) for v in values
-        )
-        dual, errors = -conjugate - square / 2, abs(self._sums(alpha) - self.totals)
-        passes = np.isfinite(loss + dual) & (margins > SMALLEST_MARGIN)
-        passes &= errors.reshape(-1, self.each).max(axis=1) <= 16 * ROUNDING * size
-        if form.is_convex:
-            passes &= loss + square / 2 - dual <= tol**0.5 * abs(dual)
-        if any(map(trainer.dual.is_bound_on_margin, trainer.dual.multipliers)):
-            passes &= offsets[1] >= 0
-        # An explicit w is rounded otherwise than these scores are.
-        longest = float(abs(form.diagonal).max())
-        blur = 4 * ROUNDING * longest / form.lam if space.is_explicit else 0.0
-        passes &= violation + blur * size <= tol * np.minimum(margins, 1)
-        found = Solved(self.numbers, self.cells, alpha, steps)
-        if not passes.all():
-            return found, passes
-        # Where α meets the equalities, the form at fixed biases has the same bounds.
-        fixed = replace(form, E=shifts[:, None], h=np.array([biases @ self.totals]))
-        worst = max(float((violation / margins).max()), 0.0)
-        point = PrimalDualPoint(fixed, alpha, scores, np.ones(1), None, worst, 0.0)
-        whole = certify(point, tol)
-        if not (whole.meets(tol) if form.is_convex else whole.violation <= tol):
-            if 0 < worst < whole.violation < np.inf:
-                self.unit = min(self.unit, worst / whole.violation)
-            return found, ~passes
-        left, reach = float(abs(biases) @ errors), longest**0.5
-        if space.centre is not None:
-            reach += float(np.linalg.norm(space.centre))
-        spread = float(abs(violation).max()) / 2 + whole.distance * reach
-        whole = replace(
-            whole,
-            dual=whole.dual - left,
-            gap=whole.gap + left,
-            bias_distance=spread if self.each == 1 else np.inf,
-        )
-        own = *offsets, form.lam, np.maximum(square / form.lam, 0)
-        decisions = scores + offsets[0, self.owner]
-        found = replace(found, certificate=whole, decisions=decisions, values=own)
-        return found, passes
+def _fit(task: Task, numbers: Index, keys: Index) -> list[Solved]:
+    monitor = task.trainer.monitor
+    if monitor.interruption or not (pairs := Pairs(task, numbers)).suit_smo:
+        return []
+    state, runs = pairs.first_state(), [*pairwise(_changes(keys))]
+    steps = np.zeros(len(numbers), np.intp)
+    for _ in range(TIGHTENINGS + 1):
+        unit = pairs.unit
+        steps += np.concatenate(_each(lambda run: pairs.solve(state, *run), runs))
+        found, passes = pairs.certified(state, steps)
+        if pairs.unit == unit or monitor.interruption:
+            break
+    monitor.count(int(steps.sum()))
+    monitor.advance(int(np.count_nonzero(passes)), len(task.classes))
+    if found.certificate or not passes.any():
+        return [found]
+    own = state[:, passes[pairs.owner]]
+    return [found, Pairs(task, numbers[passes]).certified(own, steps[passes])[0]]
 
 
 def _each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return side_by_side(function, items) if len(items) > 1 else [*map(function, items)]
-
-
-def _ranges(starts: Index, sizes: Index) -> Index:
-    """range(start, start + size) for each, one after another."""
-    ends = sizes.cumsum()
-    return np.arange(ends[-1]) + (starts + sizes - ends).repeat(sizes)
 
 
 def _changes(keys: Index) -> list[int]:
