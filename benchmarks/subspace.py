@@ -13,9 +13,13 @@ import warnings
 from pathlib import Path
 from time import perf_counter, process_time
 
-import numpy as np
+from benchmarks import processor
 
-from benchmarks.timing import (
+processor.prepare(avx512=True)
+
+import numpy as np  # noqa: E402
+
+from benchmarks.timing import (  # noqa: E402
     best_times,
     in_new_process,
     peak_memory,

@@ -119,9 +119,10 @@ class ScalarTerms(DualFunction):
 
     @cached_property
     def has_constraints(self) -> bool:
-        if np.isfinite(self.lower).all() and np.isfinite(self.upper).all():
-            return False  # the slopes of the losses are bounded
-        if self.table.shape[1] == 1 and self.table[:, 0, QUADRATIC].all():
+        is_finite = np.isfinite(self.lower) & np.isfinite(self.upper)  # slopes, that is
+        if self.table.shape[1] == 1:
+            is_finite |= self.table[:, 0, QUADRATIC] != 0
+        if is_finite.all():
             return False
         return bool(np.isfinite(self.decision_range).any())
 

@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 
 SIGMAS_PER_MAD = 1.4826  # of normal data
 SAMPLED_POINTS = 64
+MANY = 1000
 WILD = 1e3  # times the typical size
 
 
 def typical(sizes: Array) -> float:
     """The lower median of the sizes that are not zero; 0 if there are none."""
     sizes = sizes[sizes > 0]
+    if len(sizes) > MANY and 2 * np.count_nonzero(sizes == sizes[0]) > len(sizes):
+        return float(sizes[0])  # `partition` is slow on ties
     middle = (len(sizes) - 1) // 2
     return float(np.partition(sizes, middle)[middle]) if len(sizes) else 0.0
 

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from fenchelsvm.duality.lower import Lowering, lower
+from fenchelsvm.duality.rule import derive
 from fenchelsvm.fit.certificate import Certificate, rescaled
 from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.decomposition import strategy
@@ -22,6 +23,7 @@ from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.training import Trainer
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.operators import Affine
+from fenchelsvm.model.problem import Problem
 from fenchelsvm.solvers.linear.path_gram import GramPath
 from fenchelsvm.solvers.linear.path_newton import PathNewton, Reached
 from fenchelsvm.solvers.linear.path_points import PenaltyPath
@@ -34,7 +36,8 @@ IN_BLOCKS = "neighbouring values of lam were solved and certified together"
 class BatchedPath:
     """The problem is lowered twice, whatever the number of values."""
 
-    trainer_at: Callable[[float], Trainer]
+    trainer: Trainer
+    problem_at: Callable[[float], Problem]
     data: Data
     space: FeatureSpace
     lowering: Lowering
@@ -44,13 +47,16 @@ class BatchedPath:
     @classmethod
     def of(
         cls,
-        trainer_at: Callable[[float], Trainer],
+        trainer: Trainer,
+        problem_at: Callable[[float], Problem],
         lams: Sequence[float],
         data: Data,
         space: FeatureSpace,
     ) -> BatchedPath | None:
-        """None if the fits must be watched or limited one by one, or do not suit."""
-        trainer = trainer_at(lams[-1])
+        """None if the fits must be watched or limited one by one, or do not suit.
+
+        `trainer` is that of the last value.
+        """
         problem, monitor = trainer.problem, trainer.monitor
         if monitor.counts_steps or monitor.time_limit < math.inf:
             return None
@@ -67,12 +73,12 @@ class BatchedPath:
             return None
         sample = sample_of(problem, data, space)[0]
         lowering = lower(trainer.dual, sample)
-        doubled = lower(trainer_at(2 * lams[-1]).dual, sample)
+        doubled = lower(derive(problem_at(2 * lams[-1]).primal), sample)
         if (path := PenaltyPath.of(lams[-1], lowering.form, doubled.form)) is None:
             return None
         stop = monitor.stop(lowering.form, monitor.tol, lowering.factor)
         path = GramPath.like(path) if GramPath.suits(path, len(lams)) else path
-        return cls(trainer_at, data, space, lowering, PathNewton(path, stop))
+        return cls(trainer, problem_at, data, space, lowering, PathNewton(path, stop))
 
     def advance(self, lams: Sequence[float], warm: Model | None) -> list[Model]:
         """The models of the first few values, or none, from the model before them."""
@@ -105,11 +111,11 @@ class BatchedPath:
         norm = float(w @ w) if reached.ridge else np.nan
         verdict = certificate, "optimal", "linear", IN_BLOCKS
         found = [Outcome(*verdict, 0.0, reached.ridge, norm, reached.steps)]
-        trainer = self.trainer_at(lam)
-        trainer.monitor.steps = reached.steps
+        self.trainer.monitor.steps = reached.steps
+        own = {"problem": Later(partial(self.problem_at, lam))}
         made = partial(_by_row, data.rows, data.X.shape[0], rows)
         return Model(
-            **model_fields(trainer, data, found),
+            **model_fields(self.trainer, data, found) | own,
             alpha=Later(partial(made, 1, 0.0)),
             bias=float(bias) if has_bias else 0.0,
             rho=0.0,

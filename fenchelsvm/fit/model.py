@@ -71,7 +71,7 @@ class Record:
         return self.rows_left_out or len(self.y)
 
 
-@on_demand("alpha", "support")
+@on_demand("problem", "alpha", "support")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """What `fenchelsvm.solve` returns.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property, wraps
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -21,19 +22,33 @@ class Later:
 
 
 def on_demand(*names: str) -> Callable[[C], C]:
-    """Lets these fields be given as `Later`. It goes above `dataclass`."""
+    """Lets these fields be given as `Later`. It goes above `dataclass`.
 
-    def field(name: str) -> property:
-        def read(self: Any) -> Any:
-            if isinstance(value := vars(self)[name], Later):
-                value = vars(self)[name] = value.make()
-            return value
+    A field that is given as a value costs nothing more to read.
+    """
 
-        return property(read, lambda self, value: vars(self).update({name: value}))
+    def decorate(cls: Any) -> Any:
+        fill = cls.__init__
 
-    def decorate(cls: C) -> C:
+        @wraps(fill)
+        def init(self: Any, *values: Any, **named: Any) -> None:
+            fill(self, *values, **named)
+            for name in names:
+                if type(getattr(self, name)) is Later:
+                    vars(self)[f"_later_{name}"] = vars(self).pop(name)
+
         for name in names:
-            setattr(cls, name, field(name))
+            setattr(cls, name, field := _made(f"_later_{name}"))
+            field.__set_name__(cls, name)
+        cls.__init__ = init
         return cls
 
     return decorate
+
+
+def _made(key: str) -> cached_property[Any]:
+    def read(self: Any) -> Any:
+        given = vars(self)[key]
+        return given.make() if type(given) is Later else given
+
+    return cached_property(read)

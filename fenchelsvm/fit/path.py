@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -103,7 +104,8 @@ def path(
             parts = _at(problem, slot, lam), chosen, monitor
             return PathTrainer(*parts, states) if space else Trainer(*parts)
 
-        batched = space and BatchedPath.of(trainer_at, descending, data, space)
+        last, problem_at = trainer_at(descending[-1]), partial(_at, problem, slot)
+        batched = space and BatchedPath.of(last, problem_at, descending, data, space)
         while left := descending[len(models) :]:
             monitor.begin(len(models), len(descending))
             if found := batched and batched.advance(left, warm_start):

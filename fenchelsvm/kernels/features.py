@@ -15,10 +15,12 @@ from fenchelsvm.kernels import rows as loops
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
+from fenchelsvm.kernels.simd import WIDE_REGISTERS
 from fenchelsvm.kernels.sums import pieces, summed_over, weighted_gram
 from fenchelsvm.kernels.threads import in_slices
 
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
+GRAM_NS = 0.025 if WIDE_REGISTERS else 0.04  # the same in a Gram matrix
 WORTH_RECALLING = 4  # values for each row and column, from which products are kept
 LARGE_ENTRIES, LONG_ROW, FEW_VECTORS = 2**17, 32, 12  # where our loops beat BLAS
 
@@ -100,7 +102,7 @@ class Features(Gram):
     def outer_ns(self) -> float:
         """The rough cost of one row in `normal`."""
         by_entry = SPARSE_NS * self.row_entries**2 / 2
-        return self.row_ns + min(by_entry, 2 * self.width + BLAS_NS * self.width**2 / 2)
+        return self.row_ns + min(by_entry, self.width + GRAM_NS * self.width**2 / 2)
 
     @property
     def _unit_ns(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import raise_if_late
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.device import GPU_LEAD
@@ -29,6 +30,8 @@ FIRST_STEPS, QUADRATIC_STEPS = (
 )  # what the first may cost; and if it is the only one
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
 DIAGONAL_SHARE = 0.01
+MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
+HOPELESS = 4  # if the steps left cost this many plans, that share of one is enough
 PROBES, PLAIN_SHARE = 4, 0.2
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
 WORTH_SINGLE_NS, WORTH_UPDATING_NS = 200, 30  # for each row of a Gram matrix
@@ -101,7 +104,7 @@ class Preconditioner:
 
     def __init__(self, losses: SmoothLosses, step_ns: float, deadline: float) -> None:
         self.losses, self.step_ns, self.deadline = losses, step_ns, deadline
-        self.plans, self.running = plans(losses.form), RunningNormal()
+        self.plans, self.running = plans(losses.form), RunningNormal(MOST_SHRINKAGE)
         first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * step_ns
         while len(self.plans) > 1 and self.plans[1].cost_ns <= first:
             if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
@@ -127,8 +130,10 @@ class Preconditioner:
         leverages = self.step_ns * (0 < rows == plan.rows < len(curvature))
         return plan.fixed_ns + rows * plan.row_ns + leverages
 
-    def renew(self, H: GeneralizedHessian, is_slow: bool, steps_left: float) -> bool:
-        """Called before each step; returns whether it has changed."""
+    def renew(
+        self, H: GeneralizedHessian, is_slow: bool, steps_left: float, excess: float
+    ) -> bool:
+        """Called before each step, at `excess` times tol; returns whether it changed."""
         curvature, (own, *better) = self.losses.curvatures(H, 0.0), self.plans
         self.since_made += self.step_ns
         self.since_taken += self.step_ns * is_slow
@@ -140,16 +145,40 @@ class Preconditioner:
             is_outdated = change > (0.0 if is_cheap else CHANGED)
             is_due = is_outdated and cost <= min(self.since_made, gain)
             self.since_taken += cost * (is_due and is_slow)
-            means = min(self.since_taken, gain)
             # More digits are no help to a matrix that is out of date.
             helps = better and (better[0][:2] != own[:2] or change < CHANGED)
-            if helps and is_slow and means >= self._cost(better[0], curvature):
+            price = self._cost(better[0], curvature) if helps and is_slow else math.inf
+            is_hopeless = (
+                self.since_taken > 2 * self.step_ns and gain > HOPELESS * price
+            )
+            if min(self.since_taken * (HOPELESS if is_hopeless else 1), gain) >= price:
                 self.plans, self.since_taken = better, 0.0
             elif not is_due:
                 return False
+        if not self.since_taken:
+            self._skip_samples(excess)
         self.curvature, self.since_made = curvature, 0.0
         self.times = self._inverse(self.plans[0], curvature)
         return True
+
+    def _skip_samples(self, excess: float) -> None:
+        """Under a piecewise quadratic loss, the matrix of all rows is paid for once.
+
+        A sample is worth having only if it is cheaper together with its further steps,
+        each of which leaves about 1.5·√(width/rows) of the error.
+        """
+        form = self.losses.form
+        if not isinstance(form.terms, ScalarTerms) or form.terms.is_curved:
+            return
+        assert isinstance(form.points, Features)
+        whole = [plan for plan in self.plans if plan.rows == len(form.E)]
+        while whole and 0 < (plan := self.plans[0]).rows < len(form.E):
+            rate = math.log(plan.rows / (form.points.width + 1)) / 2 - math.log(1.5)
+            steps = math.log(max(excess, 1.0)) / max(rate, 0.1)
+            steps *= 1 if self.losses.is_quadratic else 2
+            if plan.cost_ns + steps * self.step_ns < whole[0].cost_ns:
+                return
+            self.plans = self.plans[1:]
 
     def improve(self) -> bool:
         """Take the next plan at the next step, paid for or not; False at the last."""

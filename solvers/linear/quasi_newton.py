@@ -123,7 +123,9 @@ class QuasiNewton:
             sizes.append(size)
             rate = np.log(sizes[0] / size) / (len(sizes) - 1)
             left = np.log(violation / tol) / rate if rate > 0 else np.inf
-            is_new = self.inverse.renew(self.H, size > FAST * before, left)
+            is_new = self.inverse.renew(
+                self.H, size > FAST * before, left, violation / tol
+            )
             if len(self.inverse.plans) < plans:  # a better one gets a fresh start
                 plans, least, idle = len(self.inverse.plans), np.inf, 0
             if is_new and (form.outputs == 1 or self.inverse.plans[0].joint):

@@ -19,7 +19,8 @@ class RunningNormal:
     a break point need to be added or taken off.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shrinkage: float = MOST_SHRINKAGE) -> None:
+        self.shrinkage = shrinkage
         self.curvature = self.matrix = self.peak = np.zeros(0)
 
     def _change(self, curvature: Array) -> tuple[float, Array]:
@@ -49,7 +50,7 @@ class RunningNormal:
         if factor:
             matrix += factor * self.matrix
             self.peak = np.maximum(factor * self.peak, np.diagonal(matrix))
-            if not (self.peak <= MOST_SHRINKAGE * (np.diagonal(matrix) + ridge)).all():
+            if not (self.peak <= self.shrinkage * (np.diagonal(matrix) + ridge)).all():
                 factor, matrix = 0.0, normal(curvature)
         if not factor:
             self.peak = np.diagonal(matrix).copy()
