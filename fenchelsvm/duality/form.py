@@ -103,12 +103,14 @@ class DualForm:
             return np.zeros(len(self.E) * self.outputs)
         if self.E.shape[1] == self.outputs == 1:
             return self.E[:, 0] * offsets[0]
-        return (self.E @ offsets.reshape(-1, self.outputs)).ravel()
+        return np.dot(self.E, offsets.reshape(-1, self.outputs)).ravel()
 
     def totals(self, alpha: Array) -> Array:
         """Eᵀα."""
-        if self.outputs == 1 and self.E.shape[1] < 2:
-            return alpha @ self.E if self.E.size else np.zeros(self.E.shape[1])
+        if not self.E.size:
+            return np.zeros(self.E.shape[1] * self.outputs)
+        if self.E.shape[1] == 1:
+            return np.ravel(self.E[:, 0] @ self.columns(alpha))
         return np.einsum("jp,jm->pm", self.E, alpha.reshape(-1, self.outputs)).ravel()
 
     def offset_rows(self, index: Index) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial, singledispatch
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -159,7 +160,7 @@ def _users(function: ConvexFunction, bound: BoundTerm) -> tuple[Lowered, None]:
 def _groups(function: GroupLasso, bound: BoundTerm) -> tuple[Lowered, Index]:
     from fenchelsvm.duality.norms import NormTerms
 
-    coordinates = np.concatenate(function.groups).astype(np.intp)
+    coordinates = np.fromiter(chain(*function.groups), np.intp)
     width = bound.columns.width if bound.columns else (*bound.shape, 1)[0]
     if coordinates.max() >= width:
         raise ValueError(

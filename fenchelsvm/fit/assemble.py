@@ -287,7 +287,6 @@ def _one_against_rest(
         sample, rows = sample_of(trainer.problem, data, own, pairs[k])
         where = trainer.problem, data, space, rows, k
         start = _start(warm, warm.alpha[data.rows, k], *where) if warm else None
-        start = Start(whole.alpha[:, k], whole.expansion[:, k]) if whole else start
         fit = _fitted(trainer, sample, space, start, data)
         monitor.advance(1, len(pairs))
         return fit

@@ -16,7 +16,7 @@ from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms, sum
 from fenchelsvm.kernels.threads import by_rows
 from fenchelsvm.kernels.tiles import TilePoints
 
-SAMPLE_ROWS = 127
+SAMPLE_ROWS, WIDE_SAMPLE = 127, 2**17
 SPARSE_DENSITY = 0.45  # below it, skipping the zeros pays for the indirection
 SPARSE_DENSITY_ON_GPU = 0.1
 SPARSE_WIDTH = 16  # with fewer features there is too little to skip
@@ -199,6 +199,14 @@ def linear(X: Matrix) -> MatrixFeatures:
 def centred_linear(X: Matrix) -> tuple[MatrixFeatures, Array | None]:
     """Features without large offsets, such as timestamps, and what was taken off."""
     sample = X[:: -(-X.shape[0] // SAMPLE_ROWS)]
+    if not sparse.issparse(X) and sample.size > WIDE_SAMPLE:
+        some = sample[
+            ::8
+        ]  # in which such a column has a mean of nearly 3 spreads or more
+        if not (
+            some.sum(axis=0) ** 2 > 0.85 * len(some) * squared_norms(some, 0)
+        ).any():
+            return MatrixFeatures(X), None
     mean = np.asarray(sample.mean(axis=0))
     spread = np.sqrt((squared_norms(sample, 0) / sample.shape[0] - mean**2).clip(0))
     centre = np.where(np.abs(mean) > 10 * spread, mean, 0.0)

@@ -24,10 +24,7 @@ from fenchelsvm.solvers.newton.costs import cholesky_ns
 from fenchelsvm.solvers.newton.memory import available
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
-FIRST_STEPS, QUADRATIC_STEPS = (
-    3,
-    12,
-)  # what the first may cost; and if it is the only one
+FIRST_STEPS, QUADRATIC_STEPS = 1.5, 12  # what the first may cost; and if it can last
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
 DIAGONAL_SHARE = 0.01
 MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
@@ -35,9 +32,7 @@ HOPELESS = 4  # if the steps left cost this many plans, that share of one is eno
 PROBES, PLAIN_SHARE = 4, 0.2
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
 WORTH_SINGLE_NS, WORTH_UPDATING_NS = 200, 30  # for each row of a Gram matrix
-LARGE_ORDER = (
-    4000  # beyond it, the matrix must be smaller than the data, and five must fit
-)
+LARGE_ORDER = 4000  # beyond it, five such matrices must fit, and the data be larger
 
 
 class Plan(NamedTuple):
@@ -133,7 +128,7 @@ class Preconditioner:
     def renew(
         self, H: GeneralizedHessian, is_slow: bool, steps_left: float, excess: float
     ) -> bool:
-        """Called before each step, at `excess` times tol; returns whether it changed."""
+        """Before each step, at `excess` times tol; returns whether it has changed."""
         curvature, (own, *better) = self.losses.curvatures(H, 0.0), self.plans
         self.since_made += self.step_ns
         self.since_taken += self.step_ns * is_slow

@@ -33,6 +33,7 @@ LONGEST_SPARSE_STEP_NS = 100_000  # beyond it, a working set of columns does bet
 SMOOTH_STEPS, STEPS, MOST_STEPS = 6, 25, 200
 LONGEST_SWEEPS_NS = 2e6  # without Newton's method to turn to
 DAMPING = 1e-11  # of what has no ridge, as a share of its first curvature
+CALLS_NS = 50_000  # of the sweeps of one output; to prepare them takes twice that
 GOALS = 0.3, 0.01  # of tol, in turn
 SPARSE_GOAL = 1e-3  # of that, so that w can be put on its kinks
 
@@ -62,11 +63,8 @@ class _Small:
     def __init__(self, form: DualForm, stop: Stop, start: Solution | None) -> None:
         assert isinstance(form.points, Features) and isinstance(form.terms, ScalarTerms)
         self.form, self.stop, self.start = form, stop, start
-        self.features, self.terms, self.width = (
-            form.points,
-            form.terms,
-            form.points.width,
-        )
+        self.features, self.terms = form.points, form.terms
+        self.width = form.points.width
         self.on_w, self.steps = isinstance(form.points, WithCoordinates), 0
         step_ns = descent.compiled_step_ns(form, len(form.E))
         self.newton_ns = step_ns * (SMOOTH_STEPS if self.terms.is_smooth else STEPS)
@@ -88,20 +86,23 @@ class _Small:
             w = known.weights if start.weights is None else start.weights
             self.alpha = self._by_output(self.terms.project(start.alpha))
             self.x = self._by_output(np.append(w, known.offsets))  # type: ignore[arg-type]
-        may_sweep &= self._visit_ns * len(form.E) * descent.EASY_SWEEPS < self.newton_ns
+        sweeps_ns = self._visit_ns * len(form.E) * descent.EASY_SWEEPS
+        may_sweep &= sweeps_ns + CALLS_NS * (1 + 2 / form.outputs) < self.newton_ns
+        left = [*range(form.outputs)]
         for share in GOALS:
             goal, swept = share * self.stop.tol * form.scale, False
-            for k in range(form.outputs):
+            for k in left.copy():
                 if status := self.stop.check(self.steps, 1.0, len(form), self._point):
                     return replace(self._point(), status=status)
                 if may_sweep and self._sweep(k, goal):
                     swept = True
                     continue
                 may_sweep = False  # the others are alike
-                if not self._newton(k, goal):
-                    if form.outputs == 1:
-                        return large(form, self.stop, start)
-                    self._take_large(k, large)
+                if self._newton(k, goal):
+                    continue
+                if form.outputs == 1 or not self._take_large(k, large):
+                    return self._given_up(large)
+                left.remove(k)
             found = self._balanced() if swept else self._point()
             if self.on_w:
                 idle = GeneralizedHessian(np.zeros(len(form)))
@@ -109,9 +110,16 @@ class _Small:
             found = self._amid(found) if form.outputs > 1 else found
             if assess(form, found).violation <= self.stop.tol:
                 return found
-        if form.outputs == 1:
-            return large(form, self.stop, start)
-        return replace(found, status="stalled")
+        return self._given_up(large)
+
+    def _given_up(self, large: Method) -> Solution:
+        """The point may have run off. Several outputs are left to fits of their own."""
+        if self.form.outputs == 1:
+            return large(self.form, self.stop, self.start)
+        if status := self.stop.check(self.steps, 1.0, len(self.form), self._point):
+            return replace(self._point(), status=status)
+        self.alpha[:] = self.x[:] = 0.0
+        return replace(self._point(), status="stalled")
 
     def _point(self) -> Solution:
         alpha, x = self.terms.project(self.alpha.T.ravel()), self.x.T
@@ -129,7 +137,7 @@ class _Small:
         shifts[~np.isfinite(shifts)] = 0.0
         return replace(found, offsets=found.offsets + shifts)
 
-    def _take_large(self, k: int, large: Method) -> None:
+    def _take_large(self, k: int, large: Method) -> bool:
         own = ScalarTerms(self.tables[k])
         form = replace(self.form, terms=own, h=self.h[k], outputs=1, losses=None)
         w, offsets = np.split(self.x[k], [self.width])
@@ -138,6 +146,7 @@ class _Small:
         checked, self.steps = assess(form, found), self.steps + found.steps
         self.alpha[k] = found.alpha
         self.x[k] = np.append(checked.weights, checked.offsets)  # type: ignore[arg-type]
+        return checked.violation <= self.stop.tol
 
     @property
     def _data(self) -> Features:
