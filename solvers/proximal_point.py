@@ -18,8 +18,8 @@ from fenchelsvm.duality.optimality import infeasibility_of
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.kernels.combined import SumPoints
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.registry import find
 from fenchelsvm.solvers.smo.outer import TwoLevel
 from fenchelsvm.solvers.stages import hand_over

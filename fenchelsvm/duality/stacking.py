@@ -15,9 +15,10 @@ from scipy import sparse
 
 from fenchelsvm.kernels.combined import SumPoints
 from fenchelsvm.kernels.extended import WithCoordinates, WithOrigin
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import mapped
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix, dense
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.stacked import with_channels
 from fenchelsvm.model.affine import LinearMap

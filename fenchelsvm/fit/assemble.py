@@ -24,8 +24,9 @@ from fenchelsvm.fit.samples import sample_of, sample_of_classes
 from fenchelsvm.fit.training import Fit, Start, Trainer
 from fenchelsvm.fit.voting import pairs_of
 from fenchelsvm.kernels.classes import sharing_classes
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, dense
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.binding import Sample
 from fenchelsvm.model.losses import Ball

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class BatchedPath:
         verdict = certificate, "optimal", "linear", IN_BLOCKS
         found = [Outcome(*verdict, 0.0, reached.ridge, norm, reached.steps)]
         self.trainer.monitor.steps = reached.steps
-        own = {"problem": Later(partial(self.problem_at, lam))}
+        own: dict[str, Any] = {"problem": Later(partial(self.problem_at, lam))}
         made = partial(_by_row, data.rows, data.X.shape[0], rows)
         return Model(
             **model_fields(self.trainer, data, found) | own,

@@ -10,8 +10,9 @@ from scipy import sparse
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.cluster_rows import ClusterBlocks, ClusterMatrix
 from fenchelsvm.kernels.embeddings import centred_linear
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Matrix, as_matrix
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 
 
 def linear_on_cluster(data: Data, may_centre: bool) -> tuple[Features, Array | None]:

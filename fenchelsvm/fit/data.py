@@ -154,7 +154,7 @@ def _is_worth_first_sums(problem: Problem, X: Matrix) -> bool:
 
 def _with_first_sums(X: Array, y: Array) -> Any:
     """The pass that looks for NaN also gives a linear fit its first products."""
-    from fenchelsvm.kernels.features import MatrixFeatures
+    from fenchelsvm.kernels.matrix_features import MatrixFeatures
 
     features = MatrixFeatures(X)
     if y.shape == X.shape[:1] and features.read_first_sums(y):

@@ -16,8 +16,8 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.pair_form import SMALL_PAIR, TIGHTENINGS, Pairs, Solved, Task
 from fenchelsvm.fit.training import Trainer
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.threads import side_by_side
 
 LARGEST_PAIR = 3000  # rows; beyond, float32 and shrinking repay the interpreter

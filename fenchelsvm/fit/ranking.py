@@ -23,8 +23,9 @@ from fenchelsvm.fit.on_demand import Later
 from fenchelsvm.fit.outcome import Outcome, model_fields, record_of
 from fenchelsvm.fit.samples import sample_of
 from fenchelsvm.fit.training import Trainer
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.model.binding import Sample
 from fenchelsvm.model.graphs import MAX_PAIRS, ordered_pairs
 from fenchelsvm.model.operators import Pairwise

@@ -20,8 +20,8 @@ from fenchelsvm.fit.feature_space import FeatureSpace
 from fenchelsvm.fit.outcome import Outcome
 from fenchelsvm.fit.training import Start, Trainer
 from fenchelsvm.kernels.cluster_rows import ClusterBlocks
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.streamed import InBasis
 from fenchelsvm.model.binding import Sample

@@ -18,8 +18,9 @@ from fenchelsvm.fit.predictor import Expansion
 from fenchelsvm.fit.semidefinite import is_convex
 from fenchelsvm.kernels.cluster_rows import ClusterBlocks, ClusterMatrix
 from fenchelsvm.kernels.device import on_gpu
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.span import orthonormal_basis

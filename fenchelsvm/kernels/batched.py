@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Matrix
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.rows import LANES, add_lanes, fill_lanes, rows_of
 from fenchelsvm.kernels.sums import summed_over
 from fenchelsvm.kernels.threads import in_slices

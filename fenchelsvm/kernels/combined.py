@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram, strips
 
 

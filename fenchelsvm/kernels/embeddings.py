@@ -11,8 +11,8 @@ from scipy import sparse
 
 from fenchelsvm.kernels.device import on_gpu
 from fenchelsvm.kernels.embedded import Formula, sparse_rows
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array, Matrix, dense, squared_norms, summed
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.threads import by_rows
 from fenchelsvm.kernels.tiles import TilePoints
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.features import BLAS_NS, Features, MatrixFeatures
+from fenchelsvm.kernels.features import BLAS_NS, Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.sums import in_basis, pieces

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 
-from fenchelsvm.kernels.features import BLAS_NS, MatrixFeatures
+from fenchelsvm.kernels.features import BLAS_NS
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.rows import (
     Rows,
     fill_projected,

@@ -20,8 +20,8 @@ from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import DualFunction, SeparableSum
 from fenchelsvm.kernels.extended import WithCoordinates, WithOrigin
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.shrinking import newton
 
 FEW_COLUMNS = 200  # up to this width, all columns are taken at once

@@ -20,8 +20,8 @@ from fenchelsvm.duality.multiclass import BalancedTerms
 from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.penalty import Regularized
 from fenchelsvm.solvers.linear.proximal_newton import ProximalNewton
 from fenchelsvm.solvers.linear.smooth import SmoothLosses

@@ -22,8 +22,8 @@ from fenchelsvm.duality.optimality import DUST
 from fenchelsvm.duality.smooth_terms import SmoothTerms
 from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.batched import combinations, fill_images
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.rows import LANES
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
 from fenchelsvm.solvers.linear.primal_sweeps import dual_share, maximisers, rise

@@ -12,8 +12,8 @@ from __future__ import annotations
 import numpy as np
 
 from fenchelsvm.duality.stop import raise_if_late
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.column_hessian import MAX_GRAM, GramHessian
 from fenchelsvm.solvers.linear.penalty import Regularized
 from fenchelsvm.solvers.linear.primal_sweeps import (

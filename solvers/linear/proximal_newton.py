@@ -23,8 +23,9 @@ from fenchelsvm.duality.form import DualForm, Solution, Status
 from fenchelsvm.duality.optimality import DUST, assess, violation_at
 from fenchelsvm.duality.stop import OutOfTimeError, Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
 from fenchelsvm.solvers.linear.preconditioners import ROWS_PER_COLUMN, sampled_rows

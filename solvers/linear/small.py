@@ -110,7 +110,11 @@ class _Small:
             found = self._amid(found) if form.outputs > 1 else found
             if assess(form, found).violation <= self.stop.tol:
                 return found
-        return self._given_up(large)
+        other = self._given_up(large)
+        if other.status == "stalled" and form.outputs == 1:  # rounding may stop both
+            other = min(other, found, key=lambda each: assess(form, each).violation)
+            return replace(other, status="stalled")
+        return other
 
     def _given_up(self, large: Method) -> Solution:
         """The point may have run off. Several outputs are left to fits of their own."""

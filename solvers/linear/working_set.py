@@ -9,8 +9,9 @@ import numpy as np
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.kernels.extended import WithOrigin
-from fenchelsvm.kernels.features import Features, MatrixFeatures
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.penalty import Regularized
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fenchelsvm.duality.table import EPS
-from fenchelsvm.kernels.features import MatrixFeatures
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.span import pivoted_cholesky
 from fenchelsvm.kernels.threads import raise_if_abandoned

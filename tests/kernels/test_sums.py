@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fenchelsvm.kernels.features import MatrixFeatures
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.streamed import InBasis
 
 
