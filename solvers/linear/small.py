@@ -82,7 +82,8 @@ class _Small:
         self.alpha = np.zeros((form.outputs, len(form.E)))
         self.x = np.zeros((form.outputs, self.width + form.E.shape[1]))
         if start is not None:
-            known = assess(form, start)
+            if (known := assess(form, start)).violation <= self.stop.tol:
+                return Solution(start.alpha, known.offsets, known.weights)
             w = known.weights if start.weights is None else start.weights
             self.alpha = self._by_output(self.terms.project(start.alpha))
             self.x = self._by_output(np.append(w, known.offsets))  # type: ignore[arg-type]
@@ -110,11 +111,7 @@ class _Small:
             found = self._amid(found) if form.outputs > 1 else found
             if assess(form, found).violation <= self.stop.tol:
                 return found
-        other = self._given_up(large)
-        if other.status == "stalled" and form.outputs == 1:  # rounding may stop both
-            other = min(other, found, key=lambda each: assess(form, each).violation)
-            return replace(other, status="stalled")
-        return other
+        return self._given_up(large)
 
     def _given_up(self, large: Method) -> Solution:
         """The point may have run off. Several outputs are left to fits of their own."""
