@@ -99,9 +99,13 @@ class LinearMap:
         return LinearMap.of(sparse.csr_array(entries, shape=(self.rows, columns)))
 
     def by_output(self, outputs: int) -> LinearMap | None:
-        """The A for which this is the selection A ⊗ I, if there is one."""
-        if self.rows % outputs or self.columns % outputs or not self.is_selection:
+        """The A for which this is A ⊗ I, if there is one."""
+        if self.rows % outputs or self.columns % outputs:
             return None
+        if not self.is_selection:
+            A = (whole := self.csr())[::outputs, ::outputs]
+            product = sparse.kron(A, sparse.eye_array(outputs), "csr")
+            return None if (product != whole).nnz else LinearMap.of(A)
         rows, columns = self.rows // outputs, self.columns // outputs
         if self.index is None:
             return LinearMap(rows, columns)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fenchelsvm.duality.table import response
 from fenchelsvm.kernels.jit import helper, jit, loop
 from fenchelsvm.kernels.microkernel import with_globals
 from fenchelsvm.kernels.simd import (
@@ -40,50 +41,62 @@ def descent_for(row_map: Any) -> Callable[..., tuple[float, int]]:
 
 
 def _sweep(data: Any, block: Any, point: Any, order: Any, room: Any) -> float:
-    """Move the rows in `order` to their best points; returns the top residual."""
-    (rows, K, lam, q), (a, start, shift, residuals), (row, room) = block, point, room
+    """Move the units in `order` to their best points; returns the top residual."""
+    (own, table, sources, spans, _), (rows, heads, K, lam, q) = data, block
+    (a, start, shift, residuals), (row, room) = point, room
     t, new, lanes, largest = row[0], row[1], lanes_in(PANEL_BYTES, K), 0.0
-    for p in order:
-        firmness, own, top = q[rows[p]], a[p], 0.0
-        for k in range(len(t)):
-            t[k] = start[p, k] + shift[k, p]
-        _row_map(data, rows[p], t, own, firmness, new, row[2], room)
-        for k in range(len(t)):
-            step, own[k] = new[k] - own[k], new[k]
+    for unit in order:
+        p, firmness, top = heads[unit], q[unit], 0.0
+        source, first, size = (
+            sources[rows[p]],
+            p * len(shift),
+            spans[rows[p]] * len(shift),
+        )
+        down, across = int(len(shift) > 1), int(len(shift) == 1)
+        old = a[first : first + size]
+        for k in range(size):
+            t[k] = start[first + k] + shift[k * down, p + k * across]
+        if source >= 0:
+            _row_map(own, source, t, old, firmness, new, row[2], room)
+        else:
+            for k in range(size):
+                new[k] = response(table[~source + k], t[k], old[k], firmness)[0]
+        for k in range(size):
+            step, old[k] = new[k] - old[k], new[k]
             residual = firmness * abs(step)
             if residual > SUBNORMAL:
                 top, factor = max(top, residual), step * (1 / lam)
+                line, values = k * down * shift.shape[1], (p + k * across) * K.shape[1]
                 for at in range(0, K.shape[1], lanes):
-                    place, values = (
-                        k * shift.shape[1] + at,
-                        load_panel(K, p * K.shape[1] + at),
+                    total = fma(
+                        load_panel(K, values + at), factor, load_panel(shift, line + at)
                     )
-                    store(shift, place, fma(values, factor, load_panel(shift, place)))
-        residuals[p], largest = top, max(largest, top)
+                    store(shift, line + at, total)
+        residuals[unit], largest = top, max(largest, top)
     return largest
 
 
 def _descend(
     data: Any, problem: Any, point: Any, block: Any, goal: float, change: Any
 ) -> tuple[float, int]:
-    """Sweep over the rows of a block until no residual exceeds `goal`.
+    """Sweep over the units of a block until no residual exceeds `goal`.
 
-    A row's residual is how far its best move shifts its own decisions. The results are
+    A unit's residual is how far its best move shifts its own decisions. The results are
     the top residual of the first sweep, and the number of visits. `change` gets Δα/λ.
 
-    Row p of the block is rows[p] of the form, and column places[p] of `moved`, which
-    is the transposed change of the scores so far. K is the block's kernel matrix, and
-    is overwritten. The offsets follow Eᵀα, as the slope of their penalty does.
+    Point p of the block is rows[p] of the form, and column places[p] of `moved`, which
+    is the transposed change of the scores so far. The units begin at the `heads`. K is
+    the block's kernel matrix, and is overwritten. The offsets follow Eᵀα, as the slope
+    of their penalty does.
     """
-    (E, penalty, lam, q, room), (rows, places, K, shuffle) = problem, block
-    alpha, scores, moved, offsets = point
+    (E, penalty, lam, q, room), (rows, places, K, heads, shuffle) = problem, block
+    (alpha, scores, moved, offsets), spans, units = point, data[3], len(heads)
     count, outputs, width = len(rows), alpha.shape[1], K.shape[1]
     a, start = np.empty((count, outputs)), np.empty((count, outputs))
-    row, order = np.empty((3, outputs)), np.empty((2, count), np.intp)
-    residuals, is_awake = np.full(count, np.inf), np.empty(count, np.bool_)
+    row, order = np.empty((3, data[4])), np.empty((2, units), np.intp)
+    residuals, is_awake = np.full(units, np.inf), np.empty(units, np.bool_)
     pull = np.zeros(width, K.dtype)
     for p in range(count):
-        order[0, p], is_awake[p] = p, True
         for k in range(outputs):
             a[p, k] = alpha[rows[p], k]
             start[p, k] = scores[rows[p], k] + moved[k, places[p]]
@@ -96,21 +109,30 @@ def _descend(
                 start[p, k] += E[rows[p], e] * offsets[e, k]
             for j in range(width):
                 K[p, j] += entry * pull[j]
+    firmness, flat = np.empty(units), a.reshape(-1)
+    for unit, head in enumerate(heads):
+        order[0, unit], is_awake[unit], firmness[unit] = unit, True, q[rows[head]]
+        for p in range(head, head + spans[rows[head]]):  # Gershgorin's bound
+            total = 0.0
+            for j in range(head, head + spans[rows[head]]):
+                total += abs(K[p, j]) / lam
+            firmness[unit] = max(firmness[unit], total)
     lanes = lanes_in(PANEL_BYTES, K)
     shift = np.zeros((outputs, width + lanes // 4), K.dtype)  # spread over cache sets
     past = np.zeros((2, a.size)), np.zeros(shift.size, K.dtype)
     first, sweeps, visits, run, largest = 0.0, 0, 0, 0, np.inf
     while largest > goal and sweeps < MAX_SWEEPS:
         if sweeps >= PLAIN_SWEEPS:
-            run = run_ahead(a.reshape(-1), shift.reshape(-1), past, run)
+            run = run_ahead(flat, shift.reshape(-1), past, run)
         awake = 0
-        for turn in range(count):
+        for turn in range(units):
             p = shuffle[order[0, turn]]
             if sweeps < PLAIN_SWEEPS and not residuals[p] > REST * goal:
                 is_awake[p] = False
             order[0, turn], order[1, awake], awake = p, p, awake + is_awake[p]
-        state, visits = (a, start, shift, residuals), visits + awake
-        largest = _sweep(data, (rows, K, lam, q), state, order[1, :awake], (row, room))
+        state, visits = (flat, start.reshape(-1), shift, residuals), visits + awake
+        given = rows, heads, K, lam, firmness
+        largest = _sweep(data, given, state, order[1, :awake], (row, room))
         first, sweeps = first if sweeps else largest, sweeps + 1
     for p in range(count):
         for k in range(outputs):

@@ -14,6 +14,7 @@ from fenchelsvm.solvers.linalg import ONE_CALL, cholesky, cholesky_solve
 from fenchelsvm.solvers.newton import memory
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
 from fenchelsvm.solvers.newton.block_descent import Rounds
+from fenchelsvm.solvers.newton.defect_correction import DefectCorrection
 from fenchelsvm.solvers.newton.neighbours import voronoi_cells
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.term_systems import TermSystems
@@ -46,6 +47,10 @@ def assert_same(model, other, X, within=1e-5):
 def as_solver(solve):
     """One route, which `Newton` itself would take only on larger data."""
     return SimpleNamespace(name="route", declines=lambda dual: None, solve=solve)
+
+
+def plain_newton(dual, stop, start):
+    return minimise(dual, TermSpace(dual, start, stop), stop, start)
 
 
 class NeverFactored(TermSystems):
@@ -142,8 +147,7 @@ def test_coordinate_descent_agrees_with_newton_steps(loss, route):
     problem = problem_of(loss, lam=0.5, bias=route != "no bias")
     if route == "bias penalty":
         problem = problem.replace(regularizer=fs.L2(0.5) + fs.BiasPenalty(3.0))
-    exact = fs.solve(problem, X, y, tol=1e-9)
-    assert "coordinate descent" not in exact.reason
+    exact = fs.solve(problem, X, y, solver=as_solver(plain_newton), tol=1e-9)
     assert_same(fs.solve(problem, X, y, solver=as_solver(by_rows), tol=1e-8), exact, X)
 
 
@@ -153,6 +157,35 @@ def test_a_large_joint_loss_takes_coordinate_descent(loss):
     assert model.status == "optimal" and "coordinate descent" in model.reason
     again = fs.solve(model.problem, *sample("classes", 400), tol=1e-5, warm_start=model)
     assert again.status == "optimal" and again.history["step"][-1] == 0
+
+
+def beside(further, loss):
+    """A multi-class loss with further terms, of which some single out an output."""
+    X, y = fs.Data("X"), fs.Data("y")
+    f, g = fs.Function(fs.RBF(2.0), outputs=4), fs.Function(RBF, outputs=4)
+    t = f(X) + fs.Variable(4) + (g(X) if further == "two kernels" else 0)
+    terms = {
+        "graph": fs.L2(0.1)(fs.edges(X) @ f(X)) + loss(t, y),
+        "two kernels": loss(t, y) + fs.L2(2.0)(g),
+    }
+    bounds = {
+        "box": [abs(t) <= 0.5],
+        "two outputs": [t[:, 0] - t[:, 1] <= 0.5],
+        "a mean": [fs.mean(t[:, 0] - t[:, 2]) >= 0.5],
+    }
+    objective = fs.L2(1.0)(f) + terms.get(further, loss(t, y))
+    return fs.minimize(objective, bounds.get(further, []), decision=t - t[:, :1])
+
+
+@pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.Softmax()], ids=repr)
+@pytest.mark.parametrize(
+    "further", ["graph", "two kernels", "box", "two outputs", "a mean"]
+)
+def test_coordinate_descent_takes_further_terms(loss, further):
+    X, y = sample("classes", 130)
+    model = fs.solve(beside(further, loss), X, y, tol=1e-7)
+    assert "coordinate descent" in model.reason
+    assert_same(model, fs.solve(beside(further, loss), X, y, solver="cvxpy"), X, 1e-3)
 
 
 def test_blocks_of_neighbours_hold_each_point_once():
@@ -283,10 +316,6 @@ SMOOTH = [
 ]
 
 
-def plain_newton(dual, stop, start):
-    return minimise(dual, TermSpace(dual, start, stop), stop, start)
-
-
 @pytest.mark.parametrize(("kind", "loss"), SMOOTH, ids=repr)
 @pytest.mark.parametrize("route", ["bias", "no bias", "bias penalty", "warm", "stiff"])
 def test_a_model_of_low_rank_leads_to_the_optimum_of_newton_steps(kind, loss, route):
@@ -298,8 +327,9 @@ def test_a_model_of_low_rank_leads_to_the_optimum_of_newton_steps(kind, loss, ro
         problem = problem.replace(regularizer=fs.L2(0.1) + fs.BiasPenalty(3.0))
     given = X, y, np.linspace(0.5, 2, len(y))
     near = fs.solve(problem_of(loss, 0.3), *given) if route == "warm" else None
-    model = fs.solve(problem, *given, tol=1e-8, warm_start=near)
-    assert "low rank" in model.reason and model.history["step"][-1] < 60
+    corrected = as_solver(lambda *given: DefectCorrection(*given).run())
+    model = fs.solve(problem, *given, solver=corrected, tol=1e-8, warm_start=near)
+    assert model.history["step"][-1] < 60
     assert_same(
         model, fs.solve(problem, *given, solver=as_solver(plain_newton), tol=1e-8), X
     )
@@ -308,7 +338,8 @@ def test_a_model_of_low_rank_leads_to_the_optimum_of_newton_steps(kind, loss, ro
 @pytest.mark.parametrize("gamma", [1e-6, 0.5, 1e4])
 def test_a_model_of_low_rank_serves_any_width_of_the_kernel(gamma):
     X, y = sample("binary", 1500)
-    model = fs.solve(problem_of(fs.Logistic(), kernel=fs.RBF(gamma)), X, y)
+    problem = problem_of(fs.Logistic(), kernel=fs.RBF(gamma))
+    model = fs.solve(problem.replace(regularizer=fs.L2(0.1) + fs.BiasPenalty()), X, y)
     assert model.status == "optimal" and "low rank" in model.reason
     assert model.history["step"][-1] < 20
 
