@@ -28,7 +28,7 @@ BOOST = 2e-6  # of the diagonal of a Gram matrix in float32, so that it stays co
 WORTH_ROUNDING_NS = 2e6
 SINGLE_SQUARE = 1e-20  # the least squared length of a column that is held in float32
 SCALING_NS, TRANSPOSING_NS = 1, 3  # of a stored value
-UNEVEN = 2  # long sparse rows count with their square
+UNEVEN = 3  # long sparse rows count with their square
 DENSE_VISIT_NS, SPARSE_VISIT_NS, ENTRY_NS = 0.14, 1.2, 40
 
 Factors = tuple[tuple[Rows, Rows, Rows, int], tuple[Array, Array]]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FIRST_ENTRIES, FIRST_SHARE = 100, 0.03  # fetching this share costs about one product
 FULL, GROWTH = 0.85, 3  # a set with this share in use makes room for more
-SPARE = 0.2  # as a share of the groups in use: those that are nearest to moving
+SPARE = 0.4  # as a share of the groups in use: those that are nearest to moving
 PRODUCTS = 50  # what a Gram matrix of all columns may cost, if it is needed only once
 
 
