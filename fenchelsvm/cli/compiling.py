@@ -84,6 +84,6 @@ def _exercise(kernel: Any, X: Any, target: Any) -> None:
     fs.tune(*search, cv=2, max_evaluations=2, progress=False)
     if isinstance(kernel, fs.Linear):
         for loss, y in (fs.Squared(), target), (fs.Logistic(), two):
-            problem = fs.Problem(fs.L1(), loss=loss)
+            problem = fs.Problem(fs.L1(), fs.Affine(kernel, bias=y is target), loss)
             for rows in FEW_ROWS, None:
                 fs.solve(problem, X[:rows], y[:rows], **QUIET)

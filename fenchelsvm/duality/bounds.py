@@ -204,6 +204,8 @@ def zero_level(point: PrimalDualPoint, tol: float) -> float:
     blur = ZERO * (form.scale + typical(np.abs(t)))
     blur += min(point.noise / pull if pull else 0.0, tol * form.scale)
     shift = blur * np.where(np.arange(len(t)) % form.outputs, -1, 1)
+    on_w = slice(form.data_terms, None)  # a weight has a unit of its own
+    shift[on_w] = np.minimum(blur, ZERO * np.abs(t[on_w]))
     with np.errstate(all="ignore"):
         here = form.losses(t, np.inf)
         up, down = (np.abs(form.losses(t + s, np.inf) - here) for s in (shift, -shift))

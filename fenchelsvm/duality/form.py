@@ -14,6 +14,7 @@ from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.scores import ScoreCache, primed, updated
 from fenchelsvm.duality.terms import DualFunction
 from fenchelsvm.duality.units import typical
+from fenchelsvm.kernels.extended import WithCoordinates
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.symmetric import own_product
@@ -83,8 +84,20 @@ class DualForm:
 
     @cached_property
     def typical_multiplier(self) -> float:
-        """The median size that the terms allow their α; 0 if all are constraints."""
-        return typical(self.terms.magnitudes(self.scale))
+        """The median size that the terms allow their α; 0 if all are constraints.
+
+        Terms on coordinates have the unit of the features, and may only lower it.
+        """
+        sizes = self.terms.magnitudes(self.scale)
+        if self.data_terms == len(sizes):
+            return typical(sizes)
+        return min(typical(sizes), typical(sizes[: self.data_terms]) or np.inf)
+
+    @property
+    def data_terms(self) -> int:
+        """How many terms come before those on single coordinates of w."""
+        on_w = isinstance(self.points, WithCoordinates)
+        return len(self.points.base) * self.outputs if on_w else len(self)  # type: ignore[attr-defined]
 
     @cached_property
     def groups(self) -> Groups | None:

@@ -237,19 +237,24 @@ class ColumnHessian:
             return (model, (np.zeros(right.shape[1]), np.zeros(tied.shape[1]))), squares
         own = rows_of(rows[self.columns] if self._is_shuffled else rows)
         root, squares = np.sqrt(self.curvature[:, 0]), np.empty(len(tied))
-        kind: Any = np.float64
-        if self.block.is_sparse:
-            fill_scaled_columns(own, root, values := np.empty(rows.nnz), squares)
-            values.flags.writeable = False
-            own, squares = (values, *own[1:]), squares - squared_norms(tied)
-        else:  # float32 halves what a sweep reads, and the next step mends its errors
+        is_sparse = self.block.is_sparse
+        if not is_sparse:
             parts = tied, np.ascontiguousarray((self.E @ self.inverse).T * root)
-            for kind in np.float32, np.float64:
-                out = np.empty((len(tied), len(root)), kind)
+        # float32 halves what a sweep reads, and the next step mends its errors. A
+        # difference with `tied` would not stay convex in it.
+        for kind in (np.float32, np.float64)[bool(is_sparse and tied.size) :]:
+            out = np.empty(rows.nnz if is_sparse else (len(tied), len(root)), kind)
+            if is_sparse:
+                fill_scaled_columns(own, root, out, squares)
+            else:
                 fill_projected(own, root, parts, out, squares)
-                sizes = squares[squares != 0]
-                if ((sizes > SINGLE_SQUARE) & (sizes < 1 / SINGLE_SQUARE)).all():
-                    break
+            is_filled = np.diff(own[2]) > 0 if is_sparse else squares != 0
+            sizes = squares[is_filled]
+            if ((sizes > SINGLE_SQUARE) & (sizes < 1 / SINGLE_SQUARE)).all():
+                break
+        if is_sparse:
+            own, squares = (rows_of(out), *own[1:]), squares - squared_norms(tied)
+        else:
             own, tied = rows_of(out), tied[:, :0]
         zeros = np.zeros(len(root), kind), np.zeros(tied.shape[1])
         return ((own, own, rows_of(tied), len(root)), zeros), squares

@@ -224,3 +224,14 @@ def test_another_kernel_is_declined():
     problem = fs.Problem(fs.L2(1.0), fs.Affine(fs.RBF(1.0)), fs.Hinge())
     with pytest.raises(fs.DeclinedError, match="no explicit features"):
         fs.solve(problem, X, t > 0, solver="linear")
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e12, 1e18])
+@pytest.mark.parametrize("loss", [fs.Squared(), fs.Logistic()], ids=repr)
+def test_an_l1_fit_is_the_same_in_any_unit_of_the_features(loss, unit):
+    X, t = sample(200, 1500, 0.02)
+    y = t if isinstance(loss, fs.Squared) else t > 0
+    plain = fs.solve(fs.Problem(fs.L1(0.1), NO_BIAS, loss), X, y)
+    model = fs.solve(fs.Problem(fs.L1(0.1 * unit), NO_BIAS, loss), X * unit, y)
+    assert model.status == "optimal"
+    np.testing.assert_allclose(model.w * unit, plain.w, atol=1e-3)
