@@ -157,7 +157,13 @@ def lower(
         if v.key not in binding.fixed
     } | {f.key: f.size for f in free}
     # Signs with a column for each class are problems apart, which share their rows.
-    apart = sample.outputs if dual.primal.task == "classification" else 1
+    # So are targets under a kernel, unless they are sparse and left to SMO.
+    is_apart = dual.primal.task == "classification" or (
+        sample.outputs > 1
+        and not any(isinstance(f.points, Features) for f in functions)
+        and all(getattr(rows.lowered.terms, "is_dense", False) for rows in blocks)
+    )
+    apart = sample.outputs if is_apart else 1
     outputs = getattr(blocks[0].lowered.terms, "outputs", apart)
     outputs, layout, functions = _by_output(outputs, layout, functions, sizes)
     E, h, places = _equalities(dual, layout, sizes, prices, outputs)

@@ -15,6 +15,7 @@ from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.jit import jit
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.points import Gram
+from fenchelsvm.kernels.symmetric import own_product
 from fenchelsvm.kernels.threads import in_slices
 
 GATHER_NS = 0.5
@@ -133,6 +134,8 @@ class MappedPoints(Gram):
 
     def product(self, sources: MappedPoints, coefficients: Any) -> Array:
         (rows, left), (columns, right) = self._touched, sources._touched
+        if self.base is sources.base and len(rows) == len(self.base):
+            return self.A @ own_product(self.base, dense(sources.A.T @ coefficients))
         return left @ columns.combination(dense(right.T @ coefficients), rows)
 
 

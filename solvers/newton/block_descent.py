@@ -44,7 +44,7 @@ from fenchelsvm.solvers.newton.system import product
 from fenchelsvm.solvers.newton.units import LARGEST, Units
 
 FEW_ENTRIES = 500  # Newton's method is quick on these, and has less to compile
-LOW_RANK = 1e-3  # and where eigenvalues fall below this, for its preconditioner
+LOW_RANK = 2.0  # over outputs^1.5; a median eigenvalue below this share of the mean
 PENALTY = 0.05  # on the equalities, relative to the curvature of a point
 PER_MEAN = 2.0  # or to the mean kernel value, by which w can stand in for an offset
 BLOCK_GAIN = 0.1  # a block's sweeps end at this part of the top residual of all rows
@@ -58,6 +58,7 @@ PATIENCE = 15  # the Newton steps that the work since the last halving may be wo
 
 
 def suits_rounds(form: DualForm) -> bool:
+    """Not a smooth loss under a kernel of low rank, which a model of it serves."""
     if isinstance(form.points, Features) or len(form) <= FEW_ENTRIES:
         return False
     if (units := Units.of(form)) is None:
@@ -65,7 +66,7 @@ def suits_rounds(form: DualForm) -> bool:
     if not form.terms.is_smooth or units.span > 1:  # no preconditioner knows spans
         return True
     spectrum = np.linalg.eigvalsh(units.sample())
-    return bool(np.median(spectrum) > LOW_RANK * spectrum.mean())
+    return bool(np.median(spectrum) * form.outputs**1.5 > LOW_RANK * spectrum.mean())
 
 
 class Rounds:

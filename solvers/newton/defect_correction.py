@@ -35,8 +35,9 @@ from fenchelsvm.solvers.newton.low_rank_model import LowRankModel
 from fenchelsvm.solvers.newton.proposals import rebalanced
 from fenchelsvm.solvers.newton.system import KernelMatrix
 from fenchelsvm.solvers.newton.term_space import SINGLE_CONDITION, is_quadratic
+from fenchelsvm.solvers.newton.term_systems import term_systems
 
-FEW_ENTRIES = 500  # are quicker factored
+FEW_ENTRIES, FEW_IF_QUADRATIC = 500, 2000  # are quicker factored
 MEMORY, PATIENCE, HALVINGS = 10, 15, 8  # steps
 SLACK = 1e-10  # a proximal term, over the terms' own size, that keeps α in their domain
 MARGIN = 0.8  # of tol, which leaves room for the rounding of the steps
@@ -48,15 +49,14 @@ Step = tuple[Array, Array, Array]
 
 
 def suits_correction(form: DualForm) -> bool:
-    """Where few terms are curved, or the curvature is fixed, plain Newton is better."""
+    """Where few terms are curved, plain Newton is better."""
     terms = form.terms
     if isinstance(form.points, Features):
         return False
     is_dense = terms.is_dense if isinstance(terms, ScalarTerms) else terms.is_smooth
-    is_large = len(form) > FEW_ENTRIES and terms.is_pointwise(form.outputs)
-    return (
-        is_dense and is_large and not is_quadratic(terms) and bool(form.diagonal.any())
-    )
+    is_large = len(form) > (FEW_IF_QUADRATIC if is_quadratic(terms) else FEW_ENTRIES)
+    is_apt = is_dense and is_large and terms.is_pointwise(form.outputs)
+    return is_apt and bool(form.diagonal.any())
 
 
 class _Point:
@@ -106,6 +106,7 @@ class DefectCorrection:
         is_mild = self.H.entries.sum() * self.reach <= SINGLE_CONDITION / FALL
         self.matrix = KernelMatrix(form.points.single() if is_mild else form.points)
         self.model = LowRankModel(form, self.matrix, self.q, stop)
+        term_systems(form, True, stop.deadline).offered = self.model.kernel
 
     def run(self) -> Solution:
         try:

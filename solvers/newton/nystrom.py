@@ -44,7 +44,7 @@ class Nystrom:
     does not grow with the rows.
     """
 
-    def __init__(self, system: CurvedSystem, kernel: Landmarks) -> None:
+    def __init__(self, system: CurvedSystem, kernel: LowRank) -> None:
         self.system, self.kernel, outputs = system, kernel, system.outputs
         soft = 1 / (1 + system.stiffness * kernel.missed / min(outputs, 2))
         self.soft = soft[system.H.index // outputs]

@@ -13,7 +13,7 @@ from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.direct import solve_directly
 from fenchelsvm.solvers.newton.isotropic import isotropic_inverse
 from fenchelsvm.solvers.newton.iterative import Iterate
-from fenchelsvm.solvers.newton.low_rank import FLOP_NS, low_rank_ns, max_rank
+from fenchelsvm.solvers.newton.low_rank import FLOP_NS, LowRank, low_rank_ns, max_rank
 from fenchelsvm.solvers.newton.memory import can_factor
 from fenchelsvm.solvers.newton.nystrom import Landmarks, Nystrom
 from fenchelsvm.solvers.newton.system import CurvedSystem
@@ -67,6 +67,8 @@ class TermSystems:
         self.products = products
         self.is_smooth, self.deadline, self.doublings = is_smooth, deadline, 0
         self._last: Nystrom | None = None
+        self.offered: LowRank | None = None
+        """A kernel on all rows that another method has paid for."""
 
     def _order(self, system: CurvedSystem) -> int:
         unit = nystrom_ns(system, 100) / 100**2
@@ -96,7 +98,12 @@ class TermSystems:
     def _preconditioner(self, system: CurvedSystem, order: int) -> Nystrom:
         """As much of the last one as still serves. The rest is freed first."""
         rank, last, self._last = max(order // system.outputs, 1), self._last, None
-        kernel = last.kernel if last and last.kernel.suits(system, rank) else None
+        kernel, self.offered = self.offered, None
+        if kernel and kernel.rank and len(kernel.rows) == len(system.rows):
+            return Nystrom(system, kernel)
+        kernel = last.kernel if last else None
+        if not (isinstance(kernel, Landmarks) and kernel.suits(system, rank)):
+            kernel = None
         if not (last and kernel and last.adapts_to(system)):
             del last
             kernel = kernel or Landmarks(system, rank, self.deadline)

@@ -7,7 +7,7 @@ F is the rest of the objective, and h is mostly a bound. At a fixed μ or τ the
 scalar terms alone, which the fast solvers take, each time from the last answer. The
 search is for the root of the derivative, in log μ or log τ. It ends when the whole
 form's violation is within tol. If it cannot get there, Newton's method goes on from its
-best point.
+best point. Several compositions are searched one within the other.
 
 R. T. Rockafellar and S. Uryasev, Journal of Risk 2 (2000), for the second identity.
 """
@@ -28,7 +28,9 @@ from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.scores import ScoreCache
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import CONSTANT, LINEAR
+from fenchelsvm.duality.terms import SeparableSum
 from fenchelsvm.errors import NoSolutionError
+from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.registry import Solver, find
 from fenchelsvm.solvers.search.secant import Secant
@@ -36,7 +38,7 @@ from fenchelsvm.solvers.search.tables import above, multiplied
 from fenchelsvm.solvers.stages import hand_over
 
 INNER_SHARE = 0.25  # of tol
-MAX_SOLVES = 40
+MAX_SOLVES, MAX_DEPTH = 40, 3  # of one search, and of nested ones
 LOG_RANGE = 9.0  # beyond it a weight counts as zero, or is left to Newton's method
 
 
@@ -50,7 +52,7 @@ class Search:
 
     def declines(self, dual: DualForm) -> str | None:
         if _reduction(dual) is None:
-            return "it takes only one bound on losses, or one sum of the largest"
+            return "it takes only a few bounds on losses, or sums of the largest"
         return find("newton").declines(dual)
 
     def solve(self, dual: DualForm, stop: Stop, start: Solution | None) -> Solution:
@@ -64,15 +66,20 @@ class Search:
 
 
 def _reduction(form: DualForm) -> _Reduction | None:
-    parts = form.terms.summands
-    coupled = [part for part in parts if not isinstance(part, ScalarTerms)]
-    if len(coupled) != 1 or not isinstance(terms := coupled[0], ComposedTerms):
-        return None
-    if form.outputs > 1 or not isinstance(terms.inner.terms, ScalarTerms):
-        return None
-    kind = _Bound if len(terms.sizes) == 1 else _Largest
-    reduction = kind(form, terms, parts.index(terms))
-    return reduction if reduction.applies() else None
+    """That of the last composition, if all terms but a few such are scalar."""
+    found: list[_Reduction] = []
+    for place, terms in enumerate(form.terms.summands):
+        if isinstance(terms, ComposedTerms) and isinstance(
+            terms.inner.terms, ScalarTerms
+        ):
+            found.append(
+                (_Bound if len(terms.sizes) == 1 else _Largest)(form, terms, place)
+            )
+        elif not isinstance(terms, ScalarTerms):
+            return None
+    depth = 1 if isinstance(form.points, Features) else MAX_DEPTH
+    is_apt = form.outputs == 1 and 0 < len(found) <= depth
+    return found[-1] if is_apt and all(each.applies() for each in found) else None
 
 
 class _Reduction(ABC):
@@ -142,7 +149,9 @@ class _Reduction(ABC):
         own, E, h = self.at(value)
         parts = [*self.form.terms.summands]
         parts[self.place], known = own, self.scalar.remembered()
-        terms = ScalarTerms.joined(parts)  # type: ignore[arg-type]
+        scalars = [part for part in parts if isinstance(part, ScalarTerms)]
+        is_scalar = len(scalars) == len(parts)
+        terms = ScalarTerms.joined(scalars) if is_scalar else SeparableSum(parts)
         self.scalar = replace(self.scalar, terms=terms, E=E, h=h, losses=None)
         self.scalar.remember(known)
         check_equalities(self.scalar)
@@ -211,7 +220,7 @@ class _Largest(_Reduction):
             self.terms.blocks[: len(table)], range(len(outer))
         )
         [columns] = np.nonzero(E[self.last].any(axis=0))
-        if not is_entrywise or table.is_curved or len(columns) != 1:
+        if not is_entrywise or len(columns) != 1:
             return False
         self.column, self.caps = columns[0], -outer.lower
         self.count, floors = self.form.h[self.column], -table.values(0 * self.caps)

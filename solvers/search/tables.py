@@ -13,8 +13,11 @@ from fenchelsvm.duality.table import (
     RATE,
     UPPER,
     WEIGHT,
+    X_LOWER,
 )
 from fenchelsvm.kernels.matrices import Array
+
+MAX_STEPS, SLIGHT = 100, 1e-13
 
 
 def multiplied(terms: ScalarTerms, mu: Array) -> ScalarTerms:
@@ -31,12 +34,11 @@ def multiplied(terms: ScalarTerms, mu: Array) -> ScalarTerms:
 def above(terms: ScalarTerms, tau: float) -> tuple[ScalarTerms, Array, Array]:
     """The convex hull of f + τ and the origin, and where its two chords touch f + τ.
 
-    Each f is piecewise linear-quadratic, and τ exceeds the least value of its loss.
+    τ exceeds the least value of each loss.
     """
     table = terms.table.copy()
     table[:, :, CONSTANT] += tau
-    sides = [_side(table, sign) for sign in (-1.0, 1.0)]
-    (left, low), (right, high) = sides
+    (left, low), (right, high) = (_side(table, sign) for sign in (-1.0, 1.0))
     whole = np.concatenate([left[:, 1:], left[:, :1], right], axis=1)
     filled = whole[:, :, LOWER] < whole[:, :, UPPER]
     order = np.argsort(~filled, axis=1, kind="stable")[:, : max(filled.sum(1).max(), 1)]
@@ -50,21 +52,34 @@ def above(terms: ScalarTerms, tau: float) -> tuple[ScalarTerms, Array, Array]:
 
 def _side(table: Array, sign: float) -> tuple[Array, Array]:
     """The chord and the pieces beyond it; its end makes f(a)/|a| least."""
-    ends = np.sort(np.maximum(sign * table[:, :, LOWER : UPPER + 1], 0.0))
-    constant, linear, curvature = (
-        table[:, :, k] for k in (CONSTANT, LINEAR, QUADRATIC)
-    )
-    with np.errstate(all="ignore"):
-        free = np.where(constant > 0, np.sqrt(2 * constant / curvature), 0.0)
-        size = np.clip(free, ends[:, :, 0], ends[:, :, 1])
-        slopes = constant / size + sign * linear + curvature * size / 2
-    slopes[~(ends[:, :, 0] < ends[:, :, 1]) | np.isnan(slopes)] = np.inf
-    best = np.arange(len(table)), slopes.argmin(axis=1)
-    exists = slopes[best] < np.inf
-    touch, chord = sign * size[best] * exists, np.zeros((len(table), table.shape[2]))
-    chord[:, UPPER if sign > 0 else LOWER] = touch
-    chord[:, LINEAR] = sign * np.where(exists, slopes[best], 0.0)
-    beyond = table.copy()
+    touch, slope = _tangent(terms := ScalarTerms(table), sign)
+    near, far = (LOWER, UPPER) if sign > 0 else (UPPER, LOWER)
+    chord, beyond = np.zeros((len(table), table.shape[2])), table.copy()
+    chord[:, far], chord[:, LINEAR] = touch, slope
     cut = np.maximum if sign > 0 else np.minimum
     beyond[:, :, : UPPER + 1] = cut(table[:, :, : UPPER + 1], touch[:, None, None])
+    if terms.is_curved:  # a piece that is cut has the chord's slope at its new end
+        own = (slope - table[:, :, LINEAR].T - table[:, :, QUADRATIC].T * touch).T
+        factor = table[:, :, WEIGHT] * table[:, :, RATE]
+        is_cut = (beyond[:, :, near] != table[:, :, near]) & (factor != 0)
+        np.divide(own, factor, out=beyond[:, :, X_LOWER + near], where=is_cut)
     return np.concatenate([chord[:, None], beyond], axis=1), touch
+
+
+def _tangent(terms: ScalarTerms, sign: float) -> tuple[Array, Array]:
+    """Where a line from the origin touches each f on one side, and its slope; or zeros.
+
+    Dinkelbach's iteration, which is Newton's method for the t at which the loss is τ.
+    """
+    touch, slope = np.zeros((2, len(terms)))
+    start = terms.project(sign * terms.magnitudes(1.0).clip(SLIGHT))
+    rows = np.flatnonzero(sign * start > 0)
+    some, a, ratio = terms.take(rows), start[rows], np.full(len(rows), np.inf)
+    for _ in range(MAX_STEPS * (len(rows) > 0)):
+        before, ratio = ratio, some.values(a) / np.abs(a)
+        touch[rows], slope[rows] = a, sign * ratio
+        if not (before - ratio > SLIGHT * np.abs(ratio)).any():
+            break
+        found = some.respond(-sign * ratio, a, SLIGHT * np.abs(ratio / a))[0]
+        a = np.where(sign * found > 0, found, a)
+    return touch, slope

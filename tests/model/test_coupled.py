@@ -337,3 +337,28 @@ def test_what_does_not_fit_the_data_is_refused(write, words):
     with pytest.raises((ValueError, TypeError), match=words):
         objective, held = write(f, t)
         fs.solve(fs.minimize(fs.L2(1.0)(f) + objective, held), D.X, D.y)
+
+
+@pytest.mark.parametrize("bounds", [2, 3])
+def test_several_bounds_are_searched_one_within_the_other(bounds):
+    rows, (f, t), group = sample(150), affine(), fs.Data("group")
+    held = [
+        fs.Hinge()(t, y, weights=1.0 * (group == k)) <= 2.0 + k for k in range(bounds)
+    ]
+    problem = fs.minimize(fs.L2(5.0)(f) + fs.Hinge()(t, y), held)
+    given = problem, rows.X, rows.y
+    data = {"group": np.arange(150) % 10}
+    model = fs.solve(*given, data=data, tol=1e-7)
+    assert model.status == "optimal" and model.solver == "smo"
+    exact = fs.solve(*given, data=data, solver="cvxpy").certificate.primal
+    assert model.certificate.primal == pytest.approx(exact, rel=1e-5)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.9])
+@pytest.mark.parametrize("loss", [fs.Logistic(), fs.Loss("exp(-y*t)")], ids=repr)
+def test_the_largest_curved_losses_are_searched_for_their_threshold(loss, share):
+    given = fs.problems.cvar(KERNEL, share, 0.1, loss), D.X, D.y
+    model = fs.solve(*given, tol=1e-7)
+    assert model.status == "optimal" and model.solver == "smo"
+    exact = fs.solve(*given, solver="cvxpy").certificate.primal
+    assert model.certificate.primal == pytest.approx(exact, rel=1e-5)

@@ -153,7 +153,7 @@ def test_coordinate_descent_agrees_with_newton_steps(loss, route):
 
 @pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.Softmax()], ids=repr)
 def test_a_large_joint_loss_takes_coordinate_descent(loss):
-    model = fs.solve(problem_of(loss, lam=2.0), *sample("classes", 400))
+    model = fs.solve(problem_of(loss, 2.0, fs.RBF(3.0)), *sample("classes", 400))
     assert model.status == "optimal" and "coordinate descent" in model.reason
     again = fs.solve(model.problem, *sample("classes", 400), tol=1e-5, warm_start=model)
     assert again.status == "optimal" and again.history["step"][-1] == 0
@@ -208,7 +208,7 @@ def test_near_duplicates_take_few_passes():
 
 def test_coordinate_descent_finds_the_bias_under_a_strong_ridge():
     X, y = sample("classes", 400)
-    model = fs.solve(problem_of(fs.Softmax(), lam=1e6), X, y)
+    model = fs.solve(problem_of(fs.Softmax(), 1e6, fs.RBF(3.0)), X, y)
     assert "coordinate descent" in model.reason and model.history["step"][-1] < 60
     shares = np.unique(y, return_counts=True)[1] / len(y)
     assert model.predict_proba(X[:1])[0] == pytest.approx(shares, abs=1e-3)
