@@ -31,10 +31,12 @@ from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import SINGLE_ROUNDING
 from fenchelsvm.solvers.newton.equalities import balancing_offsets, feasible
+from fenchelsvm.solvers.newton.isotropic import suits_isotropic
+from fenchelsvm.solvers.newton.low_rank import is_quadratic
 from fenchelsvm.solvers.newton.low_rank_model import LowRankModel
 from fenchelsvm.solvers.newton.proposals import rebalanced
 from fenchelsvm.solvers.newton.system import KernelMatrix
-from fenchelsvm.solvers.newton.term_space import SINGLE_CONDITION, is_quadratic
+from fenchelsvm.solvers.newton.term_space import SINGLE_CONDITION
 from fenchelsvm.solvers.newton.term_systems import term_systems
 
 FEW_ENTRIES, FEW_IF_QUADRATIC = 500, 2000  # are quicker factored
@@ -51,10 +53,11 @@ Step = tuple[Array, Array, Array]
 def suits_correction(form: DualForm) -> bool:
     """Where few terms are curved, plain Newton is better."""
     terms = form.terms
-    if isinstance(form.points, Features):
+    if isinstance(form.points, Features) or suits_isotropic(form):
         return False
     is_dense = terms.is_dense if isinstance(terms, ScalarTerms) else terms.is_smooth
-    is_large = len(form) > (FEW_IF_QUADRATIC if is_quadratic(terms) else FEW_ENTRIES)
+    is_one_system = form.outputs == 1 and is_quadratic(terms)
+    is_large = len(form) > (FEW_IF_QUADRATIC if is_one_system else FEW_ENTRIES)
     is_apt = is_dense and is_large and terms.is_pointwise(form.outputs)
     return is_apt and bool(form.diagonal.any())
 

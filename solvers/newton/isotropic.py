@@ -11,6 +11,9 @@ import numpy as np
 from scipy.linalg import lu_factor, lu_solve
 
 from fenchelsvm.duality.blocks import BlockCurvature
+from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.multiclass import RowTerms
+from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator
@@ -18,6 +21,13 @@ from fenchelsvm.solvers.newton.system import CurvedSystem
 
 MOST_ROWS = 2000  # the time grows with their cube
 PER_OUTPUT = 100  # more rows, since the other methods suffer from outputs
+FEW_PER_OUTPUT = 60
+
+
+def suits_isotropic(form: DualForm) -> bool:
+    """Whether the terms may be of this kind, on so few rows that this is quickest."""
+    is_few = len(form.points) < min(FEW_PER_OUTPUT * form.outputs, 2 * MOST_ROWS)
+    return is_few and not isinstance(form.terms.summands[0], ScalarTerms | RowTerms)
 
 
 def isotropic_inverse(system: CurvedSystem) -> Operator | None:

@@ -12,7 +12,10 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from fenchelsvm.duality.form import DualForm
+from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import raise_if_late
+from fenchelsvm.duality.table import QUADRATIC
+from fenchelsvm.duality.terms import DualFunction
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
@@ -29,6 +32,14 @@ OVERSAMPLING = 1.3  # candidates for each landmark
 MAX_ORDER = 3000  # of landmarks × outputs
 
 
+def is_quadratic(terms: DualFunction) -> bool:
+    """Whether one exact Newton step solves the problem."""
+    if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
+        return False
+    whole_line = np.isinf(terms.lower).all() and np.isinf(terms.upper).all()
+    return bool(terms.table.shape[1] == 1 and whole_line)
+
+
 def max_rank(points: Gram, outputs: int) -> int:
     column = len(points) * np.dtype(points.dtype).itemsize
     return int(max(min(2 * WORKSPACE // column, len(points), MAX_ORDER // outputs), 1))
@@ -38,6 +49,14 @@ def low_rank_ns(points: Gram, outputs: int, order: float) -> float:
     """The cost of F and of one `inverse`, with `order` = landmarks × outputs."""
     flops = (len(points) * (1 + 2 / outputs**2) + 3 * order) * order**2
     return flops * FLOP_NS * np.dtype(points.dtype).itemsize / 4
+
+
+def distinct_outputs(form: DualForm) -> int:
+    """1 where all outputs have one fixed curvature, so that one factor serves them."""
+    if not (isinstance(terms := form.terms, ScalarTerms) and is_quadratic(terms)):
+        return form.outputs
+    curvature = terms.table[:, 0, QUADRATIC].reshape(-1, form.outputs)
+    return 1 if (curvature == curvature[:, :1]).all() else form.outputs
 
 
 class LowRank:
@@ -55,6 +74,7 @@ class LowRank:
         self.diagonal = (form.diagonal[rows] / form.lam).clip(1e-300)
         self._room: Array = np.empty((self.free + most, len(rows)), points.dtype)
         self._room[: self.free] = form.E[rows].T
+        self.outputs = distinct_outputs(form)
         self._random = np.random.default_rng(0)
 
     @property
@@ -106,25 +126,27 @@ class LowRank:
 
     def inverse(self, normal: Array) -> Operator:
         """That of the Hessian in the weights, given the losses' part of it."""
-        outputs, matrix = self.form.outputs, normal.copy()
+        outputs, matrix = self.outputs, normal.copy()
         diagonal = np.einsum("ii->i", matrix)
         diagonal[self.free * outputs :] += 1
         diagonal[diagonal <= 0] = 1.0
         boost = float(np.finfo(self._room.dtype).eps)
         found = cholesky(matrix.copy, boost, deadline=self.deadline)
         factor = np.eye(len(matrix)) if found is None else found
-        return lambda right: cholesky_solve(factor, right.ravel()).reshape(right.shape)
+        return lambda x: cholesky_solve(factor, x.reshape(len(factor), -1)).reshape(
+            x.shape
+        )
 
     def normal(self, times: Operator) -> Array:
         """The losses' part of that Hessian, from the product with their curvature."""
-        outputs, F = self.form.outputs, self.features
+        outputs, F = self.outputs, self.features
         matrix = np.empty((len(F), outputs) * 2)
         # Many outputs leave few landmarks, and one product then serves all their pairs.
         is_narrow = outputs > 2 and F.size * len(F) <= resources().block_entries
         outer = F[:, None] * F.astype(float) if is_narrow else None
 
         def fill(k: int) -> None:
-            probe = np.zeros((len(self.rows), outputs))
+            probe = np.zeros((len(self.rows), self.form.outputs))
             probe[:, k] = 1.0
             curvatures = times(probe.ravel()).reshape(probe.shape)
             if outer is not None:

@@ -17,7 +17,12 @@ from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.newton.line_search import search
-from fenchelsvm.solvers.newton.low_rank import LowRank, low_rank_ns, max_rank
+from fenchelsvm.solvers.newton.low_rank import (
+    LowRank,
+    distinct_outputs,
+    low_rank_ns,
+    max_rank,
+)
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.system import READ_NS, KernelMatrix
 
@@ -37,7 +42,10 @@ class LowRankModel:
         self, form: DualForm, matrix: KernelMatrix, q: Array, stop: Stop
     ) -> None:
         self.form, self.matrix, self.q, self.tol = form, matrix, q, stop.tol
-        self.most, rows = max_rank(matrix.points, form.outputs), np.arange(len(form.E))
+        self.most, rows = (
+            max_rank(matrix.points, distinct_outputs(form)),
+            np.arange(len(form.E)),
+        )
         self.kernel = LowRank(form, matrix.points, rows, self.most, stop.deadline)
         self.rank = -1  # that of the factor
 
@@ -80,10 +88,10 @@ class LowRankModel:
 
     def _cost(self, rank: float, missed: float) -> float:
         """Of a whole run, if its steps converge as conjugate gradients do."""
-        points, outputs = self.matrix.points, self.form.outputs
+        points, outputs = self.matrix.points, self.kernel.outputs
         root = np.sqrt(1 + SPREAD * missed / rank)
         steps = np.log(min(self.tol, 1.0) / 20) / np.log((root - 1) / (root + 1))
-        step_ns = self.matrix.cost(outputs) + len(self.form) * STEP_NS
+        step_ns = self.matrix.cost(self.form.outputs) + len(self.form) * STEP_NS
         step_ns += 2 * len(points) * rank * READ_NS
         return float(
             steps * step_ns + PRICE * low_rank_ns(points, outputs, rank * outputs)

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm, Solution
-from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.stop import Stop
 from fenchelsvm.duality.table import EPS
-from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian
+from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.points import SINGLE_ROUNDING, Gram
 from fenchelsvm.solvers.newton.iterative import Iterate
+from fenchelsvm.solvers.newton.low_rank import is_quadratic
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.system import CurvedSystem, product
 from fenchelsvm.solvers.newton.term_systems import (
@@ -32,14 +32,6 @@ WORTH_LEAVING = 0.15  # of the rows; a change of rows costs a new preconditioner
 FORCING = 0.1  # the error of an inexact direction, relative to its length
 LOOSE_FORCING = 0.4  # while the steps are too long for the curvature to hold
 FAR = 1e3  # in the decisions; a multiplier further than this from its response is reset
-
-
-def is_quadratic(terms: DualFunction) -> bool:
-    """Whether one exact Newton step solves the problem."""
-    if not isinstance(terms, ScalarTerms) or terms.is_curved or not terms.is_smooth:
-        return False
-    whole_line = np.isinf(terms.lower).all() and np.isinf(terms.upper).all()
-    return bool(terms.table.shape[1] == 1 and whole_line)
 
 
 class TermSpace:

@@ -344,6 +344,17 @@ def test_a_model_of_low_rank_serves_any_width_of_the_kernel(gamma):
     assert model.history["step"][-1] < 20
 
 
+@pytest.mark.parametrize("rows", [40, 500])
+def test_many_targets_share_one_model_of_low_rank(rows):
+    X, _ = sample("real", rows)
+    Y = np.sin(X @ np.random.default_rng(1).normal(size=(3, 60)))
+    model = fs.solve(problem_of(fs.Squared(), bias=False), X, Y, tol=1e-8)
+    assert "low rank" in model.reason and model.history["step"][-1] < 20
+    K = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
+    expected = K @ np.linalg.solve(K + 0.1 * np.eye(rows), Y)
+    assert model.predict(X) == pytest.approx(expected, abs=1e-6)
+
+
 def test_an_early_end_of_the_corrections_brackets_the_optimum():
     given = problem_of(fs.Logistic()), *sample("binary", 700)
     best = fs.solve(*given).certificate
