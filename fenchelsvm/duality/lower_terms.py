@@ -18,6 +18,8 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.regularizers import Separable
 
+MANY = 2000
+
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
@@ -33,7 +35,7 @@ def lower_scalar(
     """The terms of Σ_j weights_j·part(t_j), where `values` may differ with j."""
     cases = cover(part._composite, values, len(weights))
     if len(cases) == 1:
-        terms = tabulate(cases[0][1], values, weights)
+        terms = _tabulate_kinds(cases[0][1], values, weights)
     else:
         tables = [tabulate(c, select(values, i), weights[i]) for i, c in cases]
         order = np.argsort(np.concatenate([index for index, _ in cases]))
@@ -56,6 +58,19 @@ def lower_scalar(
 
     _fix_constant_terms(terms.table, formula_at)
     return Lowered(terms, losses)
+
+
+def _tabulate_kinds(composite: Composite, values: Values, c: Array) -> ScalarTerms:
+    """Many terms that differ at most in a sign are copies of two."""
+    varying: list[Any] = [each for each in values.values() if np.ndim(each)]
+    if len(c) < MANY or len(varying) > 1 or c.min() < c.max():
+        return tabulate(composite, values, c)
+    signs = varying[0] if varying else np.ones(len(c))
+    if (np.abs(signs) != 1).any():
+        return tabulate(composite, values, c)
+    kinds = (signs != signs[0]).astype(np.intp)
+    two = tabulate(composite, select(values, np.array([0, kinds.argmax()])), c[:2])
+    return ScalarTerms(two.table.take(kinds, axis=0))
 
 
 def tabulate(composite: Composite, values: Values, c: Array) -> ScalarTerms:

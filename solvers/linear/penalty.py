@@ -42,6 +42,8 @@ class Penalty(NamedTuple):
     def is_flat(self) -> bool:
         """Whether some piece is constant: no shrinking of α then makes it feasible."""
         is_flat = (self.slopes == 0) & (self.curvatures == 0)
+        if not is_flat.any():
+            return False
         return bool(is_flat[np.repeat(self.radii == 0, np.diff(self.starts))].any())
 
     def overloads(self, pull: Array) -> Array:

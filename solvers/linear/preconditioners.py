@@ -24,7 +24,7 @@ from fenchelsvm.solvers.newton.costs import cholesky_ns
 from fenchelsvm.solvers.newton.memory import available
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
-FIRST_STEPS, QUADRATIC_STEPS = 1.5, 12  # what the first may cost; and if it can last
+FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can last
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
 DIAGONAL_SHARE = 0.01
 MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
