@@ -22,6 +22,7 @@ from fenchelsvm.kernels.simd import (
     full,
     lanes_in,
     load_pair,
+    prefetch,
 )
 
 HEIGHT, ABREAST = 128, 6  # rows of a strip, and of a tile of the total
@@ -64,9 +65,14 @@ def _add(rows: Any, index: Any, border: Any, roots: Any, strip: Any, out: Any) -
                 target[k] = root * source[k]
             for k in range(border.shape[1]):
                 end[k] = root * border[top + r, k]
+        ahead, last = top + HEIGHT, min(top + 2 * HEIGHT, len(index))
         for j in range(0, order, lanes_in(PAIR_BYTES, strip)):
             for i in range(j, order, ABREAST):
                 _add_tile(strip, height, stride, i, j, out)
+                if ahead < last and rows.strides[1] == 8:  # a row for each tile
+                    for k in range(0, width, 8):
+                        prefetch(rows, index[ahead] * width + k)
+                    ahead += 1
     for i in range(order):
         for j in range(i):
             out[j, i] = out[i, j]
