@@ -53,7 +53,8 @@ ROUND_GAIN = 0.1  # a round ends at this part of the violation that it began wit
 PLAIN_PASSES, MAX_PASSES = 5, 100  # of a round, before momentum begins and in all
 SINGLE_GAIN = 1e-5  # of the violation, after which float32 has drifted as far
 MARGIN = 0.7  # rounds aim below tol, to leave room for their own rounding
-VISIT_NS, BLOCK_NS = 15, 1e5  # of each output of a row, and of the calls for a block
+VISIT_NS, BLOCK_NS = 15, 1e5  # of an output in a visit, and of the calls for a block
+PASS_NS = 3e5  # of the calls for a pass
 PATIENCE = 15  # the Newton steps that the work since the last halving may be worth
 
 
@@ -221,7 +222,7 @@ class Rounds:
             enough = BLOCK_GAIN * min(residual, violation * form.scale / 2)
             residual = self._pass(kept, urgency, enough)
             self.offsets += self._penalty_slope()
-            self.steps += 1
+            self.steps, self.work = self.steps + 1, self.work + PASS_NS
             scores = self.scores[own] + kept.moved.T[: len(own)]
             distances, violation = self._violations(own, terms, scores)
             if not violation > goal or self.work > 2 * patience:
@@ -260,6 +261,6 @@ class Rounds:
             change = np.empty((len(own), form.outputs), K.dtype)
             top, visits = self.descend(self.data, problem, point, block, goal, change)
             self.work += kept.pass_on(own, change) + K.size * self.points.entry_ns
-            self.work += visits * units.loss.outputs * VISIT_NS + BLOCK_NS
+            self.work += visits * (units.loss.outputs + 8) * VISIT_NS + BLOCK_NS
             largest = max(largest, top)
         return largest
