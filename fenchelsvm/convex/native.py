@@ -151,7 +151,9 @@ def _in_primitives(expr: Expr) -> Expr | None:
         case "ndtr" | "log_ndtr" | "inverse_mills":
             return by_erfc(expr.op, u)
         case "xlogx":
-            return call("if", call("eq", u, 0), 0, u * call("log", u))
+            is_rest = u.op == "sub" and u.args[0].is_number(1)  # 1 − p rounds p away
+            log = call("log1p", -u.args[1]) if is_rest else call("log", u)
+            return call("if", call("eq", u, 0), 0, u * log)
         case "pow" if v.op == "num" and v.value in range(2, 9):
             return u * u ** (v.value - 1)
     return None

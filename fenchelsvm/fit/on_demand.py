@@ -48,7 +48,8 @@ def on_demand(*names: str) -> Callable[[C], C]:
 
 def _made(key: str) -> cached_property[Any]:
     def read(self: Any) -> Any:
-        given = vars(self)[key]
-        return given.make() if type(given) is Later else given
+        if type(given := vars(self)[key]) is Later:
+            given = vars(self)[key] = given.make()  # or a pickle would hold it twice
+        return given
 
     return cached_property(read)

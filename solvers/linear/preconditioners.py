@@ -277,7 +277,10 @@ def sampled_rows(curvature: Array, count: int) -> Array:
     if count >= np.count_nonzero(curvature != 0):
         return 1.0 * (curvature > 0)
     chance = np.minimum(curvature * (count / curvature.sum()), 1.0)
-    chance = np.minimum(chance * (count / chance.sum()), 1.0)
+    for _ in range(20):  # what the heavy rows cannot use goes to the others
+        chance = np.minimum(chance * (count / chance.sum()), 1.0)
+        if chance.sum() > count / 2:
+            break
     chance[-1] = 1.0  # a penalty on the bias is here
     drawn = np.random.default_rng(0).random(len(curvature)) < chance
     return drawn / np.where(drawn, chance, 1.0)

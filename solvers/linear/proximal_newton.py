@@ -46,6 +46,7 @@ FAST = 0.25  # a step that shrinks the excess by this factor had a good enough m
 SIMILAR = 0.1  # a Gram matrix is kept while the curvatures change by less than this
 NEAR_ROUNDING = 1e-9  # below this excess, a step that gains little has met rounding
 SLIGHT = 0.01  # a growth of w that is not worth a line search
+FAR = 100  # units of the decisions, as the typical length of a step
 MAX_ROUNDS, MAX_STEPS, PATIENCE = 200, 50, 4
 
 
@@ -241,8 +242,9 @@ class ProximalNewton:
             shift = curved.inverse @ (whitened - (new - w) @ curved.tied)
             reached = held + chosen.decisions(new, self.offsets + shift)
             slope = rise(tables, w, new) - pull @ (new - w) - spare @ shift
-            found = backtrack(self.losses.respond, reached, reached - t, alpha, slope)
-            if found is None:
+            line = reached, reached - t, alpha, slope
+            if (found := backtrack(self.losses.respond, *line, data.scale)) is None:
+                self.may_sample = False  # a sample can miss all rows of a column
                 if step:
                     return None
                 break
@@ -307,19 +309,23 @@ def backtrack(
     move: Array,
     alpha: Array,
     first: float,
+    scale: float = 1.0,
 ) -> tuple[float, Array, tuple[Array, Any]] | None:
     """The share of a step to take, from slopes alone; t and the response there.
 
     The penalty lies below its chord, and the losses are convex, so the slopes at the
-    middle and at the end of a step bound the objective's change.
+    middle and at the end of a step bound the objective's change. A slope near zero at
+    the end is enough, unless the step is so long that it may have climbed all the way.
     """
     share, last = 1.0, None
+    is_far = np.vdot(move, move) > len(move) * (FAR * scale) ** 2
+    most = (1e-3 if is_far else -1e-3) * first
     while first < 0 and share > 1e-12:
         reached = respond(end - (1 - share) * move)
         slope = first - (reached[0] - alpha) @ move
         if last is not None and slope + last[0] < 1e-3 * first:
             share, reached = 2 * share, last[1]
-        elif not slope <= -1e-3 * first:
+        elif not slope <= most:
             share, last = share / 2, (slope, reached)
             continue
         return share, end - (1 - share) * move, reached

@@ -244,3 +244,13 @@ def test_each_bracket_meets_that_of_cvxpy(name):
     for seed, wild in enumerate(WILDNESS):
         statuses = check_overlap(name, wild, seed)
         assert wild != "none" or statuses[1:] == ["optimal"] * 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_logistic_objective_near_zero_keeps_its_digits(seed):
+    X = 1e6 * np.random.default_rng(seed).normal(size=(300, 5))
+    y = np.sign(X[:, 0])
+    problem = fs.Problem(fs.L2(0.01), fs.Affine(bias=False), fs.Logistic())
+    model = fs.solve(problem, X, y, tol=1e-9)
+    optimum = np.logaddexp(0, -y * (X @ model.w)).sum() + 0.005 * model.w @ model.w
+    assert optimum * (1 - 1e-11) <= model.certificate.dual <= optimum

@@ -265,3 +265,28 @@ def test_a_budget_that_only_looks_slack_gives_no_false_bound():
     model = fs.solve(problem, X, y, solver=Misleading())
     assert model.rho == 0 and model.status != "optimal"
     assert model.certificate.dual <= optimum <= model.certificate.primal
+
+
+def test_a_strong_penalty_on_the_bias_leaves_rows_to_sample():
+    X, _, y = table(40, 3)
+    X, y[0] = -abs(X[:, :1]) * y[:, None], 1
+    penalty = fs.L1(0.1) + fs.Box(lower=0.0) + fs.BiasPenalty(1e4)
+    problem = fs.Problem(penalty, fs.Affine(), fs.Hinge().smoothed(0.3))
+    optimum = fs.solve(problem, X[1:], y[1:], tol=1e-9).certificate.primal
+    X[0, 0] = 1e9
+    model = fs.solve(problem, X, y, max_steps=1000)
+    assert model.status == "optimal"
+    assert model.certificate.primal == pytest.approx(optimum, rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", [fs.Logistic(), fs.SquaredHinge()])
+def test_rare_columns_of_one_class_get_finite_weights_under_a_weak_l1(loss):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(20_000, 12)) * (np.arange(12) < 5)
+    y = np.sign(X[:, 0] + random.normal(size=len(X)))
+    X[np.flatnonzero(y > 0)[:21], 5 + np.arange(21) % 7] = 1.0
+    problem = fs.Problem(fs.L1(1e-6), fs.Affine(), loss)
+    model = fs.solve(problem, X, y)
+    other = fs.solve(problem, X, y, solver="newton", tol=1e-6)
+    assert model.status == "optimal" and abs(model.w).max() < 100
+    assert model.certificate.primal == pytest.approx(other.certificate.primal, 1e-4)
