@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.errors import TooLargeError
+from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.kernels.device import on_gpu
 from fenchelsvm.kernels.embeddings import SPARSE_DENSITY_ON_GPU
 from fenchelsvm.kernels.matrices import Array
@@ -24,6 +25,7 @@ PER_ROW = 300  # the multipliers, scores, table of terms and their temporaries
 PER_VALUE = 20  # of the data, for an embedding in two precisions
 PER_CLASS_AND_ROW, PER_WEIGHT, PER_LANDMARK_PAIR = 32, 48, 40
 PER_EMPTY_WEIGHT = 13  # its place in w, and the search for the columns in use
+PER_KEPT_WEIGHT = 24  # of a class that is done
 PER_PENALISED_WEIGHT = 400  # for each term on the coordinates
 
 
@@ -145,8 +147,6 @@ def _of_space(problem: Problem, space: Space, X: Any, classes: int) -> dict[str,
     if subspace is not None:
         needs = {} if on_gpu() else _of_landmarks(space, X)
     elif isinstance(kernel, Linear):
-        is_joint = problem.primal.task == "multiclass"
-        columns = classes if is_joint else max(classes * (classes - 1) / 6, 1)
         advice = (
             f"Most is for the weights of {width:,.0f} features; drop the unused ones, "
             "or hash them into fewer"
@@ -154,6 +154,11 @@ def _of_space(problem: Problem, space: Space, X: Any, classes: int) -> dict[str,
         skips = sparse.issparse(X) and may_drop_columns(problem)
         used = min(width, 2 * X.nnz) if skips else width
         each = PER_WEIGHT + PER_PENALISED_WEIGHT * len(_on_weights(problem))
+        columns = classes * (classes - 1) / 6
+        if problem.primal.task == "multiclass":
+            columns = classes
+        elif strategy(problem, np.arange(classes)) == "ovr":  # solved one by one
+            each, columns = PER_KEPT_WEIGHT + each / classes, classes
         size = each * used + PER_EMPTY_WEIGHT * (width - used)
         needs[advice] = size * max(columns, 1)
     elif not isinstance(kernel, Precomputed):

@@ -5,6 +5,7 @@ from scipy import sparse
 import fenchelsvm as fs
 from fenchelsvm import problems
 from fenchelsvm.fit import memory
+from fenchelsvm.svm import LinearSVC
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,10 @@ def test_the_terms_of_pairs_and_of_penalised_weights_are_counted():
         fs.solve(problems.ranking(fs.RBF(1.0)), np.zeros((6000, 2)), np.arange(6000))
     with pytest.raises(MemoryError, match="weights of 10,000,000 features"):
         fs.solve(fs.Problem(fs.Box(1, 2)), sparse.csr_array((2, 10**7)), [0, 1])
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_one_against_the_rest_needs_no_room_for_pairs_of_classes(penalty):
+    y = np.arange(200) % 50
+    X = sparse.csr_array((np.ones(200), 5000 * y, np.arange(201)), (200, 250_000))
+    assert LinearSVC(penalty=penalty, C=10).fit(X, y).score(X, y) == 1
