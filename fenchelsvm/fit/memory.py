@@ -158,7 +158,7 @@ def _of_space(problem: Problem, space: Space, X: Any, classes: int) -> dict[str,
         if problem.primal.task == "multiclass":
             columns = classes
         elif strategy(problem, np.arange(classes)) == "ovr":  # solved one by one
-            each, columns = PER_KEPT_WEIGHT + each / classes, classes
+            each, columns = PER_KEPT_WEIGHT + each // classes, classes
         size = each * used + PER_EMPTY_WEIGHT * (width - used)
         needs[advice] = size * max(columns, 1)
     elif not isinstance(kernel, Precomputed):

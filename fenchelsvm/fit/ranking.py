@@ -52,12 +52,15 @@ class _Point(Solution):
     certificate: Certificate | None = None
 
 
+def is_ranking(problem: Problem) -> bool:
+    operator = getattr(problem, "operator", None)
+    return getattr(type(operator), "design", None) is Pairwise.design
+
+
 def has_many_pairs(problem: Problem, data: Data) -> bool:
     """Whether it ranks by explicit features, and a list of the pairs would be slow."""
-    operator, space = getattr(problem, "operator", None), problem.primal.only_space
-    if getattr(type(operator), "design", None) is not Pairwise.design:
-        return False
-    is_explicit = space and (space.is_linear or space.subspace)
+    space = problem.primal.only_space
+    is_explicit = is_ranking(problem) and space and (space.is_linear or space.subspace)
     count = Pairs(data.y, data.group, data.weights).count if is_explicit else 0
     return count > max(FEW_PAIRS, FEW_FOR_A_ROW * len(data.y))
 

@@ -11,6 +11,7 @@ import numpy as np
 from fenchelsvm.fit.checks import checked_labels
 from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index, Matrix
+from fenchelsvm.solvers.linear.pair_sums import Pairs
 
 FOLDS = 5
 Sides = tuple[Index, Index]
@@ -54,6 +55,22 @@ def splits_of(
     for number, (train, held) in enumerate(splits):
         _check_fold(data, number, train, held)
     return [Split(*sides) for sides in splits]
+
+
+def with_pairs(data: Data, splits: list[Split]) -> list[Split]:
+    """The folds that have rows to rank on both sides. The others can judge nothing."""
+
+    def has_pairs(rows: Index) -> bool:
+        some = data.take(rows)
+        return Pairs(some.y, some.group, some.weights).count > 0
+
+    kept = [each for each in splits if has_pairs(each.held) and has_pairs(each.train)]
+    if not kept:
+        raise ValueError(
+            "no fold has two rows with different y in one group among both its "
+            "training rows and its held-out rows; pass other folds as cv"
+        )
+    return kept
 
 
 def _counted(data: Data, cv: Any, groups: Array | None, seed: Any) -> list[Sides]:

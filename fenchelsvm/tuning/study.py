@@ -14,13 +14,14 @@ from fenchelsvm.fit.checks import check_positive
 from fenchelsvm.fit.class_weights import class_factors
 from fenchelsvm.fit.dask_arrays import computed
 from fenchelsvm.fit.data import Data, is_precomputed
+from fenchelsvm.fit.ranking import is_ranking
 from fenchelsvm.kernels.cluster import checked_client
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.model.loss import BaseLoss
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.tuning.kinds import check_supervised
 from fenchelsvm.tuning.preparation import Preparation
-from fenchelsvm.tuning.splits import Split, splits_of
+from fenchelsvm.tuning.splits import Split, splits_of, with_pairs
 
 FEW_ROWS, EXACT = 64, 1e-10
 RARE = 0.15  # of the weight
@@ -74,6 +75,7 @@ class Study:
         check_supervised(problem)
         groups = data.inputs.get("group") if groups is None else groups
         folds = splits_of(data, y, cv, groups, random_state)
+        folds = with_pairs(data, folds) if is_ranking(problem) else folds
         return cls(problem, preparation, data, folds, data.weights, deadline, client)
 
     def weighted(self, class_weight: Any) -> Study:

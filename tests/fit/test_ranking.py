@@ -166,3 +166,16 @@ def test_limits_and_history_work_on_the_way():
     with pytest.warns(fs.ConvergenceWarning, match="limit on steps"):
         short = fs.solve(ranking(fs.Hinge()), X, y, max_steps=2)
     assert short.history["step"][-1] == 2 < len(best.history)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [20, 400])
+def test_tuning_leaves_out_the_folds_without_pairs(size):
+    X, y, _ = ranked(3 * size)
+    group = np.arange(len(y)) // size
+    folds = [(group != k, group == k) for k in range(3)]
+    tune = partial(fs.tune, ranking(fs.SquaredHinge()), X, group=group)
+    found, clean = (tune(y * (group > 0), cv=cv) for cv in (folds, folds[1:]))
+    assert (found.score, found.params) == (clean.score, clean.params)
+    with pytest.raises(ValueError, match="no fold has two rows"):
+        tune(y * (group > 1))
