@@ -19,7 +19,7 @@ from fenchelsvm.fit.certificate import Certificate, certify
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 
-MAX_ROUNDS = 12
+MAX_ROUNDS, MOST_SHRINKS = 12, 30
 DEEPEST_CUT = 1e3  # of the violation in one round, for the sake of the gap
 ROUGH = 1e-3  # a violation at which the w that belongs to α may be poor
 FINEST = 4 * EPS
@@ -170,4 +170,18 @@ def _with_better_weights(
         scores = form.points.forward(w).ravel()
         own = replace(checked, weights=w, scores=scores, offsets=offsets)
         model = min(checked, own, key=lambda point: point.primal(tol))
+    if model.weights is not None and solution.status != "optimal":
+        model = _shrunk(model, tol)
     return Certified(solution, model, certify(checked, tol, model), tol)
+
+
+def _shrunk(model: PrimalDualPoint, tol: float) -> PrimalDualPoint:
+    """An early iterate can be far worse than w = 0, or than a point on the way."""
+    for _ in range(MOST_SHRINKS):
+        assert model.weights is not None
+        w, scores, offsets = model.weights / 4, model.scores / 4, model.offsets / 4
+        smaller = replace(model, weights=w, scores=scores, offsets=offsets)
+        if not smaller.primal(tol) < model.primal(tol):
+            break
+        model = smaller
+    return model

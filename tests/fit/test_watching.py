@@ -113,3 +113,17 @@ def test_the_bar_appears_only_on_request_off_a_terminal(capsys):
     assert "fitting" not in capsys.readouterr().err
     fs.path(SMOOTH, X, Y, [1, 0.1], progress=True)
     assert "fitting" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::fenchelsvm.ConvergenceWarning")
+@pytest.mark.parametrize("steps", [1, 2, 3, 5])
+def test_a_linear_fit_that_is_cut_short_is_no_worse_than_zero(steps):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 60))
+    y = np.where(X @ random.normal(size=60) > 15, 1, -1)
+    problem = fs.Problem(fs.L1(1.0), fs.Affine(fs.Linear()), fs.Hinge())
+    model = fs.solve(problem, X, y, max_steps=steps)
+    losses = np.maximum(1 - y * model.decision_function(X), 0)
+    objective = np.abs(model.w).sum() + losses.sum()
+    assert model.certificate.primal == pytest.approx(objective, 1e-9)
+    assert objective <= len(y) * (1 + 1e-9)
