@@ -22,6 +22,7 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.solvers.smo.batch import solve_batch
 
 SMALL_PAIR = 600  # rows; Newton's method or a linear one may suit a larger pair
+WORTH_SHARING_NS = 6.0  # saved on a value within a class, which must repay its copying
 AIM = 0.7  # of tol
 TIGHTENINGS = 2  # of the aim, where a strong ridge or a margin makes its unit smaller
 SMALLEST_MARGIN = 1e-6  # below it, 1 − ρ would lose too many digits
@@ -143,8 +144,11 @@ class Pairs:
         sizes = task.sizes * (np.bincount(classes, None, len(task.sizes)) > 0)
         points = task.by_class[_ranges(task.starts, sizes)]
         places = _ranges((sizes.cumsum() - sizes)[classes], self.sizes[runs])
-        columns, order = task.space.points.take(points).as_columns()
-        given = columns, order[places], cuts - cuts[0]
+        columns = task.space.points.take(points)
+        if columns.entry_ns * (1 - 2 / len(sizes)) >= WORTH_SHARING_NS:
+            columns, order = columns.as_columns()
+            places = order[places]
+        given = columns, places, cuts - cuts[0]
         rows, monitor = KernelRows(*given, task.scratch), task.trainer.monitor
         terms, alpha = ScalarTerms(self.terms.table[own]), state[0, own]
         labels, groups = self.labels[own], slice(self.each * first, self.each * last)

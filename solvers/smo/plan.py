@@ -10,6 +10,7 @@ from fenchelsvm.solvers.smo.work import ROUND_NS, step_ns
 MIN_SET, BASE_SET = 128, 512  # the least set lies between these, by the kernel's cost
 USUAL_SET = 2048  # its block still fits the last cache
 FEWEST_KEPT, MOST_KEPT = 1 / 8, 2 / 3  # of a working set, from the last one
+CROWDED = 1.5  # free terms for each member
 NEARLY_ALL = 1.25  # a block of all active terms serves several rounds
 WHOLE_NS = 1e6  # a kernel matrix this cheap is one working set
 BLOCK_SHARE = 0.06  # of the cost of updating the scores, spent on newcomers' block
@@ -29,11 +30,11 @@ FEWEST_ITERATIONS, MOST_ITERATIONS, CALM = 30, 120, 5
 def set_size(state: Iterate) -> tuple[int, float]:
     """The members of a round, and the share of them that may stay from the last.
 
-    If the free terms do not all fit, those that stay must earn their places. Where
+    If the free terms are far too many, those that stay must earn their places. Where
     they hardly answer the newcomers, a large block is wasted too.
     """
     size = _usual_size(state)
-    if size >= len(state.active) or state.free <= MOST_KEPT * size:
+    if size >= len(state.active) or state.free <= CROWDED * size:
         return size, MOST_KEPT
     kept = min(max(0.9 * state.coupling, FEWEST_KEPT), MOST_KEPT)
     return int(size * max(kept / MOST_KEPT, 0.5)), kept
