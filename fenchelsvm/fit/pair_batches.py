@@ -43,9 +43,9 @@ def fit_batches(
 
 def _suits(trainer: Trainer, space: FeatureSpace) -> bool:
     monitor, dual, points = trainer.monitor, trainer.dual, space.points
-    if type(trainer).run_solver is not Trainer.run_solver or monitor.detailed:
+    if type(trainer).run_solver is not Trainer.run_solver or monitor.counts_steps:
         return False
-    if trainer.solver.name != "auto" or monitor.max_steps < np.inf or dual.coupled:
+    if trainer.solver.name != "auto" or dual.coupled:
         return False
     losses = sum(not dual.is_bound_on_margin(term) for term in dual.multipliers)
     is_held = type(points) is MatrixFeatures if space.is_explicit else points.may_cache

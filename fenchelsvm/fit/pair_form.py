@@ -22,7 +22,7 @@ from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.solvers.smo.batch import solve_batch
 
 SMALL_PAIR = 600  # rows; Newton's method or a linear one may suit a larger pair
-WORTH_SHARING_NS = 6.0  # saved on a value within a class, which must repay its copying
+WORTH_COPYING_NS = 6.0  # saved on a value within a class, which must repay its copying
 AIM = 0.7  # of tol
 TIGHTENINGS = 2  # of the aim, where a strong ridge or a margin makes its unit smaller
 SMALLEST_MARGIN = 1e-6  # below it, 1 − ρ would lose too many digits
@@ -145,7 +145,7 @@ class Pairs:
         points = task.by_class[_ranges(task.starts, sizes)]
         places = _ranges((sizes.cumsum() - sizes)[classes], self.sizes[runs])
         columns = task.space.points.take(points)
-        if columns.entry_ns * (1 - 2 / len(sizes)) >= WORTH_SHARING_NS:
+        if columns.entry_ns * (1 - 2 / len(sizes)) >= WORTH_COPYING_NS:
             columns, order = columns.as_columns()
             places = order[places]
         given = columns, places, cuts - cuts[0]

@@ -200,12 +200,10 @@ def centred_linear(X: Matrix) -> tuple[MatrixFeatures, Array | None]:
     """Features without large offsets, such as timestamps, and what was taken off."""
     sample = X[:: -(-X.shape[0] // SAMPLE_ROWS)]
     if not sparse.issparse(X) and sample.size > WIDE_SAMPLE:
-        some = sample[
-            ::8
-        ]  # in which such a column has a mean of nearly 3 spreads or more
-        if not (
-            some.sum(axis=0) ** 2 > 0.85 * len(some) * squared_norms(some, 0)
-        ).any():
+        # Even in these rows, such a column has a mean of nearly 3 spreads or more.
+        some = sample[::8]
+        is_far = some.sum(axis=0) ** 2 > 0.85 * len(some) * squared_norms(some, 0)
+        if not is_far.any():
             return MatrixFeatures(X), None
     mean = np.asarray(sample.mean(axis=0))
     spread = np.sqrt((squared_norms(sample, 0) / sample.shape[0] - mean**2).clip(0))
