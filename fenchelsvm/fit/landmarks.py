@@ -6,7 +6,7 @@ weighted mean of its rows (K. Zhang, I. Tsang and J. Kwok, ICML, 2008).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from fenchelsvm.fit.data import Data
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.sums import pieces
+from fenchelsvm.kernels.threads import side_by_side
 from fenchelsvm.model.kernels import RBF, Kernel, Laplacian, Precomputed
 
 ROWS_PER_LANDMARK, LEAST_ROWS, MOST_VALUES = 20, 2000, 2**23  # of the sample
@@ -75,14 +76,17 @@ def _distinct(X: Matrix, weights: Array) -> tuple[Matrix, Array]:
     return X[first], np.bincount(which, weights)
 
 
-def _most_alike(points: Gram, others: Gram) -> Iterator[tuple[Index, Array]]:
+def _most_alike(points: Gram, others: Gram) -> Iterable[tuple[Index, Array]]:
     if points.is_on_device:
         from fenchelsvm.kernels.cuda.blocks import most_alike
 
         return most_alike(points, others)
-    parts = pieces(np.arange(len(points)), len(others))
-    blocks = (points.take(part).block(others) for part in parts)
-    return ((K.argmax(axis=1), K.max(axis=1)) for K in blocks)
+
+    def best(part: Index) -> tuple[Index, Array]:
+        K = points.take(part).block(others)
+        return (places := K.argmax(axis=1)), K[np.arange(len(K)), places]
+
+    return side_by_side(best, pieces(np.arange(len(points)), len(others)))
 
 
 def _centres(kernel: Kernel, X: Matrix, weights: Array, centres: Matrix) -> Matrix:

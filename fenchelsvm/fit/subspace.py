@@ -31,6 +31,7 @@ from fenchelsvm.solvers.newton.memory import available
 
 MOST_EXPLICIT = 4000  # rows whose whole span gets a basis
 WORTH_KEEPING_NS = 1.0  # a kernel value that costs less is computed as fast as read
+LEAST_SHARE = 0.2  # of the kernel values, below which none are kept
 MOST_CONDITION = 1e8  # of K_mm, up to which the basis is applied to sums of squares
 
 
@@ -87,7 +88,8 @@ def subspace_features(
 def _on_processors(
     landmarks: Gram, everything: Gram | None, data: Data
 ) -> tuple[Features, Callable[[Array], Array]]:
-    basis, condition = orthonormal_basis(landmarks)
+    chosen, basis, condition = orthonormal_basis(landmarks)
+    count, landmarks = len(landmarks), landmarks.take(chosen)
     inside = basis if condition > MOST_CONDITION else None
     columns = _Columns(landmarks, inside, everything)
     if data.client is None or everything is not None:
@@ -95,7 +97,16 @@ def _on_processors(
     else:
         X = ClusterMatrix.of(data.client, data.X)
         features = ClusterBlocks.of(X, data.rows, columns.of)
-    return InBasis(features, basis) if inside is None else features, basis.__matmul__
+    if inside is None:
+        features = InBasis(features, basis)
+        features.landmarks = landmarks
+
+    def coefficients(weights: Array) -> Array:
+        found = np.zeros((count, *weights.shape[1:]))
+        found[chosen] = basis @ weights
+        return found
+
+    return features, coefficients
 
 
 def _on_device(
@@ -126,11 +137,13 @@ class _Columns:
         rows = np.arange(X.shape[0]) if rows is None else rows
         values = X.size / X.shape[0]
         # Keeping a few blocks of kernel values saves less than keeping all the points.
-        fits = 8 * len(rows) * len(self.landmarks) <= kept_bytes
-        is_dear = self.landmarks.entry_ns > WORTH_KEEPING_NS * (1 if fits else 4)
-        is_dear &= not on_gpu()
-        held = len(self.landmarks) if is_dear else 1.5 * values + 4
-        height = max(int(resources().streamed_entries / max(held, values)), 64)
+        share = kept_bytes / (8 * len(rows) * (count := len(self.landmarks)))
+        is_dear = self.landmarks.entry_ns > WORTH_KEEPING_NS * (1 if share >= 1 else 4)
+        is_dear &= share > LEAST_SHARE and not on_gpu()
+        held = count if is_dear else 1.5 * values + 4
+        # Each block has a Gram matrix of its own, which its rows must outweigh.
+        entries = max(resources().streamed_entries, 0 if on_gpu() else count**2 / 4)
+        height = max(int(entries / max(held, values)), 64)
         kept = int(kept_bytes / (8 * held * height))
         parts = [rows[top : top + height] for top in range(0, len(rows), height)]
 

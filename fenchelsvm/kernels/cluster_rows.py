@@ -186,9 +186,9 @@ def _apply(block: Matrix, recipe: Recipe, method: str, *arguments: Any) -> Array
     return getattr(recipe(block), method)(*arguments)
 
 
-def _weighted(block: Matrix, recipe: Recipe, method: str, by_row: Array) -> Array:
-    """Rows that do not count need no features."""
-    used = np.flatnonzero(by_row.reshape(len(by_row), -1).any(axis=1))
-    if len(used) < len(by_row) / 2:
-        block, by_row = block[used], by_row[used]
-    return _apply(block, recipe, method, by_row)
+def _weighted(block: Matrix, recipe: Recipe, method: str, *by_row: Array) -> Array:
+    """Rows that are zero in the last array do not count, and need no features."""
+    used = np.flatnonzero(by_row[-1].reshape(block.shape[0], -1).any(axis=1))
+    if len(used) < block.shape[0] / 2:
+        block, by_row = block[used], tuple(each[used] for each in by_row)
+    return _apply(block, recipe, method, *by_row)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
+
+if TYPE_CHECKING:
+    from fenchelsvm.kernels.span import Span
 
 
 class _Extended(Features):
@@ -105,6 +108,16 @@ class WithOrigin(_Extended):
 
     def single_normal(self, weights: Array) -> Array:
         return self.base.single_normal(weights[: len(self.base)])
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        n, width = len(self.base), self.width
+        matrix = self.base.bordered(E[:n], weights[:n], single)
+        matrix[width:, width:] += E[n:].T * weights[n:] @ E[n:]
+        return matrix
+
+    def before_basis(self) -> tuple[Features, Span] | None:
+        found = self.base.before_basis()
+        return found and (WithOrigin(found[0], self.count), found[1])
 
     def column_squares(self, weights: Array) -> Array:
         return self.base.column_squares(weights[: len(self.base)])

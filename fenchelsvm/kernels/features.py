@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.simd import WIDE_REGISTERS
 from fenchelsvm.kernels.sums import pieces, weighted_gram
 from fenchelsvm.late import late
+
+if TYPE_CHECKING:
+    from fenchelsvm.kernels.span import Span
 
 SPARSE_NS, DENSE_NS, BLAS_NS = 0.7, 0.2, 0.05  # of one multiply-add
 GRAM_NS = 0.025 if WIDE_REGISTERS else 0.04  # the same in a Gram matrix
@@ -71,6 +74,10 @@ class Features(Gram):
         weighted = E.T * weights
         side = np.array([self.steering_adjoint(each) for each in weighted])
         return np.block([[inner, side.T], [side, weighted @ E]])
+
+    def before_basis(self) -> tuple[Features, Span] | None:
+        """Kernel values against landmarks, if the features are those in a basis."""
+        return None
 
     def device_rows(self, index: Index) -> Any:
         """`rows` as a CuPy array."""

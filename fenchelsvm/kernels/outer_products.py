@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fenchelsvm.kernels.jit import inline, loop
+from fenchelsvm.kernels.jit import helper, inline, loop
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.simd import (
     PAIR_BYTES,
@@ -26,6 +26,7 @@ from fenchelsvm.kernels.simd import (
 )
 
 HEIGHT, ABREAST = 128, 6  # rows of a strip, and of a tile of the total
+SQUARE = 16  # columns that are mirrored side by side
 
 
 def padded(order: int) -> tuple[int, int]:
@@ -73,9 +74,29 @@ def _add(rows: Any, index: Any, border: Any, roots: Any, strip: Any, out: Any) -
                     for k in range(0, width, 8):
                         prefetch(rows, index[ahead] * width + k)
                     ahead += 1
-    for i in range(order):
-        for j in range(i):
-            out[j, i] = out[i, j]
+    _mirror(out, 0, order)
+
+
+@helper
+def _mirror(matrix: Any, start: int, stop: int) -> None:
+    for left in range(0, stop, SQUARE):
+        for i in range(max(start, left), stop):
+            for j in range(left, min(left + SQUARE, i)):
+                matrix[j, i] = matrix[i, j]
+
+
+@loop
+def mirror(matrix: Any, start: int, stop: int) -> None:
+    """Copy some rows of the lower triangle to the upper one."""
+    _mirror(matrix, start, stop)
+
+
+@loop
+def add_at(total: Any, rows: Any, columns: Any, factor: float, tile: Any) -> None:
+    for i in range(len(rows)):
+        target, source = total[rows[i]], tile[i]
+        for j in range(len(columns)):
+            target[np.uintp(columns[j])] += factor * source[j]
 
 
 @inline

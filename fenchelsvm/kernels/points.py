@@ -85,6 +85,10 @@ class Gram(ABC):
         """An order of the points that speeds up products or SMO, if there is one."""
         return None
 
+    def neighbourly(self) -> Index | None:
+        """An order that keeps neighbours together, if values fade from 1 to 0."""
+        return None
+
     @property
     def padded(self) -> int:
         """The length in whole panels."""

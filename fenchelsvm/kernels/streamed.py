@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fenchelsvm.kernels.features import BLAS_NS, Features
+from fenchelsvm.kernels.features import BLAS_NS, GRAM_NS, Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
-from fenchelsvm.kernels.sums import in_basis, pieces
+from fenchelsvm.kernels.span import Span
+from fenchelsvm.kernels.sums import (
+    WIDE,
+    gram_by_tiles,
+    in_basis,
+    pieces,
+    runs_of,
+    times_upper,
+    weighted_gram,
+)
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 PROBES = 8
+FAINT = 2.0**-26  # a kernel value whose square is lost to rounding
 SAMPLE_ROWS = 500  # give the sizes that only steer a solver or scale a tolerance
 
 
@@ -74,8 +85,8 @@ class RowBlocks(Features):
             yield getattr(self._block(k), method)(*arguments)
 
     def total(self, method: str, jobs: Iterable[tuple[Any, ...]]) -> Any:
-        """The sum of `each`, for jobs (k, one number or vector for each row)."""
-        return sum(self.each(method, jobs))
+        """The sum of `each`, for jobs (k, arrays with an entry for each row)."""
+        return reduce(iadd, self.each(method, jobs))
 
     def on_rows(self, picks: list[tuple[int, Index]]) -> RowBlocks:
         """Some rows of some blocks."""
@@ -89,10 +100,11 @@ class RowBlocks(Features):
         jobs = ((k, *arguments) for k in range(len(self.starts) - 1))
         return np.concatenate([*self.each(method, jobs)])
 
-    def _summed(self, method: str, by_row: Array, zero: Array) -> Array:
-        """A block whose share of `by_row` is zero is not even made."""
-        shares = enumerate(np.split(by_row, self.starts[1:-1]))
-        return zero + self.total(method, (job for job in shares if job[1].any()))
+    def _summed(self, method: str, shape: tuple[int, ...], *by_row: Array) -> Array:
+        """A block whose share of the last array is zero is not even made."""
+        shares = zip(*(np.split(a, self.starts[1:-1]) for a in by_row), strict=True)
+        jobs = [(k, *own) for k, own in enumerate(shares) if own[-1].any()]
+        return self.total(method, jobs) if jobs else np.zeros(shape)
 
     def forward(self, weights: Array) -> Array:
         if not weights.any():
@@ -106,16 +118,19 @@ class RowBlocks(Features):
         return self._everywhere("diagonal_in", basis)
 
     def adjoint(self, coefficients: Array) -> Array:
-        zero = np.zeros((self.width, *coefficients.shape[1:]))
-        return self._summed("adjoint", coefficients, zero)
+        shape = self.width, *coefficients.shape[1:]
+        return self._summed("adjoint", shape, coefficients)
 
     def column_squares(self, weights: Array) -> Array:
-        return self._summed("column_squares", weights, np.zeros(self.width))
+        return self._summed("column_squares", (self.width,), weights)
 
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return self._normal_by_columns(H)
-        return self._summed("normal", H, np.zeros((self.width, self.width)))
+        return self.bordered(np.empty((len(H), 0)), H)
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        return self._summed("bordered", (self.width + E.shape[1],) * 2, E, weights)
 
     def rows(self, index: Index) -> Matrix:
         jobs, order = by_block(self.starts, index)
@@ -179,7 +194,39 @@ class KernelColumns(Features):
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return self._normal_by_columns(H)
-        return self._normal_by_rows(H)
+        return self.bordered(np.empty((len(H), 0)), H)
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        """Under a narrow kernel, a run of neighbours reaches few of the landmarks."""
+        if (order := self._neighbourly) is None:
+            return weighted_gram(self.rows, self.width, weights, self.outer_ns, E)
+        runs = map(self._cut, runs_of(weights, order))
+        return gram_by_tiles(runs, self.width, weights, E, least=FAINT)
+
+    @cached_property
+    def _neighbourly(self) -> Index | None:
+        return self.points.neighbourly() if self.width >= WIDE else None
+
+    def _cut(self, run: Index) -> tuple[Index, Index, Array]:
+        """The run, the landmarks that it reaches, and its values against those."""
+        points = self.points.take(run)
+        sums = self.landmarks.product(points, np.ones(len(run)))
+        if not len(near := np.flatnonzero(sums >= FAINT)):
+            return run, near, np.empty((len(run), 0))
+        K = points.block(self.landmarks.take(near))
+        reached = K.max(axis=0) >= FAINT
+        if reached.mean() > 0.95:
+            return run, near, K
+        return run, near[reached], K.compress(reached, axis=1)
+
+    @cached_property
+    def outer_ns(self) -> float:  # type: ignore[override]
+        if (order := self._neighbourly) is None:
+            return super().outer_ns
+        runs = runs_of(np.ones(len(self)), order)
+        some = runs[len(runs) // 8 :: -(-len(runs) // 4)]
+        near = np.array([len(self._cut(run)[1]) for run in some])
+        return self.row_ns + float(np.mean(3 * near + GRAM_NS * near**2 / 2))
 
     def column_squares(self, weights: Array) -> Array:
         parts = pieces(np.flatnonzero(weights), self.width)
@@ -197,15 +244,23 @@ class KernelColumns(Features):
 
 
 class InBasis(Features):
-    """F·basis. Wherever it can, the basis is applied to a sum and not to each row.
+    """F·basis, for an upper triangular basis of the `landmarks`.
 
-    In `normal` that squares the basis's condition number, so it may be ruled out.
+    Wherever it can, the basis is applied to a sum and not to each row. In `normal`
+    that squares the basis's condition number, so it may be ruled out.
     """
+
+    landmarks: Gram | None = None
 
     def __init__(self, base: Features, basis: Array, by_rows: bool = False) -> None:
         self.base, self.basis, self.by_rows = base, basis, by_rows
         self.width, self.entry_ns = basis.shape[1], base.entry_ns
         self.normal_ns = 0.0 if by_rows else BLAS_NS * basis.size * self.width
+
+    def before_basis(self) -> tuple[Features, Span] | None:
+        if self.landmarks is None:
+            return None
+        return self.base, Span(self.landmarks, self.basis)
 
     def __len__(self) -> int:
         return len(self.base)
@@ -216,7 +271,9 @@ class InBasis(Features):
 
     @property
     def outer_ns(self) -> float:
-        return super().outer_ns + self.by_rows * BLAS_NS * self.basis.size
+        if not self.by_rows:
+            return self.base.outer_ns
+        return super().outer_ns + GRAM_NS * self.basis.size
 
     def forward(self, weights: Array) -> Array:
         return self.base.forward(self.coefficients(weights))
@@ -233,16 +290,25 @@ class InBasis(Features):
         for part in pieces(index, self.base.width):
             raw = dense(self.base.rows(part))
             with blas_for(2 * raw.size * self.width):
-                np.matmul(raw, self.basis, out=out[top : top + len(part)])
+                times_upper(raw, self.basis, out[top : top + len(part)])
             top += len(part)
         return out
 
     def normal(self, H: Any) -> Array:
         if sparse.issparse(H):
             return self._normal_by_columns(H)
-        if self.by_rows or np.count_nonzero(H) < self.width:
-            return self._normal_by_rows(H)
-        return in_basis(self.base.normal(H), self.basis)
+        return self.bordered(np.empty((len(H), 0)), H)
+
+    def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
+        if self.is_on_device:
+            return super().bordered(E, weights)
+        if self.by_rows or np.count_nonzero(weights) < self.width:
+            return weighted_gram(self.rows, self.width, weights, self.outer_ns, E)
+        matrix, width = self.base.bordered(E, weights), self.width
+        matrix[:width, :width] = in_basis(matrix[:width, :width], self.basis)
+        matrix[width:, :width] = matrix[width:, :width] @ self.basis
+        matrix[:width, width:] = matrix[width:, :width].T
+        return matrix
 
     def _sample(self, weights: Array) -> Array:
         """Evenly spaced rows, each of which stands for the same share of the weight."""
@@ -273,4 +339,6 @@ class InBasis(Features):
     def take(self, index: Index) -> Features:
         if len(index) * self.width <= resources().block_entries:
             return MatrixFeatures(self.rows(index))
-        return type(self)(self.base.take(index), self.basis, self.by_rows)
+        part = type(self)(self.base.take(index), self.basis, self.by_rows)
+        part.landmarks = self.landmarks
+        return part

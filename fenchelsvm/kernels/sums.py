@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
 from fenchelsvm.kernels.matrices import Array, Index
-from fenchelsvm.kernels.outer_products import add_outer_products, padded
+from fenchelsvm.kernels.outer_products import add_at, add_outer_products, mirror, padded
 from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.threads import (
     LONGEST_SLICE_NS,
     WORTH_SHARING_NS,
+    in_slices,
     raise_if_abandoned,
     side_by_side,
     thread_count,
 )
 
 TILE, WIDE = 1024, 1536  # columns of a tile of a Gram matrix, and from which it has any
-TILE_ROWS, BAND = 2048, 512
+TILE_ROWS, BAND = 1024, 512
 FEW_ENTRIES = 2**15  # for which compiling a loop would never pay
 
 
 def pieces(index: Index, width: int) -> list[Index]:
     """The index, cut so that each piece's rows of this width make a small block."""
-    return np.array_split(index, 1 + len(index) * width // resources().block_entries)
+    count = 1 + len(index) * width // resources().block_entries
+    return np.array_split(index, min(count, max(len(index), 1)))
 
 
 def summed_over(
@@ -68,20 +70,20 @@ def weighted_gram(
 
     The dense `rows` are stored, or are made by their numbers.
     """
+    extra = np.empty((len(weights), 0)) if border is None else border
+    order = width + extra.shape[1]
+    make = rows if callable(rows) else rows.__getitem__
+    if order >= WIDE:
+        columns = np.arange(width)
+        runs = ((run, columns, make(run)) for run in runs_of(weights))
+        return gram_by_tiles(runs, width, weights, extra, kind)
     if weights.min(initial=0.0) < 0:
         halves = weights.clip(0), (-weights).clip(0)
         up, down = (weighted_gram(rows, width, h, row_ns, border) for h in halves)
         return up - down
     used = np.flatnonzero(weights != 0)
-    extra = np.empty((len(weights), 0)) if border is None else border
-    roots, order = np.sqrt(weights[used]), width + extra.shape[1]
+    roots = np.sqrt(weights[used])
     extra = extra[used] if len(used) < len(extra) else extra
-    make = rows if callable(rows) else rows.__getitem__
-
-    def scaled(places: slice) -> Array:
-        part = make(used[places])
-        part = np.hstack([part, extra[places]]) if order > width else part
-        return np.multiply(part, roots[places, None], dtype=kind, casting="same_kind")
 
     def add(total: Array, start: int, stop: int) -> None:
         if not callable(rows):
@@ -94,49 +96,87 @@ def weighted_gram(
             index = np.arange(len(part))
             add_outer_products(part, index, extra[own], roots[own], kind, total)
 
-    if order >= WIDE:
-        return _by_tiles(scaled, len(used), order)
     if len(used) * order < FEW_ENTRIES:
-        return np.asarray((part := scaled(slice(len(used)))).T @ part, np.float64)
+        part = np.hstack([make(used), extra]) * roots[:, None]
+        return part.T @ part
     total = summed_over(add, padded(order), len(used), len(used) * row_ns)
     return total[:order, :order].copy()
 
 
-def _by_tiles(rows: Callable[[slice], Array], count: int, width: int) -> Array:
-    """A short slice of wide rows would spend its time adding to the total. So threads
-    share tiles of the total, which also keeps each call short for Ctrl-C."""
-    total = np.zeros((width, width))
-    bands = [slice(left, left + TILE) for left in range(0, width, TILE)]
+def runs_of(weights: Array, order: Index | None = None) -> list[Index]:
+    """The rows that have a weight, in short runs of one sign."""
+    order = np.arange(len(weights)) if order is None else order
+    signed = order[weights[order] > 0], order[weights[order] < 0]
+    counts = ((used, -(-len(used) // TILE_ROWS)) for used in signed if len(used))
+    return [run for used, count in counts for run in np.array_split(used, count)]
 
-    def add_tile(part: Array, tile: tuple[slice, slice]) -> None:
-        total[tile] += part[:, tile[0]].T @ part[:, tile[1]]
 
-    tiles = [*combinations_with_replacement(bands, 2)]
-    for top in range(0, count, TILE_ROWS):
-        side_by_side(partial(add_tile, rows(slice(top, top + TILE_ROWS))), tiles)
-    for upper, lower in combinations(bands, 2):
-        total[lower, upper] = total[upper, lower].T
+def gram_by_tiles(
+    runs: Iterable[tuple[Index, Index, Array]],
+    width: int,
+    weights: Array,
+    border: Array,
+    kind: Any = np.float64,
+    least: float = 0.0,
+) -> Array:
+    """`weighted_gram` of wide rows, whose values below `least` count as zero.
+
+    A run holds row numbers, the rising columns in which they are not zero, and those
+    values. Threads share tiles of the total, which keeps each call short for Ctrl-C.
+    """
+    order = width + border.shape[1]
+    total, last = np.zeros((order, order)), np.arange(width, order)
+
+    def add_run(run: Index, columns: Index, values: Array) -> None:
+        places, roots = np.append(columns, last), np.sqrt(np.abs(weights[run, None]))
+        part, sign = np.empty((len(run), len(places)), kind), np.sign(weights[run[0]])
+
+        def scale(start: int, stop: int) -> None:
+            rows, own = slice(start, stop), values[start:stop]
+            own = own * (own >= least) if least else own
+            np.multiply(own, roots[rows], part[rows, : len(columns)], casting="unsafe")
+            part[rows, len(columns) :] = border[run[rows]] * roots[rows]
+
+        def add_tile(tile: tuple[Index, Index]) -> None:
+            left, right = (slice(band[0], band[-1] + 1) for band in tile)
+            found = part[:, right].T @ part[:, left]
+            add_at(total, places[right], places[left], sign, found)
+
+        in_slices(scale, len(run), 2 * part.size)
+        count = max(-(-len(places) // TILE), min(2, len(places)))
+        bands = np.array_split(np.arange(len(places)), count) if count else []
+        tiles = combinations_with_replacement(bands, 2)
+        side_by_side(add_tile, sorted(tiles, key=lambda tile: tile[0] is tile[1]))
+
+    for run in runs:
+        add_run(*run)
+    in_slices(partial(mirror, total), order, total.size)
     return total
 
 
-def in_basis(matrix: Array, basis: Array) -> Array:
-    """basisᵀ·matrix·basis, for a symmetric matrix.
+def times_upper(rows: Array, upper: Array, out: Array) -> None:
+    """out = rows·upper, without most of the zeros of that triangular matrix."""
+    band = max(len(upper) // 8, BAND // 4)
+    for left in range(0, len(upper), band):
+        right = left + band
+        np.matmul(rows[:, :right], upper[:right, left:right], out=out[:, left:right])
 
-    A basis from a pivoted factor is triangular, which spares two thirds of the work.
-    """
-    out, width = np.empty((basis.shape[1],) * 2), basis.shape[1]
-    firsts = (basis != 0).argmax(axis=1)  # each row is zero before this column
+
+def in_basis(matrix: Array, upper: Array) -> Array:
+    """upperᵀ·matrix·upper, for a symmetric matrix and an upper triangular one."""
+    out = np.empty(upper.shape)
 
     def fill(left: int) -> None:
-        band, right = slice(left, left + BAND), min(left + BAND, width)
-        used = firsts < right
-        own = basis[used, band]
-        parts = pieces(np.flatnonzero(used), len(used))
-        half = np.vstack([matrix[part].compress(used, axis=1) @ own for part in parts])
-        for top in range(0, right, BAND):
+        band, right = slice(left, left + BAND), min(left + BAND, len(upper))
+        tops = range(0, right, BAND)
+        half = np.empty((right, right - left))
+        for top in tops:
             rows = slice(top, min(top + BAND, right))
-            out[rows, band] = basis[used, rows].T @ half
+            np.matmul(matrix[rows, :right], upper[:right, band], out=half[rows])
+        for top in tops:
+            rows = slice(top, min(top + BAND, right))
+            out[rows, band] = upper[: rows.stop, rows].T @ half[: rows.stop]
             out[band, rows] = out[rows, band].T
 
-    side_by_side(fill, range(0, width, BAND)[::-1])
+    side_by_side(fill, range(0, len(upper), BAND)[::-1])
     return out

@@ -111,6 +111,12 @@ class TilePoints(Gram):
             return spatial_order(self.embedded.Z[self.index])
         return self._order
 
+    def neighbourly(self) -> Index | None:
+        if self.embedded.cells is not None:
+            return np.argsort(self.index)
+        is_fading = self.embedded.formula.decay and self.embedded.Z.shape[1]
+        return spatial_order(self.embedded.Z[self.index]) if is_fading else None
+
     @cached_property
     def _order(self) -> Index | None:
         index = self.index

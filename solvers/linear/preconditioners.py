@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
@@ -16,9 +15,11 @@ from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.device import GPU_LEAD
 from fenchelsvm.kernels.features import BLAS_NS, Features
 from fenchelsvm.kernels.matrices import Array, Index, dense
+from fenchelsvm.kernels.span import Span
 from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.kernels.threads import blas_for
-from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve
+from fenchelsvm.solvers.linalg import Operator
+from fenchelsvm.solvers.linear.factored import Factored
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.costs import cholesky_ns
 from fenchelsvm.solvers.newton.memory import available
@@ -56,6 +57,7 @@ def plans(form: DualForm) -> list[Plan]:
     """By rising cost."""
     features, outputs = form.points, form.outputs
     assert isinstance(features, Features)
+    normal_ns = 0.0 if features.before_basis() else features.normal_ns
     count, width = len(features), features.width + form.E.shape[1]
     found = [Plan(0, False, False, count * features.row_ns, 0.0)]
     rows = ROWS_PER_COLUMN * width
@@ -67,7 +69,7 @@ def plans(form: DualForm) -> list[Plan]:
         single = may_round and (joint or features.can_round) and each > WORTH_SINGLE_NS
         costs = (
             cholesky_ns(order) / (GPU_LEAD if on_device else 1)
-            + features.normal_ns
+            + normal_ns
             + 10 * count
             + 15 * joint * order**2,
             each / (2.5 if single else 1.3),
@@ -107,6 +109,7 @@ class Preconditioner:
             del self.plans[0]
         self.curvature, self.since_made, self.since_taken = np.zeros(0), 0.0, 0.0
         self.whiten: Operator | None = None
+        self.exact: Factored | None = None
         self.leverages: Array | None = None
         self.random = np.random.default_rng(0)
 
@@ -134,6 +137,8 @@ class Preconditioner:
         self.since_taken += self.step_ns * is_slow
         if len(self.curvature):
             cost, gain = self._cost(own, curvature), (steps_left - 1) * self.step_ns
+            if self.exact and self._is_corrected(self.exact, curvature, cost):
+                return True
             is_exact = own.rows == len(curvature) and not better
             is_cheap = cost < self.step_ns / 2 or (is_slow and is_exact)
             change = 0.0 if self.is_diagonal else self._change(curvature)
@@ -155,6 +160,20 @@ class Preconditioner:
         self.curvature, self.since_made = curvature, 0.0
         self.times = self._inverse(self.plans[0], curvature)
         return True
+
+    def _is_corrected(self, exact: Factored, curvature: Array, rival_ns: float) -> bool:
+        """Follow the few rows that have crossed a break point, if that is cheap."""
+        form, changes = self.losses.form, (curvature - self.curvature)[:, 0]
+        assert isinstance(form.points, Features)
+        rows = np.flatnonzero(changes != 0)
+        cost = exact.correction_ns(len(rows))
+        if not len(rows) or cost > min(rival_ns, 2 * self.since_made):
+            return False
+        features = (form.points.before_basis() or [form.points])[0]
+        D = np.hstack([dense(features.rows(rows)), form.E[rows]])
+        if is_done := exact.correct(D, changes[rows]):
+            self.curvature, self.since_made = curvature, 0.0
+        return is_done
 
     def _skip_samples(self, excess: float) -> None:
         """Under a piecewise quadratic loss, the matrix of all rows is paid for once.
@@ -207,6 +226,7 @@ class Preconditioner:
         factors = sampled_rows(
             mean * self._importance(mean) if is_sampled else mean, plan.rows
         )
+        self.times, self.whiten, self.exact = np.copy, None, None  # frees the memory
         if features.is_on_device and not plan.joint:
             from fenchelsvm.kernels.cuda.subspace import normal_inverse
 
@@ -220,18 +240,25 @@ class Preconditioner:
                 None if shared is None else shared[rows] * root,
             )
             matrix = _joint(form, rows, *own, plan, self.deadline)
-            ridge = ridge.repeat(form.outputs)
-        elif self._is_updated(plan):
+            return self._solver(matrix, ridge.repeat(form.outputs), None, plan)
+        features, span = features.before_basis() or (features, None)
+        if self._is_updated(plan):
             normal = partial(features.bordered, E)
-            matrix = self.running.updated(mean * factors, normal, ridge).copy()
+            matrix = self.running.updated(mean * factors, normal, ridge)
         else:
             matrix = _sampled(features, E, mean * factors, plan.single)
-        np.einsum("ii->i", matrix)[:] += ridge
+        return self._solver(matrix, ridge, span, plan)
+
+    def _solver(
+        self, matrix: Array, ridge: Array, span: Span | None, plan: Plan
+    ) -> Operator:
         boost = 1e-6 if plan.single else 1e-14
-        if (R := cholesky(matrix.copy, boost, deadline=self.deadline)) is None:
+        if not (found := Factored.of(matrix, ridge, span, boost, self.deadline)):
             return np.copy
-        self.whiten = partial(solve_triangular, R, check_finite=False)
-        return lambda right: cholesky_solve(R, right.reshape(len(R), -1)).ravel()
+        self.whiten = found.whiten
+        if self._is_updated(plan) and self.losses.form.outputs == 1:
+            self.exact = found
+        return found.solve
 
     def _importance(self, curvature: Array) -> Array | float:
         """The rows' leverages under the last factor, from a few random projections.

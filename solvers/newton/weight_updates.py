@@ -48,7 +48,7 @@ class RunningNormal:
         factor, change = self._change(curvature)
         matrix = normal(change)
         if factor:
-            matrix += factor * self.matrix
+            matrix += self.matrix if factor == 1 else factor * self.matrix
             self.peak = np.maximum(factor * self.peak, np.diagonal(matrix))
             if not (self.peak <= self.shrinkage * (np.diagonal(matrix) + ridge)).all():
                 factor, matrix = 0.0, normal(curvature)

@@ -1,0 +1,88 @@
+"""Solving with a Hessian in (w, b), also after some rows' curvatures have changed."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lu_factor, lu_solve, solve_triangular
+
+from fenchelsvm.kernels.features import BLAS_NS, GRAM_NS
+from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.span import Span
+from fenchelsvm.kernels.threads import blas_for
+from fenchelsvm.solvers.linalg import cholesky, cholesky_solve
+
+CORRECTION_NS = 300_000  # of the interpreter's part
+MOST_GAIN = 1e5  # by which a correction may change an eigenvalue; it loses those digits
+SLICE_NS = 4e8  # of one call, which Ctrl-C has to wait for
+
+
+class Factored:
+    """A Cholesky factor, with corrections of low rank by Woodbury's identity.
+
+    With a `span`, the matrix is that of the kernel values. To bring it into the basis
+    would cost several times as much as its factor, so the vectors leave the basis.
+    """
+
+    def __init__(self, factor: Array, span: Span | None) -> None:
+        self.factor, self.span = factor, span
+        self.corrections: list[tuple[Array, tuple[Array, Array]]] = []
+
+    @classmethod
+    def of(
+        cls,
+        matrix: Array,
+        ridge: Array,
+        span: Span | None,
+        boost: float,
+        deadline: float,
+    ) -> Factored | None:
+        """Of matrix + diag(ridge); None if that is far from definite."""
+
+        def ridged() -> Array:
+            found, first = matrix.copy(), len(span.basis) if span else 0
+            np.einsum("ii->i", found)[first:] += ridge[first:]
+            if span:
+                span.add_ridge(found, ridge[0])
+            return found
+
+        factor = cholesky(ridged, boost, deadline=deadline)
+        return None if factor is None else cls(factor, span)
+
+    def _divided(self, right: Array, transposed: bool = False) -> Array:
+        return self.span.divided(right, transposed) if self.span else right
+
+    def _solved(self, right: Array) -> Array:
+        x = cholesky_solve(self.factor, right)
+        for V, middle in self.corrections:
+            x -= V @ lu_solve(middle, V.T @ right, check_finite=False)
+        return x
+
+    def solve(self, right: Array) -> Array:
+        """For a flattened matrix, with a column for each output that shares it."""
+        right = self._divided(right.reshape(len(self.factor), -1), True)
+        return self._divided(self._solved(right)).ravel()
+
+    def whiten(self, right: Array) -> Array:
+        """R⁻¹·right, for the RᵀR that was factored."""
+        return self._divided(solve_triangular(self.factor, right, check_finite=False))
+
+    def correction_ns(self, count: int) -> float:
+        """Corrections may take half as much memory as the factor."""
+        order = len(self.factor)
+        rank = count + sum(V.shape[1] for V, _ in self.corrections)
+        each = order * (10 + GRAM_NS * (order + 2 * rank)) + BLAS_NS * count**2
+        return CORRECTION_NS + count * each if 2 * rank < order else np.inf
+
+    def correct(self, rows: Array, changes: Array) -> bool:
+        """Add rowsᵀ·diag(changes)·rows, unless that would lose too many digits."""
+        work = len(rows) * self.factor.size
+        parts = np.array_split(rows, min(1 + work * GRAM_NS // SLICE_NS, len(rows)))
+        with blas_for(2 * work):
+            V = np.hstack([self._solved(part.T) for part in parts])
+            middle = rows @ V
+            gains = 1 + changes * np.diagonal(middle)
+            if not ((gains > 1 / MOST_GAIN) & (gains < MOST_GAIN)).all():
+                return False
+            middle[np.diag_indices(len(rows))] = gains / changes
+            self.corrections.append((V, lu_factor(middle, check_finite=False)))
+        return True
