@@ -27,7 +27,8 @@ from fenchelsvm.kernels.streamed import InBasis
 from fenchelsvm.model.binding import Sample
 from fenchelsvm.model.operators import Affine
 from fenchelsvm.model.problem import Problem
-from fenchelsvm.solvers.linear.preconditioners import ROWS_PER_COLUMN, sampled_rows
+from fenchelsvm.solvers.linear.gram_samples import sampled_rows
+from fenchelsvm.solvers.linear.plans import ROWS_PER_COLUMN
 from fenchelsvm.solvers.linear.quasi_newton import QuasiNewton
 from fenchelsvm.solvers.linear.sharded import Checked, Shard, ShardedQuasiNewton
 from fenchelsvm.solvers.linear.smooth import SmoothLosses

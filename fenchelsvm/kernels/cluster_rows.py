@@ -110,6 +110,7 @@ class ClusterBlocks(RowBlocks):
     def __init__(self, X: ClusterMatrix, recipe: Any, example: Features) -> None:
         super().__init__(X.heights, lambda _: example, 0)
         self.X, self.recipe, self._ways = X, recipe, cycle((-1, 1))
+        self.can_mix = False  # the sums would travel
 
     @classmethod
     def of(cls, X: ClusterMatrix, rows: Index, recipe: Recipe) -> ClusterBlocks:

@@ -47,7 +47,7 @@ class WithOrigin(_Extended):
 
     def __init__(self, base: Features, count: int = 1) -> None:
         super().__init__(base)
-        self.count = count
+        self.count, self.can_mix = count, base.can_mix
 
     def __len__(self) -> int:
         return len(self.base) + self.count
@@ -114,6 +114,13 @@ class WithOrigin(_Extended):
         matrix = self.base.bordered(E[:n], weights[:n], single)
         matrix[width:, width:] += E[n:].T * weights[n:] @ E[n:]
         return matrix
+
+    def mixed_rows(self, A: Any) -> Matrix:
+        return self.base.mixed_rows(A[:, : len(self.base)])
+
+    @property
+    def mixed_outer_ns(self) -> float:
+        return self.base.mixed_outer_ns
 
     def before_basis(self) -> tuple[Features, Span] | None:
         found = self.base.before_basis()

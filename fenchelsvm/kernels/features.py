@@ -32,6 +32,8 @@ class Features(Gram):
     width: int
     can_round = False
     """Whether `single_normal` is faster than `normal`."""
+    can_mix = False
+    """Whether `mixed_rows` costs little more than a product."""
     normal_ns = 0.0
     """The rough cost of `normal`, beside that of its rows."""
 
@@ -75,6 +77,11 @@ class Features(Gram):
         side = np.array([self.steering_adjoint(each) for each in weighted])
         return np.block([[inner, side.T], [side, weighted @ E]])
 
+    def mixed_rows(self, A: Any) -> Matrix:
+        """A·F, for a CSR matrix A."""
+        touched = np.unique(A.indices).astype(np.intp)
+        return A[:, touched] @ self.rows(touched)
+
     def before_basis(self) -> tuple[Features, Span] | None:
         """Kernel values against landmarks, if the features are those in a basis."""
         return None
@@ -104,6 +111,11 @@ class Features(Gram):
         """The rough cost of one row in `normal`."""
         by_entry = SPARSE_NS * self.row_entries**2 / 2
         return self.row_ns + min(by_entry, self.width + GRAM_NS * self.width**2 / 2)
+
+    @property
+    def mixed_outer_ns(self) -> float:
+        """The same for a dense one of the `mixed_rows`, beside the mixing."""
+        return self.width + GRAM_NS * self.width**2 / 2
 
     @property
     def _unit_ns(self) -> float:

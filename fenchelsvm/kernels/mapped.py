@@ -200,9 +200,7 @@ class MappedFeatures(Features):
         return self.base.adjoint(self.A.T @ coefficients)
 
     def rows(self, index: Index) -> Matrix:
-        A = self.A[index]
-        touched = np.unique(A.indices).astype(np.intp)
-        return A[:, touched] @ self.base.rows(touched)
+        return self.base.mixed_rows(self.A[index])
 
     def normal(self, H: Any) -> Array:
         H = self.A.T @ (H if sparse.issparse(H) else sparse.diags_array(H)) @ self.A

@@ -28,6 +28,7 @@ from fenchelsvm.kernels.sums import (
 from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 PROBES = 8
+UNSTORED = 0.7  # the share of its cost for a kernel value that is only added up
 FAINT = 2.0**-26  # a kernel value whose square is lost to rounding
 SAMPLE_ROWS = 500  # give the sizes that only steer a solver or scale a tolerance
 
@@ -63,6 +64,7 @@ class RowBlocks(Features):
         self.starts, self.make, self.kept = np.cumsum([0, *sizes]), make, kept
         self._blocks: dict[int, Features] = {}
         self.width, self.entry_ns = self.first.width, self.first.entry_ns
+        self.can_mix = self.first.can_mix
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -136,6 +138,18 @@ class RowBlocks(Features):
         jobs, order = by_block(self.starts, index)
         return joined([*self.each("rows", jobs)], order)
 
+    def mixed_rows(self, A: Any) -> Matrix:
+        blocks = [k for k, _ in by_block(self.starts, A.indices)[0]]
+        out = np.zeros((A.shape[0], self.width))
+        for k in blocks:
+            own = A[:, self.starts[k] : self.starts[k + 1]]
+            used = np.flatnonzero(np.diff(own.indptr))
+            [found] = self.each("mixed_rows", [(k, own[used])])
+            if len(blocks) == 1 and len(used) == len(out):
+                return found
+            out[used] += dense(found)
+        return out
+
     def device_rows(self, index: Index) -> Any:
         jobs, order = by_block(self.starts, index)
         return joined([*self.each("device_rows", jobs)], order)
@@ -162,6 +176,10 @@ class RowBlocks(Features):
     def outer_ns(self) -> float:
         return self.first.outer_ns
 
+    @property
+    def mixed_outer_ns(self) -> float:
+        return self.first.mixed_outer_ns
+
 
 class KernelColumns(Features):
     """The kernel values of some points against landmarks, computed at each use."""
@@ -169,15 +187,16 @@ class KernelColumns(Features):
     def __init__(self, points: Gram, landmarks: Gram) -> None:
         self.points, self.landmarks = points, landmarks
         self.width, self.entry_ns = len(landmarks), 1 + len(landmarks) / 20
+        self.can_mix = not points.is_on_device
 
     def __len__(self) -> int:
         return len(self.points)
 
     @property
     def row_ns(self) -> float:
-        return (
-            2 if self.points.is_on_device else 20
-        ) + self.width * self.points.entry_ns
+        if self.points.is_on_device:
+            return 2 + self.width * self.points.entry_ns
+        return 20 + self.width * self.points.entry_ns * UNSTORED
 
     def forward(self, weights: Array) -> Array:
         return self.points.product(self.landmarks, weights)
@@ -187,6 +206,13 @@ class KernelColumns(Features):
 
     def rows(self, index: Index) -> Array:
         return self.points.take(index).block(self.landmarks)
+
+    def mixed_rows(self, A: Any) -> Array:
+        """Each entry of A is a source with one coefficient, and its row an output."""
+        outputs = np.arange(A.shape[0]).repeat(np.diff(A.indptr))
+        layout = A.data, outputs, np.arange(A.nnz + 1)
+        by = sparse.csr_array(layout, (A.nnz, A.shape[0]))
+        return self.landmarks.product(self.points.take(A.indices), by).T
 
     def device_rows(self, index: Index) -> Any:
         return self.points.take(index).device_block(self.landmarks)
@@ -220,7 +246,7 @@ class KernelColumns(Features):
         return run, near[reached], K.compress(reached, axis=1)
 
     @cached_property
-    def outer_ns(self) -> float:  # type: ignore[override]
+    def outer_ns(self) -> float:
         if (order := self._neighbourly) is None:
             return super().outer_ns
         runs = runs_of(np.ones(len(self)), order)
@@ -255,6 +281,7 @@ class InBasis(Features):
     def __init__(self, base: Features, basis: Array, by_rows: bool = False) -> None:
         self.base, self.basis, self.by_rows = base, basis, by_rows
         self.width, self.entry_ns = basis.shape[1], base.entry_ns
+        self.can_mix = base.can_mix
         self.normal_ns = 0.0 if by_rows else BLAS_NS * basis.size * self.width
 
     def before_basis(self) -> tuple[Features, Span] | None:
@@ -271,9 +298,11 @@ class InBasis(Features):
 
     @property
     def outer_ns(self) -> float:
-        if not self.by_rows:
-            return self.base.outer_ns
-        return super().outer_ns + GRAM_NS * self.basis.size
+        return self.row_ns + self.mixed_outer_ns if self.by_rows else self.base.outer_ns
+
+    @property
+    def mixed_outer_ns(self) -> float:
+        return super().mixed_outer_ns * (2.2 if self.by_rows else 1)
 
     def forward(self, weights: Array) -> Array:
         return self.base.forward(self.coefficients(weights))
@@ -286,12 +315,17 @@ class InBasis(Features):
         return self.basis.T @ self.base.adjoint(coefficients)
 
     def rows(self, index: Index) -> Array:
-        out, top = np.empty((len(index), self.width)), 0
-        for part in pieces(index, self.base.width):
-            raw = dense(self.base.rows(part))
+        return self._turned(map(self.base.rows, pieces(index, self.width)), len(index))
+
+    def mixed_rows(self, A: Any) -> Array:
+        return self._turned([self.base.mixed_rows(A)], A.shape[0])
+
+    def _turned(self, parts: Iterable[Matrix], count: int) -> Array:
+        out, top = np.empty((count, self.width)), 0
+        for raw in map(dense, parts):
             with blas_for(2 * raw.size * self.width):
-                times_upper(raw, self.basis, out[top : top + len(part)])
-            top += len(part)
+                times_upper(raw, self.basis, out[top : top + len(raw)])
+            top += len(raw)
         return out
 
     def normal(self, H: Any) -> Array:

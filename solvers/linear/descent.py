@@ -32,7 +32,7 @@ from fenchelsvm.kernels.matrices import Array, Matrix
 from fenchelsvm.kernels.rows import rows_of
 from fenchelsvm.solvers.linear.class_sweeps import class_sweeps
 from fenchelsvm.solvers.linear.extrapolation import Extrapolation
-from fenchelsvm.solvers.linear.preconditioners import plans
+from fenchelsvm.solvers.linear.plans import plans
 from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.costs import Costs
 from fenchelsvm.solvers.newton.proposals import rebalanced

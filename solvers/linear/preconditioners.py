@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
-from fenchelsvm.duality.stop import raise_if_late
 from fenchelsvm.duality.terms import GeneralizedHessian
-from fenchelsvm.kernels.device import GPU_LEAD
-from fenchelsvm.kernels.features import BLAS_NS, Features
-from fenchelsvm.kernels.matrices import Array, Index, dense
+from fenchelsvm.kernels.features import Features
+from fenchelsvm.kernels.matrices import Array, dense
 from fenchelsvm.kernels.span import Span
-from fenchelsvm.kernels.sums import pieces
-from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator
 from fenchelsvm.solvers.linear.factored import Factored
+from fenchelsvm.solvers.linear.gram_samples import (
+    joint_gram,
+    mixed_gram,
+    sampled_gram,
+    sampled_rows,
+)
+from fenchelsvm.solvers.linear.plans import Plan, plans
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
-from fenchelsvm.solvers.newton.costs import cholesky_ns
-from fenchelsvm.solvers.newton.memory import available
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
 FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can last
@@ -30,65 +30,10 @@ CHANGED = 0.15  # a relative change of the curvatures that outdates it
 DIAGONAL_SHARE = 0.01
 MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
 HOPELESS = 4  # if the steps left cost this many plans, that share of one is enough
+LAG = 1.5  # times the steps that a mixed sample promises, beyond which it is slow
 PROBES, PLAIN_SHARE = 4, 0.2
-ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
-WORTH_SINGLE_NS, WORTH_UPDATING_NS = 200, 30  # for each row of a Gram matrix
-LARGE_ORDER = 4000  # beyond it, five such matrices must fit, and the data be larger
-
-
-class Plan(NamedTuple):
-    """The Gram matrix of a sample of `rows`; or its diagonal, if there are none.
-
-    Unless it is `joint`, all outputs share one matrix, of their mean curvature.
-    """
-
-    rows: int
-    joint: bool
-    single: bool
-    fixed_ns: float
-    row_ns: float
-
-    @property
-    def cost_ns(self) -> float:
-        return self.fixed_ns + self.rows * self.row_ns
-
-
-def plans(form: DualForm) -> list[Plan]:
-    """By rising cost."""
-    features, outputs = form.points, form.outputs
-    assert isinstance(features, Features)
-    normal_ns = 0.0 if features.before_basis() else features.normal_ns
-    count, width = len(features), features.width + form.E.shape[1]
-    found = [Plan(0, False, False, count * features.row_ns, 0.0)]
-    rows = ROWS_PER_COLUMN * width
-
-    def add(rows: int, joint: bool, may_round: bool = True) -> None:
-        order = width * (outputs if joint else 1)
-        on_device = features.is_on_device and not joint
-        each = 8 * order + BLAS_NS * order**2 / 2 if joint else features.outer_ns
-        single = may_round and (joint or features.can_round) and each > WORTH_SINGLE_NS
-        costs = (
-            cholesky_ns(order) / (GPU_LEAD if on_device else 1)
-            + normal_ns
-            + 10 * count
-            + 15 * joint * order**2,
-            each / (2.5 if single else 1.3),
-        )
-        plan = Plan(min(rows, count), joint, single, *costs)
-        fits = order <= LARGE_ORDER or (
-            order**2 < count * features.row_entries and 40 * order**2 < available()
-        )
-        if (fits or on_device) and plan not in found:
-            found.append(plan)
-
-    if outputs > 1:
-        add(rows, False)
-    while 2 * rows < count:
-        add(rows, outputs > 1)
-        rows *= 4
-    add(count, outputs > 1)
-    add(count, outputs > 1, may_round=False)
-    return found
+RENEWALS = 3  # that a run takes unless it is quadratic
+WORTH_UPDATING_NS = 30  # for each row of a Gram matrix
 
 
 class Preconditioner:
@@ -101,7 +46,8 @@ class Preconditioner:
 
     def __init__(self, losses: SmoothLosses, step_ns: float, deadline: float) -> None:
         self.losses, self.step_ns, self.deadline = losses, step_ns, deadline
-        self.plans, self.running = plans(losses.form), RunningNormal(MOST_SHRINKAGE)
+        self.plans = plans(losses.form, 1 if losses.is_quadratic else RENEWALS)
+        self.running = RunningNormal(MOST_SHRINKAGE)
         first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * step_ns
         while len(self.plans) > 1 and self.plans[1].cost_ns <= first:
             if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
@@ -112,6 +58,7 @@ class Preconditioner:
         self.exact: Factored | None = None
         self.leverages: Array | None = None
         self.random = np.random.default_rng(0)
+        self.order = losses.form.points.width + losses.form.E.shape[1]  # type: ignore[attr-defined]
 
     @property
     def is_diagonal(self) -> bool:
@@ -125,14 +72,16 @@ class Preconditioner:
         rows = min(plan.rows, int(np.count_nonzero(curvature != 0)))
         if self._is_updated(plan) and curvature.shape[1] == 1:
             rows = self.running.work(curvature[:, 0])
-        leverages = self.step_ns * (0 < rows == plan.rows < len(curvature))
-        return plan.fixed_ns + rows * plan.row_ns + leverages
+        is_drawn = 0 < rows == plan.rows < len(curvature) and not plan.mixed
+        return plan.fixed_ns + rows * plan.row_ns + self.step_ns * is_drawn
 
     def renew(
         self, H: GeneralizedHessian, is_slow: bool, steps_left: float, excess: float
     ) -> bool:
         """Before each step, at `excess` times tol; returns whether it has changed."""
         curvature, (own, *better) = self.losses.curvatures(H, 0.0), self.plans
+        if own.mixed and self.losses.form.outputs == 1:  # its pace is known
+            is_slow &= steps_left > LAG * own.steps(self.order, excess)
         self.since_made += self.step_ns
         self.since_taken += self.step_ns * is_slow
         if len(self.curvature):
@@ -140,7 +89,7 @@ class Preconditioner:
             if self.exact and self._is_corrected(self.exact, curvature, cost):
                 return True
             is_exact = own.rows == len(curvature) and not better
-            is_cheap = cost < self.step_ns / 2 or (is_slow and is_exact)
+            is_cheap = cost < self.step_ns / 2 or (is_slow and (is_exact or own.mixed))
             change = 0.0 if self.is_diagonal else self._change(curvature)
             is_outdated = change > (0.0 if is_cheap else CHANGED)
             is_due = is_outdated and cost <= min(self.since_made, gain)
@@ -148,14 +97,13 @@ class Preconditioner:
             # More digits are no help to a matrix that is out of date.
             helps = better and (better[0][:2] != own[:2] or change < CHANGED)
             price = self._cost(better[0], curvature) if helps and is_slow else math.inf
-            is_hopeless = (
-                self.since_taken > 2 * self.step_ns and gain > HOPELESS * price
-            )
+            is_hopeless = self.since_taken > 2 * self.step_ns and not own.mixed
+            is_hopeless &= gain > HOPELESS * price
             if min(self.since_taken * (HOPELESS if is_hopeless else 1), gain) >= price:
                 self.plans, self.since_taken = better, 0.0
             elif not is_due:
                 return False
-        if not self.since_taken:
+        if self.plans[0] is not own or not len(self.curvature):
             self._skip_samples(excess)
         self.curvature, self.since_made = curvature, 0.0
         self.times = self._inverse(self.plans[0], curvature)
@@ -178,19 +126,19 @@ class Preconditioner:
     def _skip_samples(self, excess: float) -> None:
         """Under a piecewise quadratic loss, the matrix of all rows is paid for once.
 
-        A sample is worth having only if it is cheaper together with its further steps,
-        each of which leaves about 1.5·√(width/rows) of the error.
+        A sample is worth having only if it is cheaper together with its further steps.
         """
-        form = self.losses.form
+        form, is_quadratic = self.losses.form, self.losses.is_quadratic
         if not isinstance(form.terms, ScalarTerms) or form.terms.is_curved:
             return
-        assert isinstance(form.points, Features)
         whole = [plan for plan in self.plans if plan.rows == len(form.E)]
         while whole and 0 < (plan := self.plans[0]).rows < len(form.E):
-            rate = math.log(plan.rows / (form.points.width + 1)) / 2 - math.log(1.5)
-            steps = math.log(max(excess, 1.0)) / max(rate, 0.1)
-            steps *= 1 if self.losses.is_quadratic else 2
-            if plan.cost_ns + steps * self.step_ns < whole[0].cost_ns:
+            cost, steps = plan.cost_ns, plan.steps(self.order, excess)
+            if plan.mixed and not is_quadratic:
+                cost *= RENEWALS
+            elif not is_quadratic:
+                steps *= 2
+            if cost + steps * self.step_ns < whole[0].cost_ns:
                 return
             self.plans = self.plans[1:]
 
@@ -222,9 +170,11 @@ class Preconditioner:
         if not plan.rows:
             return _scaling(form, features.column_squares(mean), mean @ E**2 + damping)
         ridge = np.concatenate([np.full(features.width, form.lam), damping])
-        is_sampled = plan.rows < np.count_nonzero(mean != 0)
-        factors = sampled_rows(
-            mean * self._importance(mean) if is_sampled else mean, plan.rows
+        is_sampled = plan.rows < np.count_nonzero(mean != 0) and not plan.mixed
+        factors = (
+            sampled_rows(mean * self._importance(mean), plan.rows)
+            if is_sampled
+            else 1.0 * (mean > 0)
         )
         self.times, self.whiten, self.exact = np.copy, None, None  # frees the memory
         if features.is_on_device and not plan.joint:
@@ -239,14 +189,16 @@ class Preconditioner:
                 curvature[rows] * root**2,
                 None if shared is None else shared[rows] * root,
             )
-            matrix = _joint(form, rows, *own, plan, self.deadline)
+            matrix = joint_gram(form, rows, *own, plan.single, self.deadline)
             return self._solver(matrix, ridge.repeat(form.outputs), None, plan)
         features, span = features.before_basis() or (features, None)
         if self._is_updated(plan):
             normal = partial(features.bordered, E)
             matrix = self.running.updated(mean * factors, normal, ridge)
+        elif plan.mixed:
+            matrix = mixed_gram(features, E, mean, plan.rows, self.random)
         else:
-            matrix = _sampled(features, E, mean * factors, plan.single)
+            matrix = sampled_gram(features, E, mean * factors, plan.single)
         return self._solver(matrix, ridge, span, plan)
 
     def _solver(
@@ -281,14 +233,6 @@ class Preconditioner:
         return self.leverages + PLAIN_SHARE
 
 
-def _sampled(features: Features, E: Array, weights: Array, single: bool) -> Array:
-    """A few rows are taken out first, so that nothing needs a pass over all."""
-    rows = np.flatnonzero(weights != 0)
-    if 0 < 8 * len(rows) < len(weights) and features.can_take(len(rows)):
-        features, E, weights = features.take(rows), E[rows], weights[rows]
-    return features.bordered(E, weights, single and bool(len(rows)))
-
-
 def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
     """Most eigenvalues of wide data are near λ, and full scaling would scatter them.
 
@@ -297,47 +241,3 @@ def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
     diagonal = np.concatenate([form.lam + DIAGONAL_SHARE * on_w, on_offsets])
     scale = (1 / diagonal).repeat(form.outputs)
     return lambda right: scale * right
-
-
-def sampled_rows(curvature: Array, count: int) -> Array:
-    """How many rows each stands for, if about `count` are drawn by their curvature."""
-    if count >= np.count_nonzero(curvature != 0):
-        return 1.0 * (curvature > 0)
-    chance = np.minimum(curvature * (count / curvature.sum()), 1.0)
-    for _ in range(20):  # what the heavy rows cannot use goes to the others
-        chance = np.minimum(chance * (count / chance.sum()), 1.0)
-        if chance.sum() > count / 2:
-            break
-    chance[-1] = 1.0  # a penalty on the bias is here
-    drawn = np.random.default_rng(0).random(len(curvature)) < chance
-    return drawn / np.where(drawn, chance, 1.0)
-
-
-def _joint(
-    form: DualForm,
-    rows: Index,
-    curvature: Array,
-    shared: Array | None,
-    plan: Plan,
-    deadline: float,
-) -> Array:
-    """One Gram matrix for each output, less that of the rows d_i ⊗ shared_i."""
-    features, outputs = form.points, form.outputs
-    assert isinstance(features, Features)
-    width, kind = features.width + form.E.shape[1], np.float32 if plan.single else float
-    if shared is not None:  # less would make slow subnormal numbers
-        shared = shared * (shared > 1e-12 * shared.max(initial=0.0))
-    out = np.zeros((outputs, width, outputs, width))
-    for part in pieces(np.arange(len(rows)), 4 * width * outputs):
-        raise_if_late(deadline)
-        D = np.hstack(
-            [dense(features.rows(rows[part])), form.E[rows[part]]], dtype=kind
-        )
-        if shared is not None:
-            Z = (shared[part].astype(kind)[:, :, None] * D[:, None]).reshape(len(D), -1)
-            with blas_for(math.prod(Z.shape) * Z.shape[1]):
-                out -= (Z.T @ Z).reshape(out.shape)
-        for k in range(outputs):
-            scaled = D * np.sqrt(curvature[part, k, None]).astype(kind)
-            out[k, :, k] += scaled.T @ scaled
-    return out.transpose(1, 0, 3, 2).reshape(width * outputs, -1)

@@ -27,8 +27,9 @@ from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.solvers.linear.column_hessian import USUAL_SWEEPS, ColumnHessian
+from fenchelsvm.solvers.linear.gram_samples import sampled_rows
 from fenchelsvm.solvers.linear.penalty import Penalty, Regularized
-from fenchelsvm.solvers.linear.preconditioners import ROWS_PER_COLUMN, sampled_rows
+from fenchelsvm.solvers.linear.plans import ROWS_PER_COLUMN
 from fenchelsvm.solvers.linear.primal_sweeps import dual_share, excesses, rise
 from fenchelsvm.solvers.linear.quadratic import Quadratic
 from fenchelsvm.solvers.linear.smooth import SmoothLosses

@@ -17,13 +17,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fenchelsvm.duality.form import DualForm, Solution, Status
+from fenchelsvm.duality.form import Solution, Status
 from fenchelsvm.duality.optimality import assess
 from fenchelsvm.duality.stop import OutOfTimeError, Stop
 from fenchelsvm.duality.table import EPS
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linalg import two_loop
+from fenchelsvm.solvers.linear.plans import step_ns
 from fenchelsvm.solvers.linear.preconditioners import Preconditioner
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
 from fenchelsvm.solvers.newton.equalities import feasible
@@ -32,15 +33,8 @@ from fenchelsvm.solvers.newton.proposals import rebalanced
 from fenchelsvm.solvers.newton.space import Direction
 
 MEMORY = 10  # pairs, unless they would cost more than the products
-STEP_NS, TERM_NS = 150_000, 30  # of a step, beside its products
 FAST = 0.1  # a step that shrinks the gradient by this factor needs no better one
 PATIENCE = 40  # steps in which the gradient must halve
-
-
-def step_ns(form: DualForm) -> float:
-    assert isinstance(form.points, Features)
-    products = 2 * form.points.row_ns * form.outputs**0.6
-    return STEP_NS + len(form.points) * products + TERM_NS * len(form)
 
 
 class QuasiNewton:

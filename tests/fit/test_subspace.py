@@ -140,6 +140,34 @@ def test_a_loss_with_kinks_on_many_streamed_rows(name):
         assert cut.dual <= stored.certificate.primal <= cut.primal
 
 
+LOSSES = {  # and minus their slopes, for targets of ±1
+    "squared": (fs.Squared(), lambda y, t: y - t),
+    "squared hinge": (fs.SquaredHinge(), lambda y, t: y * np.maximum(1 - y * t, 0)),
+    "logistic": (fs.Logistic(), lambda y, t: y / (1 + np.exp(y * t))),
+}
+SHAPES = {  # rows, landmarks, gamma
+    "rows that reach few landmarks": (8000, 1600, 150.0),
+    "many rows for each landmark": (60_000, 400, 10.0),
+    "nearly dependent landmarks": (60_000, 400, 1.5),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_gradient_vanishes_under_many_landmarks(shape, loss):
+    (rows, count, gamma), (loss, pull) = SHAPES[shape], LOSSES[loss]
+    X, t = sample(rows)
+    X[::500] *= 30  # some rows reach none
+    problem = declared(X[1 : count + 1], loss, fs.Affine(fs.RBF(gamma)))
+    with assuming(stored_entries=10**6):
+        model = fs.solve(problem, X, y := np.sign(t), tol=1e-6)
+    decide = model.predict if isinstance(loss, fs.Squared) else model.decision_function
+    alpha, landmarks = pull(y, decide(X)), X[1 : count + 1]
+    expected = rbf_kernel(landmarks, X, gamma) @ alpha / 0.5 + model.bias
+    np.testing.assert_allclose(decide(landmarks), expected, atol=2e-3)
+    assert abs(alpha.sum()) < 1e-2
+
+
 def test_sparse_rows_are_streamed_too():
     X, t = sample(2500, 20)
     X[np.abs(X) < 0.8] = 0

@@ -24,11 +24,10 @@ def test_the_normal_matrix(shape, order):
         np.testing.assert_allclose(found, D.T * abs(signed) @ D, atol=error)
 
 
-@pytest.mark.parametrize("is_triangular", [True, False])
-def test_the_normal_matrix_in_a_basis(is_triangular):
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_the_normal_matrix_in_a_basis(by_rows):
     rng = np.random.default_rng(0)
-    X, basis = rng.normal(size=(700, 620)), rng.normal(size=(620, 600))
-    basis = rng.permutation(np.triu(basis)) if is_triangular else basis
-    weights, F = rng.uniform(size=700), X @ basis
-    found = InBasis(MatrixFeatures(X), basis).normal(weights)
-    np.testing.assert_allclose(found, F.T * weights @ F, atol=1e-7)
+    X, basis = rng.normal(size=(700, 600)), np.triu(rng.normal(size=(600, 600)))
+    weights, D = rng.uniform(size=700), np.column_stack([X @ basis, X[:, 0]])
+    found = InBasis(MatrixFeatures(X), basis, by_rows).bordered(D[:, -1:], weights)
+    np.testing.assert_allclose(found, D.T * weights @ D, atol=1e-7)
