@@ -12,7 +12,7 @@ from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.stop import raise_if_late
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.mapped import MappedFeatures
-from fenchelsvm.kernels.matrices import Array, Index, dense
+from fenchelsvm.kernels.matrices import Array, dense
 from fenchelsvm.kernels.sums import pieces, weighted_gram
 from fenchelsvm.kernels.threads import blas_for
 
@@ -64,17 +64,20 @@ def mixed_gram(
 
 def joint_gram(
     form: DualForm,
-    rows: Index,
+    factors: Array,
     curvature: Array,
     shared: Array | None,
     single: bool,
     deadline: float,
 ) -> Array:
     """One Gram matrix for each output, less that of the rows d_i ⊗ shared_i."""
+    rows = np.flatnonzero(factors)
+    curvature = curvature[rows] * factors[rows, None]
     features, outputs = form.points, form.outputs
     assert isinstance(features, Features)
     width, kind = features.width + form.E.shape[1], np.float32 if single else float
     if shared is not None:  # less would make slow subnormal numbers
+        shared = shared[rows] * np.sqrt(factors[rows, None])
         shared = shared * (shared > 1e-12 * shared.max(initial=0.0))
     out = np.zeros((outputs, width, outputs, width))
     for part in pieces(np.arange(len(rows)), 4 * width * outputs):

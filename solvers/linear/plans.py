@@ -9,15 +9,13 @@ from fenchelsvm.duality.form import DualForm
 from fenchelsvm.kernels.device import GPU_LEAD
 from fenchelsvm.kernels.features import BLAS_NS, Features
 from fenchelsvm.kernels.sums import WIDE
-from fenchelsvm.solvers.newton.costs import cholesky_ns
-from fenchelsvm.solvers.newton.memory import available
+from fenchelsvm.solvers.newton.costs import cholesky_ns, may_factor
 
 STEP_NS, TERM_NS = 150_000, 30  # of a step, beside its products
 ROWS_PER_COLUMN = 12  # a sample this large gives the Hessian within a factor of 2
 SUMS_PER_COLUMN = 4, 6, 9, 14, 20, 30, 50, 100
 USUAL_EXCESS = 1e10  # the first violation over tol
 WORTH_SINGLE_NS = 200  # for each row of a Gram matrix
-LARGE_ORDER = 4000  # beyond it, five such matrices must fit, and the data be larger
 
 
 class Plan(NamedTuple):
@@ -69,9 +67,7 @@ def plans(form: DualForm, renewals: int = 1) -> list[Plan]:
 
     def fits(plan: Plan) -> bool:
         order = width * (outputs if plan.joint else 1)
-        if order <= LARGE_ORDER or (features.is_on_device and not plan.joint):
-            return True
-        return order**2 < count * features.row_entries and 40 * order**2 < available()
+        return (features.is_on_device and not plan.joint) or may_factor(features, order)
 
     def run_ns(plan: Plan) -> float:
         return renewals * plan.cost_ns + plan.steps(width, USUAL_EXCESS) * step_ns(form)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -11,10 +10,8 @@ from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.matrices import Array, dense
-from fenchelsvm.kernels.span import Span
+from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.solvers.linalg import Operator
-from fenchelsvm.solvers.linear.factored import Factored
 from fenchelsvm.solvers.linear.gram_samples import (
     joint_gram,
     mixed_gram,
@@ -23,7 +20,7 @@ from fenchelsvm.solvers.linear.gram_samples import (
 )
 from fenchelsvm.solvers.linear.plans import Plan, plans
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
-from fenchelsvm.solvers.newton.weight_updates import RunningNormal
+from fenchelsvm.solvers.newton.factored import Factored, KeptFactor
 
 FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can last
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
@@ -47,7 +44,10 @@ class Preconditioner:
     def __init__(self, losses: SmoothLosses, step_ns: float, deadline: float) -> None:
         self.losses, self.step_ns, self.deadline = losses, step_ns, deadline
         self.plans = plans(losses.form, 1 if losses.is_quadratic else RENEWALS)
-        self.running = RunningNormal(MOST_SHRINKAGE)
+        features, E = losses.form.points, losses.form.E
+        assert isinstance(features, Features)
+        self.features, self.order = features, features.width + E.shape[1]
+        self.kept = KeptFactor(features, E, MOST_SHRINKAGE)
         first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * step_ns
         while len(self.plans) > 1 and self.plans[1].cost_ns <= first:
             if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
@@ -55,10 +55,8 @@ class Preconditioner:
             del self.plans[0]
         self.curvature, self.since_made, self.since_taken = np.zeros(0), 0.0, 0.0
         self.whiten: Operator | None = None
-        self.exact: Factored | None = None
         self.leverages: Array | None = None
         self.random = np.random.default_rng(0)
-        self.order = losses.form.points.width + losses.form.E.shape[1]  # type: ignore[attr-defined]
 
     @property
     def is_diagonal(self) -> bool:
@@ -66,12 +64,16 @@ class Preconditioner:
 
     def _is_updated(self, plan: Plan) -> bool:
         """Whether it is exact, and dear enough to look for the rows that changed."""
-        return plan is self.plans[-1] and plan.row_ns > WORTH_UPDATING_NS
+        return (
+            plan is self.plans[-1]
+            and not plan.joint
+            and plan.row_ns > WORTH_UPDATING_NS
+        )
 
     def _cost(self, plan: Plan, curvature: Array) -> float:
         rows = min(plan.rows, int(np.count_nonzero(curvature != 0)))
         if self._is_updated(plan) and curvature.shape[1] == 1:
-            rows = self.running.work(curvature[:, 0])
+            rows = self.kept.running.work(curvature[:, 0])
         is_drawn = 0 < rows == plan.rows < len(curvature) and not plan.mixed
         return plan.fixed_ns + rows * plan.row_ns + self.step_ns * is_drawn
 
@@ -86,7 +88,7 @@ class Preconditioner:
         self.since_taken += self.step_ns * is_slow
         if len(self.curvature):
             cost, gain = self._cost(own, curvature), (steps_left - 1) * self.step_ns
-            if self.exact and self._is_corrected(self.exact, curvature, cost):
+            if self._is_corrected(curvature, min(cost, 2 * self.since_made)):
                 return True
             is_exact = own.rows == len(curvature) and not better
             is_cheap = cost < self.step_ns / 2 or (is_slow and (is_exact or own.mixed))
@@ -109,19 +111,16 @@ class Preconditioner:
         self.times = self._inverse(self.plans[0], curvature)
         return True
 
-    def _is_corrected(self, exact: Factored, curvature: Array, rival_ns: float) -> bool:
+    def _is_corrected(self, curvature: Array, most_ns: float) -> bool:
         """Follow the few rows that have crossed a break point, if that is cheap."""
-        form, changes = self.losses.form, (curvature - self.curvature)[:, 0]
-        assert isinstance(form.points, Features)
-        rows = np.flatnonzero(changes != 0)
-        cost = exact.correction_ns(len(rows))
-        if not len(rows) or cost > min(rival_ns, 2 * self.since_made):
+        if curvature.shape[1] > 1 or self.kept.correction_ns(curvature[:, 0]) > most_ns:
             return False
-        features = (form.points.before_basis() or [form.points])[0]
-        D = np.hstack([dense(features.rows(rows)), form.E[rows]])
-        if is_done := exact.correct(D, changes[rows]):
-            self.curvature, self.since_made = curvature, 0.0
-        return is_done
+        if (curvature == self.curvature).all() or not self.kept.corrected(
+            curvature[:, 0]
+        ):
+            return False
+        self.curvature, self.since_made = curvature, 0.0
+        return True
 
     def _skip_samples(self, excess: float) -> None:
         """Under a piecewise quadratic loss, the matrix of all rows is paid for once.
@@ -157,8 +156,7 @@ class Preconditioner:
 
     def _inverse(self, plan: Plan, curvature: Array) -> Operator:
         form, shared = self.losses.form, self.losses.shared(curvature)
-        features, E = form.points, form.E
-        assert isinstance(features, Features)
+        features, E = self.features, form.E
         mean = (
             curvature
             if shared is None
@@ -176,41 +174,29 @@ class Preconditioner:
             if is_sampled
             else 1.0 * (mean > 0)
         )
-        self.times, self.whiten, self.exact = np.copy, None, None  # frees the memory
+        self.times, self.whiten = np.copy, None  # frees the memory
         if features.is_on_device and not plan.joint:
             from fenchelsvm.kernels.cuda.subspace import normal_inverse
 
             inverse, self.whiten = normal_inverse(features, E, mean * factors, ridge)
             return inverse
-        if plan.joint:
-            rows = np.flatnonzero(factors)
-            root = np.sqrt(factors[rows])[:, None]
-            own = (
-                curvature[rows] * root**2,
-                None if shared is None else shared[rows] * root,
-            )
-            matrix = joint_gram(form, rows, *own, plan.single, self.deadline)
-            return self._solver(matrix, ridge.repeat(form.outputs), None, plan)
-        features, span = features.before_basis() or (features, None)
         if self._is_updated(plan):
-            normal = partial(features.bordered, E)
-            matrix = self.running.updated(mean * factors, normal, ridge)
-        elif plan.mixed:
-            matrix = mixed_gram(features, E, mean, plan.rows, self.random)
+            found = self.kept.renewed(mean, ridge, self.deadline)
         else:
-            matrix = sampled_gram(features, E, mean * factors, plan.single)
-        return self._solver(matrix, ridge, span, plan)
-
-    def _solver(
-        self, matrix: Array, ridge: Array, span: Span | None, plan: Plan
-    ) -> Operator:
-        boost = 1e-6 if plan.single else 1e-14
-        if not (found := Factored.of(matrix, ridge, span, boost, self.deadline)):
-            return np.copy
-        self.whiten = found.whiten
-        if self._is_updated(plan) and self.losses.form.outputs == 1:
-            self.exact = found
-        return found.solve
+            raw, span = self.kept.features, self.kept.span
+            if plan.joint:
+                matrix = joint_gram(
+                    form, factors, curvature, shared, plan.single, self.deadline
+                )
+                ridge, span = ridge.repeat(form.outputs), None
+            elif plan.mixed:
+                matrix = mixed_gram(raw, E, mean, plan.rows, self.random)
+            else:
+                matrix = sampled_gram(raw, E, mean * factors, plan.single)
+            boost = 1e-6 if plan.single else 1e-14
+            found = Factored.of(matrix, ridge, span, self.deadline, boost)
+        self.whiten = found.whiten if found else None
+        return found.solve if found else np.copy
 
     def _importance(self, curvature: Array) -> Array | float:
         """The rows' leverages under the last factor, from a few random projections.
@@ -221,10 +207,9 @@ class Preconditioner:
         form = self.losses.form
         if self.whiten is None or form.outputs > 1:
             return 1.0
-        assert isinstance(form.points, Features)
-        width = form.points.width
-        probes = self.whiten(self.random.normal(size=(width + form.E.shape[1], PROBES)))
-        images = form.points.forward(probes[:width]) + form.E @ probes[width:]
+        width = self.features.width
+        probes = self.whiten(self.random.normal(size=(self.order, PROBES)))
+        images = self.features.forward(probes[:width]) + form.E @ probes[width:]
         found = np.einsum("ik,ik->i", images, images) / PROBES
         found /= np.maximum(found * curvature, 1.0)
         found *= curvature.sum() / (curvature @ found + 1e-300)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fenchelsvm.kernels.features import BLAS_NS, Features
 from fenchelsvm.kernels.resources import resources
+from fenchelsvm.solvers.newton.memory import available
 
 MAX_ORDER = 4000  # a Cholesky factor of this order takes 128 MB and half a second
 CALL_NS = 20_000  # of the interpreter's part in one operation on the features
@@ -25,6 +26,8 @@ class Costs:
     fresh: float = 1.0
     """The share of the curved points that `normal` must add; it keeps the others."""
     is_pointwise: bool = True
+    correction: float | None = None
+    """Bringing the last factor up to date, if factors are kept."""
 
     @property
     def narrows(self) -> bool:
@@ -44,9 +47,8 @@ class Costs:
     @property
     def factor(self) -> float:
         """Factoring the whole matrix, beside `normal`."""
-        if self.size > MAX_ORDER:
-            return math.inf
-        return cholesky_ns(self.size)
+        fits = self.size <= MAX_ORDER or self.correction is not None
+        return cholesky_ns(self.size) if fits else math.inf
 
     @property
     def by_pairs(self) -> float:
@@ -84,8 +86,19 @@ class Costs:
         return 10 * CALL_NS + 5 * count * entries + gram + cholesky_ns(count)
 
     @property
+    def factored(self) -> float:
+        return min(self.factor + self.normal, self.correction or math.inf)
+
+    @property
     def direct(self) -> float:
-        return min(self.factor + self.normal, self.woodbury)
+        return min(self.factored, self.woodbury)
+
+
+def may_factor(data: Features, order: int) -> bool:
+    """Beyond MAX_ORDER, five such matrices must fit, and the data be larger."""
+    if order <= MAX_ORDER:
+        return True
+    return order**2 < len(data) * data.row_entries and 40 * order**2 < available()
 
 
 def cholesky_ns(order: int) -> float:

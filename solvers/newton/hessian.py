@@ -16,13 +16,23 @@ from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import Operator, cholesky, cholesky_solve
-from fenchelsvm.solvers.newton.costs import Costs
-from fenchelsvm.solvers.newton.weight_updates import RunningNormal
+from fenchelsvm.solvers.newton.costs import Costs, may_factor
+from fenchelsvm.solvers.newton.factored import KeptFactor
+from fenchelsvm.solvers.newton.weight_updates import MOST_SHRINKAGE, RunningNormal
 
 LEAST_PIVOT = 1e-11  # below it Cholesky has too few digits left, and QR takes over
 QR_FLOPS = 1e10
 WORTH_UPDATING_NS = 1e6
 LEAST_RIDGE = 1e-10  # over the diagonal; Woodbury's identity loses that many digits
+
+
+def kept_factor(form: DualForm, features: Features) -> KeptFactor | None:
+    """For a matrix so large that its factor is the dearest part of a step."""
+    order = features.width + form.E.shape[1]
+    is_plain = form.outputs == 1 and not isinstance(features, WithCoordinates)
+    is_large = 2 * order**3 > QR_FLOPS and may_factor(features, order)
+    is_kept = is_plain and is_large and form.lam > 0 and not features.is_on_device
+    return KeptFactor(features, form.E, MOST_SHRINKAGE) if is_kept else None
 
 
 class Hessian:
@@ -40,6 +50,7 @@ class Hessian:
         H: GeneralizedHessian,
         ridge: Array,
         running: RunningNormal | None = None,
+        kept: KeptFactor | None = None,
     ) -> None:
         self.form, self.features, self.H, self.ridge = form, features, H, ridge
         self.data = features.base if isinstance(features, WithCoordinates) else features
@@ -48,6 +59,7 @@ class Hessian:
         self.is_scalar = H.is_diagonal
         self.is_pointwise = self.is_scalar or _is_pointwise(form, self.cut)
         self.curved = H.index[: np.searchsorted(H.index, self.cut)]
+        self.kept = kept if self.is_scalar else None
         is_dear = len(self.curved) * self.data.outer_ns > WORTH_UPDATING_NS
         self.running = (
             running if is_dear and self.outputs == 1 and self.is_pointwise else None
@@ -62,10 +74,13 @@ class Hessian:
     @cached_property
     def costs(self) -> Costs:
         counts = self.size, len(self.curved), len(self.points), self.outputs
-        fresh = 1.0
+        fresh, curvature = 1.0, self.H.diagonal[: self.cut]
         if self.running:
-            fresh = self.running.work(self.H.diagonal[: self.cut]) / len(self.curved)
-        return Costs(self.data, *counts, self.is_scalar, fresh, self.is_pointwise)
+            running = self.kept.running if self.kept else self.running
+            fresh = running.work(curvature) / len(self.curved)
+        correction = self.kept.correction_ns(curvature) if self.kept else None
+        kinds = self.is_scalar, fresh, self.is_pointwise, correction
+        return Costs(self.data, *counts, *kinds)
 
     @cached_property
     def _narrowed(self) -> tuple[Features, Array, Array]:
@@ -120,6 +135,17 @@ class Hessian:
             typical = (added[firm] / own[firm]).sum() / len(self.curved)
             diagonal = np.maximum(own, added / (1 + typical))
         return lambda right: right / diagonal
+
+    def inverse(self, deadline: float) -> Operator:
+        """`factored`, by way of the last step's factor if that is kept."""
+        if not (kept := self.kept):
+            return self.factored()
+        curvature, costs = self.H.diagonal, self.costs
+        found = (
+            kept.corrected(curvature) if costs.correction == costs.factored else None
+        )
+        found = found or kept.renewed(curvature, self.ridge, deadline)
+        return found.solve if found else np.copy
 
     def factored(self, share: float = 1.0) -> Operator:
         """The inverse; or an estimate of it, from a `share` of the curved points."""

@@ -10,7 +10,7 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
-from fenchelsvm.solvers.newton.hessian import Hessian
+from fenchelsvm.solvers.newton.hessian import Hessian, kept_factor
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.weight_system import WeightSystems
 from fenchelsvm.solvers.newton.weight_updates import RunningNormal
@@ -53,7 +53,9 @@ class WeightSpace:
         gradient = np.concatenate([on_w, form.h - form.totals(alpha)])
         if self._damped is None or not np.array_equal(self._damped[0], damping):
             self._damped = damping, self._ridge(damping)
-        hessian = Hessian(form, self.features, H, self._damped[1], self.running)
+            self.kept = kept_factor(form, self.features)
+        ridge = self._damped[1]
+        hessian = Hessian(form, self.features, H, ridge, self.running, self.kept)
         change = self.systems.solve(hessian, -gradient)
         w, offsets = change[: self.size], change[self.size :]
         scores = self._forward(w)

@@ -35,27 +35,37 @@ class WeightSystems:
         self.rest -= 1
         if budget == math.inf or (budget > USUAL_ITERATIONS and self.rest < 0):
             limit = int(min(budget, MAX_ITERATIONS))
-            x, converged = self._iterate(hessian, _cheap(hessian), right, limit)
+            due = math.inf if budget > MAX_ITERATIONS else max(limit / 4, 4)
+            x, converged = self._iterate(hessian, _cheap(hessian), right, limit, due)
             if converged or budget > MAX_ITERATIONS or monotonic() >= self.deadline:
                 return x
             self.rest, self.next_rest = self.next_rest, 2 * self.next_rest
-        if costs.factor + costs.normal <= costs.woodbury + 3 * costs.product:
-            return hessian.factored()(right)
+        if costs.factored <= costs.woodbury + 3 * costs.product:
+            return hessian.inverse(self.deadline)(right)
         return self._iterate(hessian, hessian.woodbury(), right, REFINEMENTS)[0]
 
     def _iterate(
-        self, hessian: Hessian, inverse: Operator, right: Array, limit: int
+        self,
+        hessian: Hessian,
+        inverse: Operator,
+        right: Array,
+        limit: int,
+        due: float = math.inf,
     ) -> tuple[Array, bool]:
-        """Preconditioned conjugate gradients. Every iterate is a descent direction."""
-        x, steps = (
-            np.zeros(len(right)),
-            conjugate_gradients(hessian.times, inverse, right.copy()),
-        )
-        for step, direction, left in islice(steps, limit):
+        """Preconditioned conjugate gradients. Every iterate is a descent direction.
+
+        From step `due` on, they end if at their pace they would need twice the limit.
+        """
+        x, least = np.zeros(len(right)), [1.0]
+        steps = conjugate_gradients(hessian.times, inverse, right.copy())
+        for k, (step, direction, left) in enumerate(islice(steps, limit), 1):
             x += step * direction
             if left <= FORCING**2:
                 return x, True
-            if monotonic() >= self.deadline:
+            least.append(min(left, least[-1]))
+            pace = least[k] / least[k // 2]
+            is_slow = k >= due and left * pace ** (4 * limit / k - 2) > FORCING**2
+            if is_slow or monotonic() >= self.deadline:
                 break
         return x, not right.any()
 

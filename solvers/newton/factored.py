@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve, solve_triangular
 
-from fenchelsvm.kernels.features import BLAS_NS, GRAM_NS
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.features import BLAS_NS, GRAM_NS, Features
+from fenchelsvm.kernels.matrices import Array, dense
 from fenchelsvm.kernels.span import Span
 from fenchelsvm.kernels.threads import blas_for
 from fenchelsvm.solvers.linalg import cholesky, cholesky_solve
+from fenchelsvm.solvers.newton.weight_updates import RunningNormal
 
 CORRECTION_NS = 300_000  # of the interpreter's part
 MOST_GAIN = 1e5  # by which a correction may change an eigenvalue; it loses those digits
@@ -33,8 +36,8 @@ class Factored:
         matrix: Array,
         ridge: Array,
         span: Span | None,
-        boost: float,
         deadline: float,
+        boost: float = 1e-14,
     ) -> Factored | None:
         """Of matrix + diag(ridge); None if that is far from definite."""
 
@@ -66,12 +69,12 @@ class Factored:
         """R⁻¹·right, for the RᵀR that was factored."""
         return self._divided(solve_triangular(self.factor, right, check_finite=False))
 
-    def correction_ns(self, count: int) -> float:
+    def correction_ns(self, count: int | np.integer) -> float:
         """Corrections may take half as much memory as the factor."""
         order = len(self.factor)
         rank = count + sum(V.shape[1] for V, _ in self.corrections)
         each = order * (10 + GRAM_NS * (order + 2 * rank)) + BLAS_NS * count**2
-        return CORRECTION_NS + count * each if 2 * rank < order else np.inf
+        return float(CORRECTION_NS + count * each) if 2 * rank < order else np.inf
 
     def correct(self, rows: Array, changes: Array) -> bool:
         """Add rowsᵀ·diag(changes)·rows, unless that would lose too many digits."""
@@ -86,3 +89,38 @@ class Factored:
             middle[np.diag_indices(len(rows))] = gains / changes
             self.corrections.append((V, lu_factor(middle, check_finite=False)))
         return True
+
+
+class KeptFactor:
+    """Follows diag(ridge) + DᵀHD from step to step, for a diagonal H and D = [F E]."""
+
+    def __init__(self, features: Features, E: Array, shrinkage: float) -> None:
+        self.features, self.span = features.before_basis() or (features, None)
+        self.E, self.running = E, RunningNormal(shrinkage)
+        self.factored: Factored | None = None
+        self.curvature = np.zeros(0)
+
+    def correction_ns(self, curvature: Array) -> float:
+        if self.factored is None:
+            return np.inf
+        return self.factored.correction_ns(
+            np.count_nonzero(curvature != self.curvature)
+        )
+
+    def corrected(self, curvature: Array) -> Factored | None:
+        """The last factor, if it can follow the rows whose curvature has changed."""
+        if self.factored and len(rows := np.flatnonzero(curvature != self.curvature)):
+            D = np.hstack([dense(self.features.rows(rows)), self.E[rows]])
+            if not self.factored.correct(D, curvature[rows] - self.curvature[rows]):
+                return None
+        self.curvature = curvature
+        return self.factored
+
+    def renewed(
+        self, curvature: Array, ridge: Array, deadline: float
+    ) -> Factored | None:
+        self.factored, self.curvature = None, curvature  # frees the memory
+        normal = partial(self.features.bordered, self.E)
+        matrix = self.running.updated(curvature, normal, ridge)
+        self.factored = Factored.of(matrix, ridge, self.span, deadline)
+        return self.factored
