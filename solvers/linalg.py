@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
+from scipy.linalg.blas import daxpy
 
 from fenchelsvm.duality.stop import raise_if_late
 from fenchelsvm.kernels.matrices import Array
@@ -107,11 +108,11 @@ def two_loop(
     x, shares = gradient.copy(), []
     for s, y, curvature in reversed(pairs):
         shares.append(s @ x / curvature)
-        x -= shares[-1] * y
+        x = daxpy(y, x, a=-shares[-1])
     x = inverse(x)
     if pairs and rescales:
         _, y, curvature = pairs[-1]
         x *= curvature / (y @ inverse(y))
     for s, y, curvature in pairs:
-        x += (shares.pop() - y @ x / curvature) * s
+        x = daxpy(s, x, a=shares.pop() - y @ x / curvature)
     return x

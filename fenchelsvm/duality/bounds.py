@@ -81,13 +81,16 @@ def lower_bound(point: PrimalDualPoint) -> tuple[float, bool]:
     """−D at a feasible α, or −∞; and whether that α is the point's own."""
     form = point.form
     with np.errstate(all="ignore"):
-        alpha, values = point.alpha, form.terms.values(point.alpha)
-        if point.infeasibility or not (form.lam and values.sum() < np.inf):
+        alpha = point.alpha
+        values = form.terms.values(alpha) if form.lam else None
+        if values is None or point.infeasibility or not values.sum() < np.inf:
             if (found := feasible_dual(form, alpha, point.decisions)) is None:
                 return -np.inf, False
             alpha = found
         if not (is_own := alpha is point.alpha):
-            point, values = _at(point, alpha), form.terms.values(alpha)
+            point = _at(point, alpha)
+        if values is None or not is_own:
+            values = form.terms.values(alpha)
         # What rounding leaves of the equalities is priced at their multipliers.
         left = np.abs(point.offsets) @ np.abs(form.totals(alpha) - form.h)
         if point.weights is not None:

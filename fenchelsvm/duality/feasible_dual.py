@@ -23,7 +23,7 @@ from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.duality.units import typical
 from fenchelsvm.kernels.extended import WithCoordinates
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.kernels.matrices import Array, squared_norms
 
 BALANCED = 1e-13  # of the summands of an equality
 FIRM = 1e6  # the proximal term, over the decisions' size per unit of α
@@ -56,8 +56,8 @@ def offset_summands(form: DualForm, alpha: Array) -> Array:
 
 def feature_summands(features: Features, alpha: Array) -> Array:
     """A bound on |F|ᵀ|α|, in which a cell counts only as much as its row's α."""
-    squares = np.square(alpha).reshape(len(features), -1).sum(axis=1)
-    return np.sqrt(np.count_nonzero(squares) * features.column_squares(squares))
+    squares = squared_norms(alpha.reshape(len(features), -1))
+    return np.sqrt(np.count_nonzero(squares != 0) * features.column_squares(squares))
 
 
 def _shrunk(

@@ -11,13 +11,12 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp, xlogy
 
 from fenchelsvm.duality import multiclass_maps as maps
 from fenchelsvm.duality.blocks import BlockCurvature, Coupling, orthogonal_to
 from fenchelsvm.duality.table import EPS, TINY
 from fenchelsvm.duality.terms import DualFunction, GeneralizedHessian
-from fenchelsvm.kernels.matrices import Array, Index
+from fenchelsvm.kernels.matrices import Array, Index, along_rows
 from fenchelsvm.kernels.threads import in_slices
 
 TIE = 1e-11  # multipliers this close count as equal, at that relative cost in the gap
@@ -65,11 +64,18 @@ class RowTerms(DualFunction):
     def _blocks(self) -> Index:
         return np.arange(len(self.labels)).repeat(self.outputs)
 
+    @cached_property
+    def _by_entry(self) -> Array:
+        """The weights, repeated: numpy broadcasts slowly along short rows."""
+        return self._rows(self.weights.repeat(self.outputs))
+
     def _rows(self, flat: Array) -> Array:
         return np.ascontiguousarray(flat, np.float64).reshape(-1, self.outputs)
 
     def _at_labels(self, by_row: Array) -> Array:
-        return np.where(self._is_own, by_row[:, None], 0.0).ravel()
+        out = np.zeros(self._is_own.shape)
+        out[self._own] = by_row
+        return out.ravel()
 
     def _margins(self, t: Array) -> Array:
         """[k ≠ y] + t_k − t_y."""
@@ -105,9 +111,9 @@ class BalancedTerms(RowTerms):
 
     def project(self, alpha: Array) -> Array:
         alpha, cap = self._rows(alpha), self._cap
-        inside = np.clip(alpha, -self.weights[:, None], 0.0)
+        inside = np.minimum(np.maximum(alpha, -self._by_entry), 0.0)
         inside[self._own] = 0.0
-        total, own = -inside.sum(axis=1), np.minimum(alpha[self._own], cap)
+        total, own = -along_rows(np.add, inside), np.minimum(alpha[self._own], cap)
         unbalanced = ~(np.abs(own - total) <= self._blur * total)
         # A label's entry that is at its cap stays there, and the others give way.
         capped = unbalanced & (np.maximum(own, total) >= cap) & (total > 0)
@@ -117,15 +123,15 @@ class BalancedTerms(RowTerms):
         return inside.ravel()
 
     def values(self, alpha: Array) -> Array:
-        error = self._rows(np.abs(self.project(alpha) - alpha)).max(axis=1)
+        error = along_rows(np.maximum, self._rows(np.abs(self.project(alpha) - alpha)))
         inside = error <= self._blur * self.weights
         return self._at_labels(np.where(inside, self._value(self._rows(alpha)), np.inf))
 
     def distances(self, alpha: Array, t: Array) -> Array:
         """At the best common shift of each row."""
         low, high = (end - self._rows(t) for end in self._decisions(self._rows(alpha)))
-        half = np.maximum(low.max(axis=1) - high.min(axis=1), 0.0) / 2
-        return half.repeat(self.outputs)
+        excess = along_rows(np.maximum, low) - along_rows(np.minimum, high)
+        return (np.maximum(excess, 0.0) / 2).repeat(self.outputs)
 
     @abstractmethod
     def _value(self, alpha: Array) -> Array:
@@ -173,20 +179,25 @@ class EntropyTerms(BalancedTerms):
         return maps.entropy_row, (self.labels, self.weights)
 
     def losses(self, t: Array, slack: float) -> Array:
-        t = self._rows(t)
-        return self._at_labels(self.weights * logsumexp(t - t[self._own][:, None], 1))
+        """The label's own summand is kept apart, so that tiny losses keep digits."""
+        rises = np.ascontiguousarray(self._rows(t).T) - self._rows(t)[self._own]
+        top = rises.max(axis=0)
+        rises[self._own[::-1]] = -np.inf
+        others = np.exp(rises - top, out=rises).sum(axis=0)
+        return self._at_labels(self.weights * (top + np.log1p(np.expm1(-top) + others)))
 
     def _distribution(self, alpha: Array) -> Array:
-        return np.maximum(self._is_own - alpha / self.weights[:, None], 0.0)
+        return np.maximum(self._is_own - alpha / self._by_entry, 0.0)
 
     def _value(self, alpha: Array) -> Array:
         p = self._distribution(alpha)
-        return self.weights * xlogy(p, p).sum(axis=1)
+        return self.weights * np.einsum("ik,ik->i", p, np.log(np.maximum(p, 1e-300)))
 
     def _decisions(self, alpha: Array) -> tuple[Array, Array]:
         """log p, for every p that α might be a rounding or an underflow of."""
         p = self._distribution(alpha)
-        blur = self._blur * np.where(self._is_own, 1, p) + TINY / self.weights[:, None]
+        blur = self._blur * p + TINY / self._by_entry
+        blur[self._own] = self._blur
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(p - blur, 0.0)), np.log(p + blur)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from fenchelsvm.duality import table as rows
 from fenchelsvm.duality.table import (
-    CONSTANT,
     LINEAR,
     LOWER,
     PRIMAL,
@@ -164,7 +163,7 @@ class ScalarTerms(DualFunction):
         if last is None or not np.array_equal(last[0], alpha):
             last = np.empty((3, len(self)))
             last[0] = alpha
-            rows.fill_decisions(self.table, *last)
+            self._by_term(rows.fill_decisions, *last)
             if not self.is_curved:
                 return last[1], last[2]
             self._last_decisions = last
@@ -205,39 +204,27 @@ class ScalarTerms(DualFunction):
         return np.where(bounded, direction, 0.0), slope
 
     def values(self, alpha: Array) -> Array:
-        pieces = self.table[:, 0]
-        if self.table.shape[1] > 1:
-            holds = self._filled & (alpha[:, None] <= self.table[:, :, UPPER])
-            pieces = self.table[np.arange(len(self)), holds.argmax(axis=1)]
-        slope = pieces[:, LINEAR] + 0.5 * pieces[:, QUADRATIC] * alpha
-        values = pieces[:, CONSTANT] + slope * alpha
-        if self.is_curved:
-            rows.add_curved_values(np.ascontiguousarray(pieces), alpha, values)
-        values[(alpha < self.lower) | (alpha > self.upper)] = np.inf
+        values = np.empty(len(self))
+        self._by_term(rows.fill_values, np.require(alpha, float, ["C", "W"]), values)
         return values
+
+    def _by_term(self, fill: Callable[..., None], *arrays: Array) -> None:
+        in_slices(
+            lambda start, stop: fill(*(a[start:stop] for a in (self.table, *arrays))),
+            len(self),
+            len(self) * (30 if self.is_curved else 3),
+        )
 
     def respond(
         self, t: Array, centre: Array, q: Array
     ) -> tuple[Array, GeneralizedHessian]:
         alpha, curvature = np.empty((2, len(self)))
-        arrays = self.table, t, centre, q, alpha, curvature
-        in_slices(
-            lambda start, stop: rows.fill_responses(*(a[start:stop] for a in arrays)),
-            len(self),
-            len(self) * (50 if self.is_curved else 3),
-        )
+        self._by_term(rows.fill_responses, t, centre, q, alpha, curvature)
         return alpha, GeneralizedHessian(curvature)
 
     def project(self, alpha: Array) -> Array:
         return np.minimum(np.maximum(alpha, self.lower), self.upper)
 
     def magnitudes(self, reach: float) -> Array:
-        sizes = np.zeros(len(self))
-        for piece in self.table.transpose(1, 2, 0):  # numpy reduces short axes slowly
-            curvature = piece[QUADRATIC]
-            endless = reach / np.where(curvature > 0, curvature, np.inf)
-            for end in np.abs(piece[LOWER]), np.abs(piece[UPPER]):
-                sizes = np.maximum(sizes, np.where(end < np.inf, end, endless))
-            if self.is_curved:
-                sizes = np.maximum(sizes, piece[WEIGHT])
+        rows.fill_magnitudes(self.table, float(reach), sizes := np.empty(len(self)))
         return sizes

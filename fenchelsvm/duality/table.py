@@ -283,16 +283,41 @@ def fill_responses(table: Any, t: Any, centre: Any, q: Any, a: Any, h: Any) -> N
         a[j], h[j] = response(table[j], t[j], centre[j], q[j])
 
 
+@curves("f8(f8[::1], f8)")
+def _curve_value(piece: Any, a: float) -> float:
+    """φ*(RATE·a)."""
+    v, value = piece[RATE] * a, np.nan
+    if piece[DUAL] != 0:
+        value = _call(piece, DUAL, v, VALUE)[0]
+    if value != value:  # no closed form, or rounded past its end
+        x = _root(piece, 1.0, 0.0, v)[0]
+        value = v * x - _call(piece, PRIMAL, x, VALUE)[0]
+    return value
+
+
 @loop
-def add_curved_values(pieces: Any, alpha: Any, values: Any) -> None:
-    """values += WEIGHT·φ*(RATE·α), where `pieces` holds the piece that each α is on."""
-    for j in range(len(pieces)):
-        piece = pieces[j]
-        if is_curved(piece):
-            v, value = piece[RATE] * alpha[j], np.nan
-            if piece[DUAL] != 0:
-                value = _call(piece, DUAL, v, VALUE)[0]
-            if value != value:  # no closed form, or rounded past its end
-                x = _root(piece, 1.0, 0.0, v)[0]
-                value = v * x - _call(piece, PRIMAL, x, VALUE)[0]
-            values[j] += piece[WEIGHT] * value
+def fill_values(table: Any, alpha: Any, values: Any) -> None:
+    for j in range(len(table)):
+        term, a, chosen = table[j], alpha[j], 0
+        for p in range(len(term) - 1, -1, -1):
+            chosen = p if term[p, LOWER] < term[p, UPPER] >= a else chosen
+        piece = term[chosen]
+        values[j] = piece[CONSTANT] + (piece[LINEAR] + 0.5 * piece[QUADRATIC] * a) * a
+        if a < term[0, LOWER] or a > term[len(term) - 1, UPPER]:
+            values[j] = np.inf
+        elif is_curved(piece):
+            values[j] += piece[WEIGHT] * _curve_value(piece, a)
+
+
+@loop
+def fill_magnitudes(table: Any, reach: float, sizes: Any) -> None:
+    for j in range(len(table)):
+        size = 0.0
+        for p in range(table.shape[1]):
+            second = table[j, p, QUADRATIC]
+            endless = reach / second if second > 0 else 0.0
+            for end in range(LOWER, UPPER + 1):
+                own = abs(table[j, p, end])
+                size = max(size, own if own < np.inf else endless)
+            size = max(size, table[j, p, WEIGHT] if table.shape[2] > PRIMAL else 0.0)
+        sizes[j] = size

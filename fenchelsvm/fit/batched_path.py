@@ -13,7 +13,7 @@ import numpy as np
 from fenchelsvm.duality.lower import Lowering, lower
 from fenchelsvm.duality.rule import derive
 from fenchelsvm.fit.certificate import Certificate, rescaled
-from fenchelsvm.fit.data import Data
+from fenchelsvm.fit.data import Data, placed
 from fenchelsvm.fit.decomposition import strategy
 from fenchelsvm.fit.empty_columns import weights_in
 from fenchelsvm.fit.feature_space import FeatureSpace
@@ -144,9 +144,4 @@ def _by_row(
     rows: Index, count: int, make: Callable[[], Sequence[Array]], k: int, fill: float
 ) -> Array:
     """The k-th of the form's vectors, at the caller's row numbers."""
-    own = make()[k][: len(rows)]
-    if len(rows) == count:
-        return own
-    whole = np.full(count, fill)
-    whole[rows] = own
-    return whole
+    return placed(make()[k][: len(rows)], rows, count, fill)

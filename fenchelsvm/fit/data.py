@@ -13,6 +13,7 @@ from fenchelsvm.fit.dask_arrays import checked_on_cluster, computed, is_dask_arr
 from fenchelsvm.fit.inputs import checked_inputs
 from fenchelsvm.fit.memory import check_memory
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, as_matrix
+from fenchelsvm.kernels.resources import reuse_temporaries
 from fenchelsvm.model.kernels import Precomputed
 from fenchelsvm.model.loss import ScalarLoss
 from fenchelsvm.model.operators import Affine, Pairwise
@@ -65,6 +66,7 @@ class Data:
                 "make one with fenchelsvm.Problem or fenchelsvm.minimize"
             )
         check_memory(problem, X)
+        reuse_temporaries()
         names, is_unread = column_names(X), False
         if client is not None and is_dask_array(X) and _has_features(problem):
             X = checked_on_cluster(X, client)
@@ -122,11 +124,15 @@ class Data:
 
     def spread(self, values: Array, fill: float = 0.0) -> Array:
         """Values for `rows`, placed at the caller's row numbers."""
-        if len(self.rows) == self.X.shape[0]:
-            return values
-        whole = np.full((self.X.shape[0], *values.shape[1:]), fill)
-        whole[self.rows] = values
-        return whole
+        return placed(values, self.rows, self.X.shape[0], fill)
+
+
+def placed(values: Array, rows: Index, count: int, fill: float) -> Array:
+    if len(rows) == count:
+        return values
+    whole = np.full((count, *values.shape[1:]), fill)
+    whole[rows] = values
+    return whole
 
 
 def is_precomputed(problem: Problem) -> bool:

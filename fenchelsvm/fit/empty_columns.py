@@ -18,6 +18,7 @@ from fenchelsvm.model.binding import Columns
 from fenchelsvm.model.problem import Problem
 from fenchelsvm.model.regularizers import Box, GroupLasso
 
+FIRST_ENTRIES = 8  # for each column; they often show that most are in use
 NARROW = 10_000  # up to this width, empty columns cost less than finding them
 
 
@@ -32,7 +33,9 @@ def spaces_in_use(problem: Problem, data: Data) -> list[FeatureSpace]:
     if not (sparse.issparse(X) and width > NARROW and may_drop_columns(problem)):
         return feature_spaces_of(problem, data)
     is_used = np.zeros(width, bool)
-    is_used[X.indices] = True
+    is_used[X.indices[: FIRST_ENTRIES * width]] = True
+    if np.count_nonzero(is_used) < width / 2:
+        is_used[X.indices[FIRST_ENTRIES * width :]] = True
     for part in (term.function for term in problem.primal.terms):
         if isinstance(part, GroupLasso):  # no group may vanish
             is_used[[min(group[0], width - 1) for group in part.groups]] = True

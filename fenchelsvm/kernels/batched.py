@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels.matrices import Array, Matrix
-from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.rows import LANES, add_lanes, fill_lanes, rows_of
+from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.kernels.sums import summed_over
 from fenchelsvm.kernels.threads import in_slices
 
@@ -29,21 +29,20 @@ def fill_images(matrix: Matrix, vectors: Array, out: Array) -> None:
         in_slices(fill, len(matrix), DENSE_NS * matrix.size * len(vectors))
         return
     rows = rows_of(matrix.tocsr())
+    lanes = aligned(matrix.shape[1] * LANES, float).reshape(-1, LANES)
     for top in range(0, len(vectors), LANES):
-        lanes, some = np.zeros((matrix.shape[1], LANES)), vectors[top : top + LANES]
-        lanes[:, : len(some)] = some.T
+        some = vectors[top : top + LANES]
+        lanes[:, : len(some)], lanes[:, len(some) :] = some.T, 0.0
         loop = partial(fill_lanes, rows, lanes, out[top : top + LANES])
         in_slices(loop, matrix.shape[0], SPARSE_NS * matrix.size)
 
 
-def combinations(features: MatrixFeatures, vectors: Array) -> Array:
-    """vectors[:, :rows]·F."""
-    matrix, count, width = features.matrix, len(features), features.width
-    if not features.is_sparse:
-        return features.adjoint(vectors[:, :count].T).T
-    rows, out = rows_of(matrix.tocsr()), np.empty((len(vectors), width))
-    for top in range(0, len(vectors), LANES):
-        loop = partial(add_lanes, rows, some := vectors[top : top + LANES])
+def combinations(matrix: Matrix, factors: Array) -> Array:
+    """matrixᵀ·factors, for a CSR matrix."""
+    (count, width), rows = matrix.shape, rows_of(matrix)
+    out = np.empty((width, factors.shape[1]))
+    for left in range(0, factors.shape[1], LANES):
+        loop = partial(add_lanes, rows, (some := factors[:, left : left + LANES]).T)
         lanes = summed_over(loop, (width, LANES), count, SPARSE_NS * matrix.size)
-        out[top : top + LANES] = lanes.T[: len(some)]
+        out[:, left : left + LANES] = lanes[:, : some.shape[1]]
     return out

@@ -11,6 +11,8 @@ Index: TypeAlias = NDArray[np.intp]
 Matrix: TypeAlias = Any
 """A two-dimensional float64 array, or a csr_array without duplicate entries."""
 
+SHORT_ROW = 24
+
 
 def as_matrix(X: Any) -> Matrix:
     """X in one of the two layouts. It is never changed, and copied only if need be."""
@@ -55,6 +57,12 @@ def squared_norms(X: Matrix, axis: int = 1) -> Array:
     if sparse.issparse(X):
         return summed(X, np.square(X.data, dtype=np.float64), axis)
     return np.einsum("ij,ij->i" if axis else "ij,ij->j", X, X, dtype=np.float64)
+
+
+def along_rows(function: np.ufunc, X: Array) -> Array:
+    """function.reduce(X, axis=1), which numpy does slowly on many short rows."""
+    is_short = X.shape[1] <= SHORT_ROW and len(X) > 20 * X.shape[1]
+    return function.reduce(np.ascontiguousarray(X.T) if is_short else X.T, axis=0)
 
 
 def summed(X: Matrix, entries: Array, axis: int = 1) -> Array:

@@ -11,13 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from fenchelsvm.kernels import rows as loops
+from fenchelsvm.kernels.batched import combinations, fill_images
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_norms
 from fenchelsvm.kernels.sums import summed_over, weighted_gram
 from fenchelsvm.kernels.threads import in_slices
+from fenchelsvm.kernels.transposition import transposed
 
 WORTH_RECALLING = 4  # values for each row and column, from which products are kept
 LARGE_ENTRIES, LONG_ROW, FEW_VECTORS = 2**17, 32, 12  # where our loops beat BLAS
+MOST_LANES = 32  # vectors, beyond which scipy is as fast on sparse rows
 
 
 class MatrixFeatures(Features):
@@ -61,10 +64,10 @@ class MatrixFeatures(Features):
     @cached_property
     def by_column(self) -> Matrix:
         """Fᵀ, laid out row by row."""
-        transposed = self.matrix.T
-        return (
-            transposed.tocsr() if self.is_sparse else np.ascontiguousarray(transposed)
-        )
+        if not self.is_sparse:
+            return np.ascontiguousarray(self.matrix.T)
+        is_dear = self._entries >= LARGE_ENTRIES and not self._is_by_column
+        return transposed(self.matrix) if is_dear else self.matrix.T.tocsr()
 
     @cached_property
     def _transposed(self) -> MatrixFeatures:
@@ -177,6 +180,13 @@ class MatrixFeatures(Features):
                 return block.forward(weights[held])
             if self._is_by_column:
                 return self._transposed._adjoint(weights)
+        elif self._takes_lanes(weights):
+            fill_images(
+                self.matrix,
+                weights.T,
+                (out := np.empty((len(self), weights.shape[1]))).T,
+            )
+            return out
         elif self.is_sparse:
             return self.matrix @ weights
         out, W = np.empty((len(self), *weights.shape[1:])), _plain(weights.T)
@@ -202,6 +212,8 @@ class MatrixFeatures(Features):
                 return sums
             if self.is_sparse or (self._is_by_row and 2 * count < len(self)):
                 return self._sum(loops.add_rows, coefficients, self.row_ns)
+        elif self._takes_lanes(coefficients):
+            return combinations(self.matrix, coefficients)
         elif self.is_sparse:
             return self.matrix.T @ coefficients
         factors = coefficients.reshape(len(self), math.prod(coefficients.shape[1:]))
@@ -211,6 +223,10 @@ class MatrixFeatures(Features):
         cost = (len(self) + factors.size) * self.row_ns / 2
         total = summed_over(add, (factors.shape[1], self.width), len(self), cost)
         return total.T if coefficients.ndim > 1 else total[0]
+
+    def _takes_lanes(self, vectors: Array) -> bool:
+        is_large = self.is_sparse and self._entries >= LARGE_ENTRIES
+        return is_large and not self._is_by_column and vectors.shape[1] <= MOST_LANES
 
     def _sum(self, loop: Any, factors: Array, row_ns: float, axes: int = 1) -> Array:
         add = partial(loop, self._rows, _plain(factors))

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
+
+import numpy as np
+
+LARGEST_REUSED = 31 * 2**20  # bytes; glibc takes no notice of 32 MB
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,15 @@ _assumed = [Resources()]
 
 def resources() -> Resources:
     return _assumed[-1]
+
+
+@cache
+def reuse_temporaries() -> None:
+    """glibc gives freed blocks back to the system unless it has freed a larger one.
+
+    To fetch them again costs a linear fit on many rows a quarter of its time.
+    """
+    np.empty(LARGEST_REUSED, np.uint8)
 
 
 @contextmanager

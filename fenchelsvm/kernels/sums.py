@@ -13,6 +13,7 @@ import numpy as np
 from fenchelsvm.kernels.matrices import Array, Index
 from fenchelsvm.kernels.outer_products import add_at, add_outer_products, mirror, padded
 from fenchelsvm.kernels.resources import resources
+from fenchelsvm.kernels.simd import aligned
 from fenchelsvm.kernels.threads import (
     LONGEST_SLICE_NS,
     WORTH_SHARING_NS,
@@ -48,7 +49,8 @@ def summed_over(
     slices = threads * int(1 + cost_ns / threads / LONGEST_SLICE_NS)
 
     def share(first: int) -> Array:
-        total = np.zeros(shape)
+        total = aligned(math.prod(shape), float).reshape(shape)
+        total[...] = 0.0
         for k in range(first, slices, threads):
             raise_if_abandoned()
             add(total, size * k // slices, size * (k + 1) // slices)

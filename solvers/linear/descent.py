@@ -33,6 +33,7 @@ from fenchelsvm.kernels.rows import rows_of
 from fenchelsvm.solvers.linear.class_sweeps import class_sweeps
 from fenchelsvm.solvers.linear.extrapolation import Extrapolation
 from fenchelsvm.solvers.linear.plans import plans
+from fenchelsvm.solvers.linear.row_space import row_space_ns
 from fenchelsvm.solvers.linear.sweeps import sweeps
 from fenchelsvm.solvers.newton.costs import Costs
 from fenchelsvm.solvers.newton.proposals import rebalanced
@@ -138,7 +139,7 @@ def _newton_ns(form: DualForm, active: int) -> float:
     step_ns = STEP_NS + count * (STEP_TERM_NS + form.points.row_ns) + system
     if form.outputs == 1 and not form.terms.is_smooth:
         step_ns = min(step_ns, compiled_step_ns(form, min(2 * count, len(form))))
-    return steps * step_ns
+    return min(steps * step_ns, row_space_ns(form))
 
 
 def _afresh_ns(form: DualForm) -> float:

@@ -21,7 +21,7 @@ from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.optimality import DUST
 from fenchelsvm.duality.smooth_terms import SmoothTerms
 from fenchelsvm.duality.units import typical
-from fenchelsvm.kernels.batched import combinations, fill_images
+from fenchelsvm.kernels.batched import fill_images
 from fenchelsvm.kernels.matrices import Array
 from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.rows import LANES
@@ -153,7 +153,7 @@ class PenaltyPath:
                 give = curvature * ones
                 shifts[k] = alpha @ ones / (give @ ones)
                 alpha -= shifts[k] * give
-        pulls = combinations(features, A).take(order, axis=1)
+        pulls = features.adjoint(A[:, : len(features)].T).T.take(order, axis=1)
         # Where the data can be fitted exactly, α itself ends as rounding.
         dust = DUST * self.problem.data.typical_multiplier + 1e-300
         sizes, sums = np.sqrt(np.vecdot(A, A)) + dust, zip(T, A, H, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy.linalg.blas import dger
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.scalar import ScalarTerms
@@ -24,7 +25,8 @@ from fenchelsvm.solvers.newton.factored import Factored, KeptFactor
 
 FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can last
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
-DIAGONAL_SHARE = 0.01
+RESCALED = 1.0  # the same for a diagonal
+DIAGONAL_SHARE, OFFSET_SHARE = 0.1, 0.25
 MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
 HOPELESS = 4  # if the steps left cost this many plans, that share of one is enough
 LAG = 1.5  # times the steps that a mixed sample promises, beyond which it is slow
@@ -92,8 +94,10 @@ class Preconditioner:
                 return True
             is_exact = own.rows == len(curvature) and not better
             is_cheap = cost < self.step_ns / 2 or (is_slow and (is_exact or own.mixed))
-            change = 0.0 if self.is_diagonal else self._change(curvature)
+            change = self._change(curvature)
             is_outdated = change > (0.0 if is_cheap else CHANGED)
+            if self.is_diagonal:
+                is_outdated = change > RESCALED
             is_due = is_outdated and cost <= min(self.since_made, gain)
             self.since_taken += cost * (is_due and is_slow)
             # More digits are no help to a matrix that is out of date.
@@ -166,7 +170,7 @@ class Preconditioner:
         typical = self.losses.typical[:: form.outputs]
         damping = (1e-9 * mean + 1e-14 * typical) @ np.square(E) + 1e-300
         if not plan.rows:
-            return _scaling(form, features.column_squares(mean), mean @ E**2 + damping)
+            return _scaling(form, features, mean, damping)
         ridge = np.concatenate([np.full(features.width, form.lam), damping])
         is_sampled = plan.rows < np.count_nonzero(mean != 0) and not plan.mixed
         factors = (
@@ -218,11 +222,33 @@ class Preconditioner:
         return self.leverages + PLAIN_SHARE
 
 
-def _scaling(form: DualForm, on_w: Array, on_offsets: Array) -> Operator:
+def _scaling(form: DualForm, features: Features, h: Array, damping: Array) -> Operator:
     """Most eigenvalues of wide data are near λ, and full scaling would scatter them.
 
-    So only a small share of the diagonal is used (Hsia, Chiang and Lin, 2018).
+    So only a small share of the diagonal is used (Hsia, Chiang and Lin, 2018). A bias
+    is eliminated, which centres the columns: else frequent ones would undo its steps.
     """
-    diagonal = np.concatenate([form.lam + DIAGONAL_SHARE * on_w, on_offsets])
+    squares, on_offsets = features.column_squares(h), h @ np.square(form.E) + damping
+    cut, means = features.width * form.outputs, np.zeros(features.width)
+    if form.E.shape[1] == 1:
+        means = features.steering_adjoint(h * form.E[:, 0]) / on_offsets
+        squares = np.maximum(squares - on_offsets * means**2, 0.0)
+    diagonal = np.concatenate(
+        [form.lam + DIAGONAL_SHARE * squares, OFFSET_SHARE * on_offsets]
+    )
     scale = (1 / diagonal).repeat(form.outputs)
-    return lambda right: scale * right
+
+    def inverse(right: Array) -> Array:
+        x = right.copy()
+        dger(
+            -1.0,
+            right[cut:],
+            means,
+            a=x[:cut].reshape(-1, form.outputs).T,
+            overwrite_a=1,
+        )
+        x *= scale
+        x[cut:] -= means @ x[:cut].reshape(-1, form.outputs)
+        return x
+
+    return inverse if form.E.shape[1] == 1 else lambda right: scale * right

@@ -40,6 +40,9 @@ PATIENCE = 40  # steps in which the gradient must halve
 class QuasiNewton:
     """One run, on x = (w, b). A step costs as if the rows were this `share` of all."""
 
+    rival_ns = np.inf
+    """It stalls if the steps that are left promise to cost more."""
+
     def __init__(
         self, losses: SmoothLosses, stop: Stop, start: Solution | None, share: float = 1
     ) -> None:
@@ -117,13 +120,16 @@ class QuasiNewton:
             sizes.append(size)
             rate = np.log(sizes[0] / size) / (len(sizes) - 1)
             left = np.log(violation / tol) / rate if rate > 0 else np.inf
+            if min(3 * self.steps, left) * self.inverse.step_ns > self.rival_ns:
+                break
             is_new = self.inverse.renew(
                 self.H, size > FAST * before, left, violation / tol
             )
             if len(self.inverse.plans) < plans:  # a better one gets a fresh start
                 plans, least, idle = len(self.inverse.plans), np.inf, 0
-            if is_new and (form.outputs == 1 or self.inverse.plans[0].joint):
-                self.pairs.clear()  # only they know how the outputs differ otherwise
+            is_full = form.outputs == 1 or self.inverse.plans[0].joint
+            if is_new and is_full and not self.inverse.is_diagonal:
+                self.pairs.clear()  # otherwise only they know what it leaves out
             inverse = self.inverse.times, self.inverse.is_diagonal
             change = self._advance(-two_loop(self.pairs, gradient, *inverse), gradient)
             if change is None:

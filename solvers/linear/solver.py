@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.stop import Stop
@@ -13,8 +15,10 @@ from fenchelsvm.solvers.linear.columns import FEW_COLUMNS, newton_on_columns
 from fenchelsvm.solvers.linear.descent import can_shrink, descend, suits_descent
 from fenchelsvm.solvers.linear.multipliers import smoothed_rounds
 from fenchelsvm.solvers.linear.penalty import Regularized
+from fenchelsvm.solvers.linear.plans import step_ns
 from fenchelsvm.solvers.linear.proximal_newton import ProximalNewton
 from fenchelsvm.solvers.linear.quasi_newton import QuasiNewton
+from fenchelsvm.solvers.linear.row_space import in_row_space, row_space_ns
 from fenchelsvm.solvers.linear.shrinking import newton_with_shrinking
 from fenchelsvm.solvers.linear.small import solve_small
 from fenchelsvm.solvers.linear.smooth import SmoothLosses
@@ -22,6 +26,7 @@ from fenchelsvm.solvers.linear.working_set import stored_features
 from fenchelsvm.solvers.stages import Method, hand_over
 
 FAR_OFF = 1e-3  # a stall beyond this violation is a worse start than none
+FEWEST_STEPS = 16  # that wide data take as they are
 FEW_ROWS, SMO_ROWS, ROWS_PER_COLUMN = 100, 2000, 3
 MANY_TERMS = 5000  # beyond, it pays to hold those still that are far from a kink
 _SMO = SMOThenNewton(only_on_stall=True)
@@ -68,10 +73,21 @@ def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
     on_w = isinstance(form.points, WithCoordinates)
     general: Method = newton_on_columns if on_w else newton_with_shrinking
     general = _SMO.solve if _suits_smo(form) else general
+    if (narrow_ns := row_space_ns(form)) < inf:
+        general = partial(_narrowed, general)
+    if narrow_ns < FEWEST_STEPS * step_ns(form):
+        return general(form, stop, start)
     first = (_penalised if on_w else _under_ridge)(form, stop, start)
     if first is None:
         return general(form, stop, start)
     return hand_over(form, stop, first, general)
+
+
+def _narrowed(
+    last: Method, form: DualForm, stop: Stop, start: Solution | None
+) -> Solution:
+    found = in_row_space(LinearSolver().solve, form, stop, start)
+    return hand_over(form, stop, found, last)
 
 
 def _penalised(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
@@ -91,5 +107,8 @@ def _penalised(form: DualForm, stop: Stop, start: Solution | None) -> Solution |
 def _under_ridge(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:
     if suits_descent(form) and (found := descend(form, stop, start)):
         return found
-    losses = SmoothLosses.of(form) if form.lam > 0 else None
-    return QuasiNewton(losses, stop, start).run() if losses else None
+    if not (form.lam > 0 and (losses := SmoothLosses.of(form))):
+        return None
+    method = QuasiNewton(losses, stop, start)
+    method.rival_ns = row_space_ns(form)
+    return method.run()

@@ -95,7 +95,9 @@ class KeptFactor:
     """Follows diag(ridge) + DᵀHD from step to step, for a diagonal H and D = [F E]."""
 
     def __init__(self, features: Features, E: Array, shrinkage: float) -> None:
-        self.features, self.span = features.before_basis() or (features, None)
+        raw = features.before_basis()
+        self.features: Features = raw[0] if raw else features
+        self.span: Span | None = raw[1] if raw else None
         self.E, self.running = E, RunningNormal(shrinkage)
         self.factored: Factored | None = None
         self.curvature = np.zeros(0)

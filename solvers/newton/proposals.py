@@ -51,9 +51,10 @@ def _summed_blocks(H: BlockCurvature, weights: Array) -> Array:
     arrays = H.diagonal, H.coupling.own, H.coupling.left, H.coupling.right
     d, own, left, right = (each.reshape(len(weights), -1) for each in arrays)
     left, d = left * (d != 0), d * weights
-    half = own * d * right + left * (d * right**2).sum(axis=1, keepdims=True) / 2
-    cross = half.T @ left
-    return np.diag((own**2 * d).sum(axis=0)) + cross + cross.T
+    pulled = d * right
+    cross = (own * pulled).T @ left
+    along = left.T * np.einsum("ik,ik->i", pulled, right) @ left
+    return np.diag(np.einsum("ik,ik->k", own * d, own)) + cross + cross.T + along
 
 
 def rebalanced(form: DualForm, alpha: Array, H: GeneralizedHessian) -> Array:
