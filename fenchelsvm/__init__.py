@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # In a clone, solvers/ and problems/ lie beside this folder rather than inside it.
 if not (Path(__file__).parent / "solvers").is_dir():

@@ -61,10 +61,6 @@ class _Store:
         self.slots[new], self.owners[spare], self.stamps[spare] = spare, new, self.clock
         return self.slots[index]
 
-    def combined(self, slots: Index, coefficients: Array) -> Array:
-        """The sum of the rows in some slots, each times its coefficient."""
-        return combined_rows(self.rows, slots, coefficients, len(self.points))
-
 
 @dataclass(frozen=True, eq=False)
 class CachedPoints(Gram):
@@ -127,7 +123,7 @@ class CachedPoints(Gram):
             return self._plain().product(sources._plain(), coefficients)
         slots = store.use(sources.index, admit=2 * len(self) >= total)
         held, missing = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        sums = store.combined(slots[held], coefficients[held])
+        sums = combined_rows(store.rows, slots[held], coefficients[held], total)
         if not len(missing):
             return sums[self.index]
         rest = self._plain().product(sources._plain(missing), coefficients[missing])

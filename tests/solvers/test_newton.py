@@ -1,69 +1,23 @@
 """Newton's method: each of its routes against cvxpy, a closed form or another route."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
+from newton_cases import RBF, as_solver, assert_same, problem_of, sample
 from scipy.spatial.distance import cdist
 
 import fenchelsvm as fs
-from fenchelsvm.kernels import symmetric
-from fenchelsvm.kernels.threads import using_threads
 from fenchelsvm.solvers import Newton, Solution
 from fenchelsvm.solvers.linalg import ONE_CALL, cholesky, cholesky_solve
 from fenchelsvm.solvers.newton import memory
 from fenchelsvm.solvers.newton.augmented_lagrangian import minimise
-from fenchelsvm.solvers.newton.block_descent import Rounds
-from fenchelsvm.solvers.newton.defect_correction import DefectCorrection
-from fenchelsvm.solvers.newton.neighbours import voronoi_cells
 from fenchelsvm.solvers.newton.term_space import TermSpace
 from fenchelsvm.solvers.newton.term_systems import TermSystems
-from fenchelsvm.solvers.stages import hand_over
-
-RBF = fs.RBF(0.5)
-
-
-def sample(kind, rows, width=3):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, width))
-    if kind == "real":
-        return X, np.sin(2 * X[:, 0]) + 0.3 * rng.normal(size=rows)
-    y = np.arange(rows) % {"binary": 2, "classes": 4}[kind]
-    return X + 1.5 * np.eye(4, width)[y], y
-
-
-def problem_of(loss, lam=0.1, kernel=RBF, bias=True):
-    return fs.Problem(fs.L2(lam), fs.Affine(kernel, bias=bias), loss)
-
-
-def assert_same(model, other, X, within=1e-5):
-    assert model.status == "optimal"
-    assert model.certificate.primal == pytest.approx(other.certificate.primal, rel=1e-6)
-    assert (
-        np.abs(model.decision_function(X) - other.decision_function(X)).max() < within
-    )
-
-
-def as_solver(solve):
-    """One route, which `Newton` itself would take only on larger data."""
-    return SimpleNamespace(name="route", declines=lambda dual: None, solve=solve)
-
-
-def plain_newton(dual, stop, start):
-    return minimise(dual, TermSpace(dual, start, stop), stop, start)
 
 
 class NeverFactored(TermSystems):
     def factors(self, system):
         assert self.doublings < 30
         return False
-
-
-class PatientRounds(Rounds):
-    patience = np.inf
-
-    def _patience(self, distances):
-        return self.patience
 
 
 LOSSES = [
@@ -126,132 +80,6 @@ def test_least_squares_is_one_linear_system(rows):
     assert model.history["step"][-1] == 1
 
 
-@pytest.mark.parametrize(
-    "loss",
-    [fs.CrammerSinger(), fs.WestonWatkins(), fs.Softmax(), fs.TopKHinge(2)],
-    ids=repr,
-)
-@pytest.mark.parametrize(
-    "route", ["whole", "little room", "no bias", "bias penalty", "hand over"]
-)
-def test_coordinate_descent_agrees_with_newton_steps(loss, route):
-    def by_rows(dual, stop, start):
-        rounds = PatientRounds(dual, stop, start)
-        rounds.buffer = rounds.buffer[: 5000 if route == "little room" else None]
-        rounds.patience = 0 if route == "hand over" else np.inf
-        first = rounds.run()
-        assert (first.status == "stalled") == (route == "hand over")
-        return hand_over(dual, stop, first, Newton().solve)
-
-    X, y = sample("classes", 360)  # in several blocks
-    problem = problem_of(loss, lam=0.5, bias=route != "no bias")
-    if route == "bias penalty":
-        problem = problem.replace(regularizer=fs.L2(0.5) + fs.BiasPenalty(3.0))
-    exact = fs.solve(problem, X, y, solver=as_solver(plain_newton), tol=1e-9)
-    assert_same(fs.solve(problem, X, y, solver=as_solver(by_rows), tol=1e-8), exact, X)
-
-
-@pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.Softmax()], ids=repr)
-def test_a_large_joint_loss_takes_coordinate_descent(loss):
-    model = fs.solve(problem_of(loss, 2.0, fs.RBF(3.0)), *sample("classes", 400))
-    assert model.status == "optimal" and "coordinate descent" in model.reason
-    again = fs.solve(model.problem, *sample("classes", 400), tol=1e-5, warm_start=model)
-    assert again.status == "optimal" and again.history["step"][-1] == 0
-
-
-def beside(further, loss):
-    """A multi-class loss with further terms, of which some single out an output."""
-    X, y = fs.Data("X"), fs.Data("y")
-    f, g = fs.Function(fs.RBF(2.0), outputs=4), fs.Function(RBF, outputs=4)
-    t = f(X) + fs.Variable(4) + (g(X) if further == "two kernels" else 0)
-    terms = {
-        "graph": fs.L2(0.1)(fs.edges(X) @ f(X)) + loss(t, y),
-        "two kernels": loss(t, y) + fs.L2(2.0)(g),
-    }
-    bounds = {
-        "box": [abs(t) <= 0.5],
-        "two outputs": [t[:, 0] - t[:, 1] <= 0.5],
-        "a mean": [fs.mean(t[:, 0] - t[:, 2]) >= 0.5],
-    }
-    objective = fs.L2(1.0)(f) + terms.get(further, loss(t, y))
-    return fs.minimize(objective, bounds.get(further, []), decision=t - t[:, :1])
-
-
-@pytest.mark.parametrize("loss", [fs.CrammerSinger(), fs.Softmax()], ids=repr)
-@pytest.mark.parametrize(
-    "further", ["graph", "two kernels", "box", "two outputs", "a mean"]
-)
-def test_coordinate_descent_takes_further_terms(loss, further):
-    X, y = sample("classes", 130)
-    model = fs.solve(beside(further, loss), X, y, tol=1e-7)
-    assert "coordinate descent" in model.reason
-    assert_same(model, fs.solve(beside(further, loss), X, y, solver="cvxpy"), X, 1e-3)
-
-
-def test_blocks_of_neighbours_hold_each_point_once():
-    X = np.r_[sample("real", 1500)[0], np.zeros((500, 3))]
-    cells = voronoi_cells(RBF._points(X), 50, 150, np.random.default_rng(0))
-    assert sorted(np.concatenate(cells)) == list(range(len(X)))
-    assert max(map(len, cells)) <= 150 and len(cells) < 50
-    spread = sum(len(cell) * X[cell].var(axis=0).sum() for cell in cells) / len(X)
-    assert spread < X.var(axis=0).sum() / 2
-
-
-def test_near_duplicates_take_few_passes():
-    X, y = sample("classes", 300, 10)
-    X = np.tile(X, (3, 1)) + 0.03 * np.random.default_rng(1).normal(size=(900, 10))
-    problem = problem_of(fs.Simplex(), kernel=fs.RBF(0.1))
-    model = fs.solve(problem, X, np.tile(y, 3), tol=1e-4)
-    assert model.status == "optimal" and "coordinate descent" in model.reason
-    assert model.history["step"][-1] < 200
-
-
-def test_coordinate_descent_finds_the_bias_under_a_strong_ridge():
-    X, y = sample("classes", 400)
-    model = fs.solve(problem_of(fs.Softmax(), 1e6, fs.RBF(3.0)), X, y)
-    assert "coordinate descent" in model.reason and model.history["step"][-1] < 60
-    shares = np.unique(y, return_counts=True)[1] / len(y)
-    assert model.predict_proba(X[:1])[0] == pytest.approx(shares, abs=1e-3)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_round_may_begin_with_all_multipliers_at_their_bounds(seed):
-    random = np.random.default_rng(seed)
-    X, y = random.normal(size=(200, 5)), random.integers(12, size=200)
-    model = fs.solve(problem_of(fs.WestonWatkins(), lam=1e4), X, y, tol=1e-3)
-    assert model.status == "optimal"
-
-
-@pytest.mark.parametrize("bias", [True, False])
-def test_coordinate_descent_solves_the_simplex_loss(bias):
-    X, y = sample("classes", 100)
-    problem = fs.Problem(fs.L2(0.5), fs.Affine(fs.RBF(5.0), bias=bias), fs.Simplex())
-    exact = fs.solve(problem, X, y, tol=1e-9)
-    by_rows = as_solver(lambda *given: PatientRounds(*given).run())
-    assert_same(fs.solve(problem, X, y, solver=by_rows, tol=1e-8), exact, X)
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("zeros", [0, 25])
-def test_the_symmetric_product_is_the_plain_one(threads, zeros):
-    X, v = sample("real", 3 * symmetric.BLOCK + 500)
-    v = np.where(np.arange(len(v)) % 200 < zeros, 0.0, v)
-    expected, points = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) @ v, RBF._points(X)
-    with using_threads(threads):
-        assert symmetric.own_product(points, v) == pytest.approx(expected, abs=1e-12)
-        rough = symmetric.own_product(points.single(), 1e40 * v) / 1e40
-    assert rough == pytest.approx(expected, abs=1e-4)
-
-
-def test_the_symmetric_product_takes_many_columns():
-    X, _ = sample("real", symmetric.BLOCK + 100)
-    V = np.random.default_rng(0).normal(size=(len(X), 5))
-    expected = np.exp(-0.5 * cdist(X, X, "sqeuclidean")) @ V
-    assert symmetric.own_product(RBF._points(X), V) == pytest.approx(
-        expected, abs=1e-12
-    )
-
-
 def ill_conditioned():
     X, y = sample("binary", 100, 2)
     twice = np.r_[X, X[:30]], np.r_[y, 1 - y[:30]]
@@ -306,62 +134,6 @@ def test_it_heeds_the_time_limit_and_ctrl_c(loss):
         assert fs.solve(*given, time_limit=1e-9).status == "time_limit"
     with pytest.raises(KeyboardInterrupt):
         fs.solve(*given, callback=interrupt)
-
-
-SMOOTH = [
-    ("binary", fs.Logistic()),
-    ("binary", fs.Loss("exp(-y*t)")),
-    ("real", fs.Loss("sqrt(1 + (t - y)**2)")),
-    ("classes", fs.Softmax()),
-]
-
-
-@pytest.mark.parametrize(("kind", "loss"), SMOOTH, ids=repr)
-@pytest.mark.parametrize("route", ["bias", "no bias", "bias penalty", "warm", "stiff"])
-def test_a_model_of_low_rank_leads_to_the_optimum_of_newton_steps(kind, loss, route):
-    X, y = sample(kind, 300 if kind == "classes" else 700)
-    problem = problem_of(
-        loss, 1e-3 if route == "stiff" else 0.1, bias=route != "no bias"
-    )
-    if route == "bias penalty":
-        problem = problem.replace(regularizer=fs.L2(0.1) + fs.BiasPenalty(3.0))
-    given = X, y, np.linspace(0.5, 2, len(y))
-    near = fs.solve(problem_of(loss, 0.3), *given) if route == "warm" else None
-    corrected = as_solver(lambda *given: DefectCorrection(*given).run())
-    model = fs.solve(problem, *given, solver=corrected, tol=1e-8, warm_start=near)
-    assert model.history["step"][-1] < 60
-    assert_same(
-        model, fs.solve(problem, *given, solver=as_solver(plain_newton), tol=1e-8), X
-    )
-
-
-@pytest.mark.parametrize("gamma", [1e-6, 0.5, 1e4])
-def test_a_model_of_low_rank_serves_any_width_of_the_kernel(gamma):
-    X, y = sample("binary", 1500)
-    problem = problem_of(fs.Logistic(), kernel=fs.RBF(gamma))
-    model = fs.solve(problem.replace(regularizer=fs.L2(0.1) + fs.BiasPenalty()), X, y)
-    assert model.status == "optimal" and "low rank" in model.reason
-    assert model.history["step"][-1] < 20
-
-
-@pytest.mark.parametrize("rows", [40, 500])
-def test_many_targets_share_one_model_of_low_rank(rows):
-    X, _ = sample("real", rows)
-    Y = np.sin(X @ np.random.default_rng(1).normal(size=(3, 60)))
-    model = fs.solve(problem_of(fs.Squared(), bias=False), X, Y, tol=1e-8)
-    assert "low rank" in model.reason and model.history["step"][-1] < 20
-    K = np.exp(-0.5 * cdist(X, X, "sqeuclidean"))
-    expected = K @ np.linalg.solve(K + 0.1 * np.eye(rows), Y)
-    assert model.predict(X) == pytest.approx(expected, abs=1e-6)
-
-
-def test_an_early_end_of_the_corrections_brackets_the_optimum():
-    given = problem_of(fs.Logistic()), *sample("binary", 700)
-    best = fs.solve(*given).certificate
-    for limit in {"max_steps": 1}, {"time_limit": 1e-9}:
-        with pytest.warns(fs.ConvergenceWarning):
-            early = fs.solve(*given, **limit).certificate
-        assert -np.inf < early.dual <= best.primal and best.dual <= early.primal
 
 
 def test_a_warm_start_saves_steps():
