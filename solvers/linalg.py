@@ -15,7 +15,7 @@ from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 Operator = Callable[[Array], Array]
 
-ONE_CALL = 3000  # LAPACK factors this order within half a second
+ONE_CALL = 5000  # LAPACK factors this order within a second
 PANEL = 512
 
 

@@ -73,8 +73,13 @@ def suits_descent(form: DualForm) -> bool:
     sweeps_ns = EASY_SWEEPS * len(form) * _visit_ns(form)
     if gram_ns + STEP_NS <= sweeps_ns:
         return False
+    if not terms.is_dense:
+        return True
     # Under a curved loss, tiny multipliers settle slowly, and none is ever dropped.
-    return not terms.is_dense or (not terms.is_curved and gram_ns > sweeps_ns)
+    # Rows undo each other's steps unless they are few, or share few of their columns.
+    most = 2 if features.row_entries < features.width else 1 / 3
+    is_wide = len(features) <= most * features.width
+    return is_wide and not terms.is_curved and gram_ns > sweeps_ns
 
 
 def descend(form: DualForm, stop: Stop, start: Solution | None) -> Solution | None:

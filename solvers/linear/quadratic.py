@@ -6,8 +6,9 @@ Coordinate descent in random order finds the kinks on which the solution rests. 
 sweep is followed by a line search along the move since the sweep before, which gives it
 momentum (Shah, Buehler and Kempthorne, 1964). When the sweeps have cost as much as a
 factorisation and promise to do so again, an active-set step solves for the entries off
-the kinks, so that ill-conditioning cannot stall it. It ends when a sweep changes w by
-less than a goal, in the norm of the diagonal of H.
+the kinks, so that ill-conditioning cannot stall it; or `row_newton` does, if the rows
+are fewer. It ends when a sweep changes w by less than a goal, in the norm of the
+diagonal of H.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ from fenchelsvm.solvers.linear.primal_sweeps import (
     majorise,
     rise,
 )
+from fenchelsvm.solvers.linear.row_newton import by_rows, by_rows_ns
 
 MAX_SWEEPS = 3000
 FACE_NS = 100_000  # of the interpreter's part in an active-set step
@@ -82,7 +84,8 @@ class Quadratic(Generic[Hessian]):
         count, spent, free = 0, 0.0, np.flatnonzero(start != 0)
         while count < MAX_SWEEPS:
             raise_if_late(self.deadline)
-            due = min(max(self._face_ns(len(free)) - spent, spent / 2), LONGEST_NS)
+            cost = min(self._face_ns(len(free)), self._rows_ns(penalty, len(free)))
+            due = min(max(cost - spent, spent / 2), LONGEST_NS)
             each = H.sweep_ns
             most = DEPTH * int(1 + min(due / each, MAX_SWEEPS) / DEPTH)
             model = *self.model, unit
@@ -92,8 +95,11 @@ class Quadratic(Generic[Hessian]):
                 break
             face = faces(tables, start)
             free = np.flatnonzero(face[0] < face[1])
-            cost = self._face_ns(len(free))
-            if len(free) and cost < min(spent, max(left * each, spent / 4)):
+            cost, worth = self._face_ns(len(free)), max(left * each, spent / 4)
+            if self._rows_ns(penalty, len(free)) < min(cost, 4 * spent, worth):
+                given = self.model[1], pull, penalty, w, start, self.deadline
+                start, spent = by_rows(*given), 0.0
+            elif len(free) and cost < min(spent, worth):
                 forces = pull - H.gram() @ (start - w)
                 start, spent = self._on_face(forces, penalty, start, face), 0.0
                 if H.sweeps_gram != self.reads_gram:
@@ -101,6 +107,13 @@ class Quadratic(Generic[Hessian]):
                 state = self._state_at(start, pull - H.gram() @ (start - w))
         H.sweeps = count
         return start
+
+    def _rows_ns(self, penalty: Penalty, free: int) -> float:
+        """For dense columns, which the offsets have been projected out of."""
+        R = self.model[1]
+        if self.reads_gram or not isinstance(R, np.ndarray):
+            return np.inf
+        return by_rows_ns(penalty, R.shape[1], len(R), free)
 
     def _face_ns(self, free: int) -> float:
         return FACE_NS + free**2 * (8 + free * BLAS_NS / 6) + self.H.gram_ns
