@@ -1,5 +1,7 @@
 """The program. A command's work is imported only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from inspect import Parameter, Signature, get_annotations
@@ -80,4 +82,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Imports make millions of objects that live to the end, and need no collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="fenchelsvm")

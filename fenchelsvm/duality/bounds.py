@@ -22,6 +22,7 @@ ROUNDING = 4 * EPS  # of a sum, relative to its summands
 ZERO = 1000 * EPS  # decisions this close, relative to their size, are not told apart
 DEAREST_REPAIR = 1000  # times what the multipliers say that the misses are worth
 SHIFTED_OFFSETS = 4
+ROUGH = 1e-3  # a violation at which α says little of the optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,8 @@ def lower_bound(point: PrimalDualPoint) -> tuple[float, bool]:
         alpha = point.alpha
         values = form.terms.values(alpha) if form.lam else None
         if values is None or point.infeasibility or not values.sum() < np.inf:
-            if (found := feasible_dual(form, alpha, point.decisions)) is None:
+            is_rough = not point.violation < ROUGH
+            if (found := feasible_dual(form, alpha, point.decisions, is_rough)) is None:
                 return -np.inf, False
             alpha = found
         if not (is_own := alpha is point.alpha):

@@ -15,8 +15,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.sparse.linalg import LinearOperator, cg
 
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.terms import GeneralizedHessian
@@ -27,13 +25,19 @@ from fenchelsvm.kernels.matrices import Array, squared_norms
 
 BALANCED = 1e-13  # of the summands of an equality
 FIRM = 1e6  # the proximal term, over the decisions' size per unit of α
-MAX_STEPS, MAX_PRODUCTS = 25, 400
+MAX_STEPS, FEWEST_PRODUCTS, MAX_PRODUCTS = 25, 20, 400
 DENSE_WIDTH = 500  # up to which a step is solved by a factorisation
+ROUGH_NS, ENTRY_NS = 1e8, 10  # of the products for a rough α, and of a term in one
 LEAST_SHARE = 0.5  # shrinking α further gives a poor bound
 
 
-def feasible_dual(form: DualForm, alpha: Array, decisions: Array) -> Array | None:
-    """`alpha` itself if it is feasible, and None if no feasible point was found."""
+def feasible_dual(
+    form: DualForm, alpha: Array, decisions: Array, is_rough: bool = False
+) -> Array | None:
+    """`alpha` itself if it is feasible, and None if no feasible point was found.
+
+    The bound from a rough α is poor in any case, and must not outlast a time limit.
+    """
     inside = form.terms.project(alpha)
     inside = alpha if np.array_equal(inside, alpha) else inside
     found = _Equalities(form, None).nearest(inside, decisions)
@@ -41,6 +45,9 @@ def feasible_dual(form: DualForm, alpha: Array, decisions: Array) -> Array | Non
         return found
     assert isinstance(form.points, Features)
     whole, share = _Equalities(form, form.points), 0.0
+    if is_rough:
+        row_ns = max(form.points.row_ns, form.points.outer_ns / 20) + ENTRY_NS
+        whole.products = min(whole.products, int(ROUGH_NS / (len(form) * row_ns)))
     if isinstance(form.points, WithCoordinates):
         shrunk, share = _shrunk(form, form.points, found)
         share *= whole.hold(shrunk)
@@ -122,6 +129,8 @@ class _Equalities:
     def nearest(self, centre: Array, decisions: Array) -> Array | None:
         if self.hold(centre):
             return centre
+        if self.products < FEWEST_PRODUCTS:
+            return None
         form, t = self.form, np.nan_to_num(decisions, posinf=0.0, neginf=0.0)
         size = typical(np.abs(centre)) + np.abs(centre).mean() or np.abs(form.h).max()
         q = np.full(len(form), FIRM * (form.scale + typical(np.abs(t))) / size)
@@ -177,6 +186,8 @@ class _Equalities:
             t = self.lift(unit * z)
             return unit * self.totals(H.times(t) + damping * t)
 
+        from scipy.sparse.linalg import LinearOperator, cg
+
         operator = LinearOperator((len(excess),) * 2, times, dtype=float)
         return unit * cg(operator, unit * excess, rtol=1e-4, maxiter=self.products)[0]
 
@@ -195,4 +206,6 @@ def _step(
 
     if not (first > 0 and excess(1.0) < -0.1 * first):
         return 1.0
+    from scipy.optimize import brentq  # slow to import, and seldom needed
+
     return float(brentq(excess, 0.0, 1.0, xtol=1e-14, rtol=0.01, disp=False))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fenchelsvm.duality.bounds import PrimalDualPoint
+from fenchelsvm.duality.bounds import ROUGH, PrimalDualPoint
 from fenchelsvm.duality.existence import check_curvature
 from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.optimality import assess, rounding_level
@@ -21,7 +21,6 @@ from fenchelsvm.kernels.matrices import Array
 
 MAX_ROUNDS, MOST_SHRINKS = 12, 30
 DEEPEST_CUT = 1e3  # of the violation in one round, for the sake of the gap
-ROUGH = 1e-3  # a violation at which the w that belongs to α may be poor
 FINEST = 4 * EPS
 
 Run = Callable[[DualForm, Stop, Solution | None], Solution]

@@ -16,6 +16,7 @@ from fenchelsvm.io.svmlight import Rows, is_svmlight, svmlight_chunks
 from fenchelsvm.io.text import not_text, open_bytes, text_lines
 from fenchelsvm.tables.table import Table, arrow_table
 
+MOST_COUNTED_COLUMNS = 2000  # each costs time in each batch, which needs enough rows
 _SVMLIGHT_SUFFIXES = ".svm", ".libsvm", ".svmlight"
 
 
@@ -51,7 +52,8 @@ def _parquet_chunks(stream: Any, file: DataFile) -> Iterator[Table | Rows]:
         stream = stream if stream.seekable() else io.BytesIO(stream.read())
         parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
         schema, names, first = parquet.schema_arrow, parquet.schema_arrow.names, 1
-        for batch in parquet.iter_batches(1 + file.chunk_cells // (1 + len(schema))):
+        rows = file.chunk_cells // (1 + min(len(schema), MOST_COUNTED_COLUMNS))
+        for batch in parquet.iter_batches(1 + rows):
             table = arrow_table(str(file.path), names, batch.columns, first, schema)
             yield replace(table, day_first=file.day_first)
             first += batch.num_rows
