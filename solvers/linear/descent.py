@@ -77,7 +77,7 @@ def suits_descent(form: DualForm) -> bool:
         return True
     # Under a curved loss, tiny multipliers settle slowly, and none is ever dropped.
     # Rows undo each other's steps unless they are few, or share few of their columns.
-    most = 2 if features.row_entries < features.width else 1 / 3
+    most = 2 if features.row_entries < features.width else 0.6
     is_wide = len(features) <= most * features.width
     return is_wide and not terms.is_curved and gram_ns > sweeps_ns
 
