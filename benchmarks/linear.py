@@ -23,6 +23,7 @@ processor.prepare(avx512="--no-avx512" not in sys.argv)
 import numpy as np  # noqa: E402
 from scipy import sparse  # noqa: E402
 from scipy.special import logsumexp  # noqa: E402
+from sklearn.preprocessing import normalize  # noqa: E402
 from threadpoolctl import threadpool_limits  # noqa: E402
 
 import fenchelsvm as fs  # noqa: E402
@@ -111,29 +112,61 @@ CASES = {
     "quantile cadata": Case("quantile", "cadata", l2=1),
     "crammer-singer dna": Case("crammer-singer", "dna", l2=10),
     "ranking cpusmall": Case("ranking", "cpusmall", l2=100),
+    "lasso long": Case("squared", "long", l1=0.01, bias=True),
+    "l2 logistic long": Case("logistic", "long", l2=1, bias=True),
+    "ridge square": Case("squared", "square", l2=1, bias=True),
+    "l2 logistic factors": Case("logistic", "factors", l2=1, bias=True),
+    "lasso words": Case("squared", "words", l1=0.01, bias=True),
+    "softmax words": Case("softmax", "words", l2=1, bias=True),
 }
-GENERATED = {"tall": (13_000, 216), "wide": (1_000, 10_000)}
+GENERATED = {
+    "tall": (13_000, 216),
+    "wide": (1_000, 10_000),
+    "long": (200_000, 40),
+    "square": (2_500, 3_000),
+    "factors": (400, 30_000),
+    "words": (40_000, 50_000),
+}
+WORDS, FACTORS, CLASSES = 60, 5, 6  # in a row; that columns share; of a generated y
 
 
 @cache
 def _table(name):
-    """Generated columns are correlated with their neighbours, and 50 of them matter."""
+    """Generated columns are correlated with their neighbours, and up to 50 matter."""
     if name not in GENERATED:
         is_sparse = name in ("reuters", "a9a")
         rows, scaling = 1000 * (name == "cpusmall"), None if is_sparse else "standard"
         return data.load(name, rows, scaling, is_sparse)[0]
-    random = np.random.default_rng(0)
-    X = random.normal(size=GENERATED[name])
-    for k in range(1, X.shape[1]):
+    random, (rows, width) = np.random.default_rng(0), GENERATED[name]
+    if name == "words":
+        X = _words(rows, width, random)
+        t = X @ (random.normal(size=width) * (random.random(width) < 0.05))
+        return X, t / t.std() + random.normal(size=rows) / 3
+    X, used = random.normal(size=(rows, width)), min(50, width // 2)
+    for k in range(1, width):
         X[:, k] = 0.6 * X[:, k - 1] + 0.8 * X[:, k]
-    t = X[:, random.choice(X.shape[1], 50, replace=False)] @ random.normal(size=50)
-    return X, t / t.std() + random.normal(size=len(t)) / 3
+    if name == "factors":
+        X += random.normal(size=(rows, FACTORS)) @ random.normal(size=(FACTORS, width))
+    t = X[:, random.choice(width, used, replace=False)] @ random.normal(size=used)
+    return X, t / t.std() + random.normal(size=rows) / 3
+
+
+def _words(rows, width, random):
+    """Counts by Zipf's law, weighted by rarity, in rows of length 1."""
+    shares = 1 / (np.arange(width) + 10)
+    columns = random.choice(width, rows * WORDS, p=shares / shares.sum())
+    places = np.arange(rows).repeat(WORDS), columns
+    return normalize(
+        sparse.csr_matrix((-np.log(shares[columns]), places), (rows, width))
+    )
 
 
 def prepared(case):
     """The case with its penalties in absolute terms, and its data."""
     X, y = _table(case.data)
     if case.loss in ("softmax", "crammer-singer"):
+        if case.data in GENERATED:
+            y = y.argsort().argsort() * CLASSES // len(y)
         return case, X, np.unique(y, return_inverse=True)[1]
     y = (y - y.mean()) / y.std()
     if case.loss == "ranking":  # the peer would rank tied rows too

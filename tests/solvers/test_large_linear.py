@@ -7,6 +7,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 import fenchelsvm as fs
+from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.resources import assuming
 
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
@@ -107,3 +108,31 @@ def test_a_hinge_under_many_landmarks_meets_its_conditions():
     expected = rbf_kernel(X[:1800], X, gamma) @ model.alpha / 0.5 + model.bias
     np.testing.assert_allclose(t[:1800], expected, atol=1e-6)
     assert (y * t)[sizes < 1].min() > 1 - 1e-5 and (y * t)[sizes > 0].max() < 1 + 1e-5
+
+
+@pytest.mark.parametrize("penalty", [fs.Box(lower=0), fs.L1(0.05)], ids=repr)
+def test_more_weights_than_rows_meet_the_conditions_of_their_penalty(penalty):
+    X, t = wide(150)
+    model = fs.solve(
+        fs.Problem(fs.L2(5) + penalty, LINEAR, fs.Squared()), X, t, tol=1e-4
+    )
+    pull = X.T @ model.alpha
+    borne = pull.clip(-0.05, 0.05) if isinstance(penalty, fs.L1) else pull.clip(max=0)
+    np.testing.assert_allclose(5 * model.w, pull - borne, atol=1e-8)
+    np.testing.assert_allclose(model.alpha, t - model.predict(X), atol=1e-3)
+    assert np.count_nonzero(model.w) > len(X)
+
+
+def test_an_unfinished_fit_of_many_classes_is_certified_in_a_few_products(monkeypatch):
+    random, products = np.random.default_rng(0), []
+    X = random.normal(size=(6000, 100))
+    y = (X @ random.normal(size=(100, 60))).argmax(axis=1)
+    forward = MatrixFeatures.forward
+    monkeypatch.setattr(
+        MatrixFeatures, "forward", lambda *a: products.append(1) or forward(*a)
+    )
+    with pytest.warns(fs.ConvergenceWarning):
+        model = fs.solve(
+            fs.Problem(fs.L1(0.01), LINEAR, fs.Softmax()), X, y, max_steps=1
+        )
+    assert 0 < model.certificate.dual < model.certificate.primal and len(products) < 40
