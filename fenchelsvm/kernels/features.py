@@ -12,7 +12,7 @@ from fenchelsvm.kernels.matrices import Array, Index, Matrix, dense, squared_nor
 from fenchelsvm.kernels.points import Gram
 from fenchelsvm.kernels.resources import resources
 from fenchelsvm.kernels.simd import WIDE_REGISTERS
-from fenchelsvm.kernels.sums import pieces, weighted_gram
+from fenchelsvm.kernels.sums import pieces
 from fenchelsvm.late import late
 
 if TYPE_CHECKING:
@@ -53,7 +53,8 @@ class Features(Gram):
     def normal(self, H: Any) -> Array:
         """FᵀHF as a dense array, for H a sparse matrix or the vector on a diagonal.
 
-        The vector may hold negative numbers, and its zeros should cost little.
+        The vector may hold negative numbers, and its zeros should cost little. It only
+        steers, so faint kernel values may be left out of F.
         """
 
     @abstractmethod
@@ -143,11 +144,6 @@ class Features(Gram):
         """The squared length of each row of F·basis."""
         parts = pieces(np.arange(len(self)), self.width)
         return np.concatenate([squared_norms(self.rows(p) @ basis) for p in parts])
-
-    def _normal_by_rows(self, H: Array) -> Array:
-        """`normal` from dense pieces, which stay in the cache if the width allows."""
-        rows = lambda index: dense(self.rows(index))  # noqa: E731
-        return weighted_gram(rows, self.width, H, self.outer_ns)
 
     def _normal_by_columns(self, H: Any) -> Array:
         """`normal` for a sparse H that couples rows, from products alone."""

@@ -200,7 +200,7 @@ class MappedFeatures(Features):
         return self.base.adjoint(self.A.T @ coefficients)
 
     def rows(self, index: Index) -> Matrix:
-        return self.base.mixed_rows(self.A[index])
+        return Features.mixed_rows(self.base, self.A[index])  # makes each row once
 
     def normal(self, H: Any) -> Array:
         H = self.A.T @ (H if sparse.issparse(H) else sparse.diags_array(H)) @ self.A

@@ -149,7 +149,9 @@ class MatrixFeatures(Features):
     def forward(self, weights: Array) -> Array:
         return self._recalled(self._forward, weights)
 
-    def adjoint(self, coefficients: Array) -> Array:
+    def adjoint(self, coefficients: Matrix) -> Array:
+        if sparse.issparse(coefficients):  # those of many pairs of classes
+            return dense(coefficients.T @ self.matrix).T
         return self._recalled(self._adjoint, coefficients)
 
     def read_first_sums(self, y: Array) -> bool:
@@ -248,7 +250,8 @@ class MatrixFeatures(Features):
             half = self._sum(loops.add_outer, H, self.outer_ns, 2)
             return half + half.T
         if self.is_sparse:
-            return MatrixFeatures(self.matrix.tocsr())._normal_by_rows(H)
+            rows = self.matrix.tocsr()
+            return weighted_gram(lambda i: dense(rows[i]), self.width, H, self.outer_ns)
         return weighted_gram(self.matrix, self.width, H, self.outer_ns)
 
     def single_normal(self, weights: Array) -> Array:

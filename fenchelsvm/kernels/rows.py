@@ -25,7 +25,7 @@ Rows = Any
 """A C-contiguous array, or the values, columns and row starts of a CSR matrix."""
 
 LANES = VECTOR_BYTES // 8
-AHEAD = np.uint64(16)  # entries of a sparse row, whose places are fetched this early
+AHEAD = 16  # entries of a sparse row, whose places are fetched this early
 BAND = 384  # columns, whose eight rows stay in the first-level cache
 _0, _1 = (-0.0,) * 8, (1.0,) * 8  # the compiler drops an addition of −0
 _INLINED = {"forceinline": True, "_nrt": False, "fastmath": {"reassoc", "contract"}}
@@ -357,7 +357,7 @@ def add_lanes(rows: Rows, factors: Any, out: Any, start: int, stop: int) -> None
             own = load(strip, LANES * i)
             for p in range(starts[top + i], starts[top + i + 1]):
                 place = LANES * np.intp(columns[p])
-                prefetch(out, LANES * np.intp(columns[min(p + AHEAD, last)]))
+                prefetch(out, LANES * np.intp(columns[min(p + np.uint64(AHEAD), last)]))
                 store(out, place, fma(own, values[p], load(out, place)))
 
 

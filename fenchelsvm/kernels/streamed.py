@@ -29,7 +29,7 @@ from fenchelsvm.kernels.threads import blas_for, raise_if_abandoned
 
 PROBES = 8
 UNSTORED = 0.7  # the share of its cost for a kernel value that is only added up
-FAINT = 2.0**-26  # a kernel value whose square is lost to rounding
+FAINT = 2.0**-26  # leaving out less blurs a Gram matrix no more than its rounding does
 SAMPLE_ROWS = 500  # give the sizes that only steer a solver or scale a tolerance
 
 
@@ -51,7 +51,16 @@ def joined(parts: list[Matrix], order: Index) -> Matrix:
     return rows[np.argsort(order)] if (np.diff(order) < 0).any() else rows
 
 
-class RowBlocks(Features):
+class _Streamed(Features):
+    """Rows that are dear to make, so that one pass gives all of `bordered`."""
+
+    def normal(self, H: Any) -> Array:
+        if sparse.issparse(H):
+            return self._normal_by_columns(H)
+        return self.bordered(np.empty((len(H), 0)), H)
+
+
+class RowBlocks(_Streamed):
     """The rows of make(0), make(1), ..., of which the first `kept` stay in memory.
 
     All work on the blocks passes through `each` and `total`, so a subclass that
@@ -126,11 +135,6 @@ class RowBlocks(Features):
     def column_squares(self, weights: Array) -> Array:
         return self._summed("column_squares", (self.width,), weights)
 
-    def normal(self, H: Any) -> Array:
-        if sparse.issparse(H):
-            return self._normal_by_columns(H)
-        return self.bordered(np.empty((len(H), 0)), H)
-
     def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
         return self._summed("bordered", (self.width + E.shape[1],) * 2, E, weights)
 
@@ -181,7 +185,7 @@ class RowBlocks(Features):
         return self.first.mixed_outer_ns
 
 
-class KernelColumns(Features):
+class KernelColumns(_Streamed):
     """The kernel values of some points against landmarks, computed at each use."""
 
     def __init__(self, points: Gram, landmarks: Gram) -> None:
@@ -216,11 +220,6 @@ class KernelColumns(Features):
 
     def device_rows(self, index: Index) -> Any:
         return self.points.take(index).device_block(self.landmarks)
-
-    def normal(self, H: Any) -> Array:
-        if sparse.issparse(H):
-            return self._normal_by_columns(H)
-        return self.bordered(np.empty((len(H), 0)), H)
 
     def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
         """Under a narrow kernel, a run of neighbours reaches few of the landmarks."""
@@ -269,14 +268,15 @@ class KernelColumns(Features):
         return KernelColumns(self.points.take(index), self.landmarks)
 
 
-class InBasis(Features):
-    """F·basis, for an upper triangular basis of the `landmarks`.
+class InBasis(_Streamed):
+    """F·basis. The basis is upper triangular, unless a subclass holds it on a GPU.
 
-    Wherever it can, the basis is applied to a sum and not to each row. In `normal`
-    that squares the basis's condition number, so it may be ruled out.
+    Wherever it can, it is applied to a sum and not to each row. In `normal` that
+    squares its condition number, so it may be ruled out.
     """
 
     landmarks: Gram | None = None
+    """Those that the basis is orthonormal for, if F holds kernel values."""
 
     def __init__(self, base: Features, basis: Array, by_rows: bool = False) -> None:
         self.base, self.basis, self.by_rows = base, basis, by_rows
@@ -327,11 +327,6 @@ class InBasis(Features):
                 times_upper(raw, self.basis, out[top : top + len(raw)])
             top += len(raw)
         return out
-
-    def normal(self, H: Any) -> Array:
-        if sparse.issparse(H):
-            return self._normal_by_columns(H)
-        return self.bordered(np.empty((len(H), 0)), H)
 
     def bordered(self, E: Array, weights: Array, single: bool = False) -> Array:
         if self.is_on_device:

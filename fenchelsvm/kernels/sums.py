@@ -121,7 +121,7 @@ def gram_by_tiles(
     kind: Any = np.float64,
     least: float = 0.0,
 ) -> Array:
-    """`weighted_gram` of wide rows, whose values below `least` count as zero.
+    """`weighted_gram` of wide rows. Given a `least`, all lower values count as zero.
 
     A run holds row numbers, the rising columns in which they are not zero, and those
     values. Threads share tiles of the total, which keeps each call short for Ctrl-C.

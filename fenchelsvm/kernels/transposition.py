@@ -9,11 +9,9 @@ from scipy import sparse
 
 from fenchelsvm.kernels.jit import loop
 from fenchelsvm.kernels.matrices import Matrix
-from fenchelsvm.kernels.rows import Rows, rows_of
+from fenchelsvm.kernels.rows import AHEAD, Rows, rows_of
 from fenchelsvm.kernels.simd import prefetch
 from fenchelsvm.kernels.threads import side_by_side, thread_count
-
-AHEAD = 16  # entries; each goes to another cache line, which is fetched this early
 
 
 def transposed(matrix: Matrix) -> Matrix:

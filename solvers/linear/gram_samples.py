@@ -11,7 +11,6 @@ from scipy import sparse
 from fenchelsvm.duality.form import DualForm
 from fenchelsvm.duality.stop import raise_if_late
 from fenchelsvm.kernels.features import Features
-from fenchelsvm.kernels.mapped import MappedFeatures
 from fenchelsvm.kernels.matrices import Array, dense
 from fenchelsvm.kernels.sums import pieces, weighted_gram
 from fenchelsvm.kernels.threads import blas_for
@@ -58,7 +57,7 @@ def mixed_gram(
     starts = np.arange(count + 1) * len(used) // count
     A = sparse.csr_array((factors, used, starts), (count, len(weights)))
     each_ns = features.mixed_outer_ns + features.row_ns * len(used) / count
-    rows = MappedFeatures(features, A).rows
+    rows = lambda index: dense(features.mixed_rows(A[index]))  # noqa: E731
     return weighted_gram(rows, features.width, np.ones(count), each_ns, A @ E)
 
 

@@ -27,7 +27,7 @@ FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can l
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
 RESCALED = 1.0  # the same for a diagonal
 DIAGONAL_SHARE, OFFSET_SHARE = 0.1, 0.25
-MOST_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
+ROUGH_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
 HOPELESS = 4  # if the steps left cost this many plans, that share of one is enough
 LAG = 1.5  # times the steps that a mixed sample promises, beyond which it is slow
 PROBES, PLAIN_SHARE = 4, 0.2
@@ -49,7 +49,7 @@ class Preconditioner:
         features, E = losses.form.points, losses.form.E
         assert isinstance(features, Features)
         self.features, self.order = features, features.width + E.shape[1]
-        self.kept = KeptFactor(features, E, MOST_SHRINKAGE)
+        self.kept = KeptFactor(features, E, ROUGH_SHRINKAGE)
         first = (QUADRATIC_STEPS if losses.is_quadratic else FIRST_STEPS) * step_ns
         while len(self.plans) > 1 and self.plans[1].cost_ns <= first:
             if losses.is_quadratic and self.plans[0].rows == self.plans[1].rows:
@@ -119,9 +119,8 @@ class Preconditioner:
         """Follow the few rows that have crossed a break point, if that is cheap."""
         if curvature.shape[1] > 1 or self.kept.correction_ns(curvature[:, 0]) > most_ns:
             return False
-        if (curvature == self.curvature).all() or not self.kept.corrected(
-            curvature[:, 0]
-        ):
+        is_new = (curvature != self.curvature).any()
+        if not (is_new and self.kept.corrected(curvature[:, 0])):
             return False
         self.curvature, self.since_made = curvature, 0.0
         return True

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -57,12 +58,13 @@ def _dense_rows(form: DualForm) -> MatrixFeatures | None:
     return own if len(own) <= min(own.width / COLUMNS_PER_ROW, MAX_ORDER) else None
 
 
-def row_space_ns(form: DualForm) -> float:
-    """What the whole of `in_row_space` may cost; infinite if it does not suit."""
+def row_space_ns(form: DualForm, deadline: float = math.inf) -> float:
+    """What `in_row_space` may cost; infinite if it does not suit, or would be late."""
     if (own := _dense_rows(form)) is None:
         return math.inf
     gram_ns = 0 if own in _SPANS else GRAM_NS * own.width * len(own) ** 2 / 2
-    return gram_ns + FACTORS * cholesky_ns(len(own))
+    cost = gram_ns + FACTORS * cholesky_ns(len(own))
+    return cost if monotonic() + cost / 1e9 < deadline else math.inf
 
 
 def in_row_space(

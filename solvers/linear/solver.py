@@ -73,7 +73,7 @@ def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
     on_w = isinstance(form.points, WithCoordinates)
     general: Method = newton_on_columns if on_w else newton_with_shrinking
     general = _SMO.solve if _suits_smo(form) else general
-    if (narrow_ns := row_space_ns(form)) < inf:
+    if (narrow_ns := row_space_ns(form, stop.deadline)) < inf:
         general = partial(_narrowed, general)
     if narrow_ns < FEWEST_STEPS * step_ns(form):
         return general(form, stop, start)
@@ -86,6 +86,8 @@ def _large(form: DualForm, stop: Stop, start: Solution | None) -> Solution:
 def _narrowed(
     last: Method, form: DualForm, stop: Stop, start: Solution | None
 ) -> Solution:
+    if row_space_ns(form, stop.deadline) == inf:
+        return last(form, stop, start)
     found = in_row_space(LinearSolver().solve, form, stop, start)
     return hand_over(form, stop, found, last)
 
@@ -110,5 +112,5 @@ def _under_ridge(form: DualForm, stop: Stop, start: Solution | None) -> Solution
     if not (form.lam > 0 and (losses := SmoothLosses.of(form))):
         return None
     method = QuasiNewton(losses, stop, start)
-    method.rival_ns = row_space_ns(form)
+    method.rival_ns = row_space_ns(form, stop.deadline)
     return method.run()

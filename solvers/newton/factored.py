@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve, solve_triangular
+from scipy.linalg import lu_solve, solve_triangular
+from scipy.linalg.lapack import dgecon, dgetrf
 
 from fenchelsvm.kernels.features import BLAS_NS, GRAM_NS, Features
 from fenchelsvm.kernels.matrices import Array, dense
@@ -78,17 +79,20 @@ class Factored:
 
     def correct(self, rows: Array, changes: Array) -> bool:
         """Add rowsᵀ·diag(changes)·rows, unless that would lose too many digits."""
-        work = len(rows) * self.factor.size
+        rows, work = (
+            rows * np.sqrt(np.abs(changes))[:, None],
+            len(rows) * self.factor.size,
+        )
         parts = np.array_split(rows, min(1 + int(work * GRAM_NS / SLICE_NS), len(rows)))
         with blas_for(2 * work):
             V = np.hstack([self._solved(part.T) for part in parts])
-            middle = rows @ V
-            gains = 1 + changes * np.diagonal(middle)
-            if not ((gains > 1 / MOST_GAIN) & (gains < MOST_GAIN)).all():
+            middle = rows @ V + np.diag(np.sign(changes))
+            if not np.abs(middle).max() < MOST_GAIN:
                 return False
-            middle[np.diag_indices(len(rows))] = gains / changes
-            self.corrections.append((V, lu_factor(middle, check_finite=False)))
-        return True
+            factors = dgetrf(middle)[:2]
+        if is_sound := dgecon(factors[0], 1.0)[0] > 1 / MOST_GAIN:
+            self.corrections.append((V, factors))
+        return bool(is_sound)
 
 
 class KeptFactor:

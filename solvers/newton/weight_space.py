@@ -10,6 +10,7 @@ from fenchelsvm.duality.form import DualForm, Solution
 from fenchelsvm.duality.terms import GeneralizedHessian
 from fenchelsvm.kernels.features import Features
 from fenchelsvm.kernels.matrices import Array
+from fenchelsvm.solvers.newton.factored import KeptFactor
 from fenchelsvm.solvers.newton.hessian import Hessian, kept_factor
 from fenchelsvm.solvers.newton.space import Direction
 from fenchelsvm.solvers.newton.weight_system import WeightSystems
@@ -30,6 +31,7 @@ class WeightSpace:
     ) -> None:
         self.form, self.features = form, features
         self.systems, self.running = WeightSystems(deadline), RunningNormal()
+        self.kept: KeptFactor | None = None
         self._damped: tuple[Array, Array] | None = None
         self.size = features.width * form.outputs
         self.w = np.zeros(self.size)

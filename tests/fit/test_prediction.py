@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
 import fenchelsvm as fs
 from fenchelsvm import svm
@@ -60,3 +61,17 @@ def test_the_votes_of_many_classes_are_counted_in_bounded_memory():
         tracemalloc.stop()
         assert np.array_equal(labels, expected)
         assert peak < 0.5 * len(batch) * 4950 * 8
+
+
+@pytest.mark.parametrize("classes", [5, 8])
+@pytest.mark.parametrize("width", [64, 3000])
+def test_many_classes_under_a_sum_with_the_linear_kernel(classes, width):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2400, width)) * (random.random((2400, width)) < 64 / width)
+    y, given = np.arange(2400) % classes, X if width == 64 else sparse.csr_array(X)
+    K = linear_kernel(X) + rbf_kernel(X, gamma=0.01)
+    model = fs.solve(fs.problems.svc(fs.Linear() + fs.RBF(0.01), lam=1e3), given, y)
+    expected = fs.solve(fs.problems.svc(fs.Precomputed(), lam=1e3), K, y)
+    for _ in range(2):
+        found = model.decision_function(given)
+        np.testing.assert_allclose(found, expected.decision_function(K), atol=1e-4)

@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import fenchelsvm as fs
 from fenchelsvm.kernels.matrix_features import MatrixFeatures
 from fenchelsvm.kernels.resources import assuming
+from fenchelsvm.solvers.newton.factored import Factored
 
 pytestmark = pytest.mark.filterwarnings("error::fenchelsvm.errors.ConvergenceWarning")
 
@@ -72,6 +73,14 @@ def test_wide_data_may_be_zero_or_have_a_column_that_drowns_the_others(size):
     model = fs.solve(fs.Problem(fs.L2(10), LINEAR, fs.Squared()), X, t)
     expected = Ridge(10, solver="svd").fit(X, t).predict(X)
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-4)
+
+
+def test_a_factor_refuses_a_correction_that_would_cancel_its_digits():
+    row, ridge = np.ones((1, 3)), np.ones(3)
+    for curvature, is_taken in (10.0, True), (1e12, False):
+        found = Factored.of(2 * curvature * row.T @ row, ridge, None, np.inf)
+        assert found.correct(row.repeat(2, axis=0), np.full(2, -curvature)) == is_taken
+        assert np.allclose(found.solve(ridge), ridge) == is_taken
 
 
 @pytest.mark.parametrize("classes", [3, 11])

@@ -27,7 +27,7 @@ FLOP_NS = BLAS_NS / GPU_LEAD / 5  # float64 has matrix units, which kernels do n
 
 
 def orthonormal_basis(landmarks: Gram) -> tuple[DeviceArray, float]:
-    """`span.orthonormal_basis`, with pivots taken in blocks.
+    """Coefficients B with BᵀKB = I, and about the condition number of K.
 
     Each round offers the landmarks that are farthest from the span so far, and the
     processor chooses among them. Row k of L holds all landmarks' coordinates along
