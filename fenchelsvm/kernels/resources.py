@@ -38,7 +38,7 @@ def resources() -> Resources:
 def reuse_temporaries() -> None:
     """glibc gives freed blocks back to the system unless it has freed a larger one.
 
-    To fetch them again costs a linear fit on many rows a quarter of its time.
+    To fetch them again costs a linear fit on many rows up to a quarter of its time.
     """
     np.empty(LARGEST_REUSED, np.uint8)
 

@@ -25,8 +25,8 @@ from fenchelsvm.solvers.newton.factored import Factored, KeptFactor
 
 FIRST_STEPS, QUADRATIC_STEPS = 2, 12  # what the first may cost; and if it can last
 CHANGED = 0.15  # a relative change of the curvatures that outdates it
-RESCALED = 1.0  # the same for a diagonal
-DIAGONAL_SHARE, OFFSET_SHARE = 0.1, 0.25
+RESCALED, LIFE = 1.0, 12  # the same for a diagonal, and its least life in steps
+DIAGONAL_SHARE, OFFSET_SHARE = 0.05, 0.25
 ROUGH_SHRINKAGE = 1e6  # of a matrix that is updated; the digits that are left will do
 HOPELESS = 4  # if the steps left cost this many plans, that share of one is enough
 LAG = 1.5  # times the steps that a mixed sample promises, beyond which it is slow
@@ -94,7 +94,8 @@ class Preconditioner:
                 return True
             is_exact = own.rows == len(curvature) and not better
             is_cheap = cost < self.step_ns / 2 or (is_slow and (is_exact or own.mixed))
-            change = self._change(curvature)
+            is_young = self.is_diagonal and self.since_made < LIFE * self.step_ns
+            change = 0.0 if is_young else self._change(curvature)
             is_outdated = change > (0.0 if is_cheap else CHANGED)
             if self.is_diagonal:
                 is_outdated = change > RESCALED
