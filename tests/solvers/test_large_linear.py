@@ -50,10 +50,8 @@ def test_wide_data_have_the_optimum_of_their_singular_vectors(loss, regularizer)
     )
     U, sizes, Vt = np.linalg.svd(X, full_matrices=False)
     problem = fs.Problem(regularizer, LINEAR, loss)
-    exact, model = (
-        fs.solve(problem, U * sizes, y, solver="cvxpy"),
-        fs.solve(problem, X, y),
-    )
+    exact = fs.solve(problem, U * sizes, y, solver="cvxpy")
+    model = fs.solve(problem, X, y, tol=1e-8)
     assert model.certificate.primal == pytest.approx(exact.certificate.primal, rel=1e-5)
     np.testing.assert_allclose(model.w, Vt.T @ exact.w, atol=1e-4)
 
