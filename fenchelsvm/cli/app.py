@@ -82,7 +82,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Imports make millions of objects that live to the end, and need no collecting.
+    # Imports make many objects that live to the end, and need no collecting.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     app(prog_name="fenchelsvm")

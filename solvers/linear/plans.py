@@ -81,7 +81,10 @@ def plans(form: DualForm, renewals: int = 1) -> list[Plan]:
         best = min((Plan(s, False, False, *costs, True) for s in sizes), key=run_ns)
         # Rows that reach few of the columns are cheap only until they are mixed.
         whole = plan(count, False)
-        found = [best] if 1.5 * best.cost_ns < whole.cost_ns else [whole][:joint]
+        if 1.5 * best.cost_ns < whole.cost_ns:
+            found = [best]
+        elif joint:
+            found = [whole]
         rows = rows if joint else count
     while 2 * rows < count:
         found.append(plan(rows, joint))

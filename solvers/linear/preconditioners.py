@@ -229,26 +229,20 @@ def _scaling(form: DualForm, features: Features, h: Array, damping: Array) -> Op
     is eliminated, which centres the columns: else frequent ones would undo its steps.
     """
     squares, on_offsets = features.column_squares(h), h @ np.square(form.E) + damping
-    cut, means = features.width * form.outputs, np.zeros(features.width)
-    if form.E.shape[1] == 1:
+    if has_bias := form.E.shape[1] == 1:
         means = features.steering_adjoint(h * form.E[:, 0]) / on_offsets
         squares = np.maximum(squares - on_offsets * means**2, 0.0)
-    diagonal = np.concatenate(
-        [form.lam + DIAGONAL_SHARE * squares, OFFSET_SHARE * on_offsets]
-    )
-    scale = (1 / diagonal).repeat(form.outputs)
+    on_w = form.lam + DIAGONAL_SHARE * squares
+    scale = (1 / np.append(on_w, OFFSET_SHARE * on_offsets)).repeat(form.outputs)
+    if not has_bias:
+        return lambda right: scale * right
 
     def inverse(right: Array) -> Array:
         x = right.copy()
-        dger(
-            -1.0,
-            right[cut:],
-            means,
-            a=x[:cut].reshape(-1, form.outputs).T,
-            overwrite_a=1,
-        )
+        w, bias = x[: -form.outputs].reshape(-1, form.outputs), x[-form.outputs :]
+        dger(-1.0, bias, means, a=w.T, overwrite_a=1)  # w -= means·biasᵀ, in place
         x *= scale
-        x[cut:] -= means @ x[:cut].reshape(-1, form.outputs)
+        bias -= means @ w
         return x
 
-    return inverse if form.E.shape[1] == 1 else lambda right: scale * right
+    return inverse

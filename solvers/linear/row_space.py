@@ -31,7 +31,7 @@ COLUMNS_PER_ROW = 3  # with fewer, a product with L saves too little
 FACTORS = 6  # L and the fit on it cost about this many factorisations
 
 
-class _Span:
+class _RowSpan:
     """The rows of L, of which those at the `pivots` form a triangle."""
 
     def __init__(self, features: MatrixFeatures) -> None:
@@ -48,7 +48,7 @@ class _Span:
         )
 
 
-_SPANS: WeakKeyDictionary[MatrixFeatures, _Span] = WeakKeyDictionary()  # for paths
+_SPANS: WeakKeyDictionary[MatrixFeatures, _RowSpan] = WeakKeyDictionary()  # for paths
 
 
 def _dense_rows(form: DualForm) -> MatrixFeatures | None:
@@ -74,7 +74,7 @@ def in_row_space(
     own = _dense_rows(form)
     assert own is not None
     if own not in _SPANS:
-        _SPANS[own] = _Span(own)
+        _SPANS[own] = _RowSpan(own)
     if not len((span := _SPANS[own]).pivots):
         zero = form.terms.project(np.zeros(len(form)))
         return Solution(zero, status="stalled")

@@ -79,10 +79,8 @@ class Factored:
 
     def correct(self, rows: Array, changes: Array) -> bool:
         """Add rowsᵀ·diag(changes)·rows, unless that would lose too many digits."""
-        rows, work = (
-            rows * np.sqrt(np.abs(changes))[:, None],
-            len(rows) * self.factor.size,
-        )
+        rows = rows * np.sqrt(np.abs(changes))[:, None]
+        work = len(rows) * self.factor.size
         parts = np.array_split(rows, min(1 + int(work * GRAM_NS / SLICE_NS), len(rows)))
         with blas_for(2 * work):
             V = np.hstack([self._solved(part.T) for part in parts])
